@@ -1,0 +1,5 @@
+"""Everything that runs Elbowroom against the real thing. None of it is in the wheel.
+
+cache, llama, processes    fetch and start llama-server, test models, Elbowroom and its peers
+demo, bench, clients, ...  the commands of `uv run -m lab`
+"""

@@ -1,0 +1,48 @@
+"""`uv run -m lab COMMAND`: finds the command's module and hands it the remaining arguments.
+
+A module is imported only when its command runs, and exposes `main(argv: list[str]) -> int`.
+"""
+
+import argparse
+import signal
+import sys
+from importlib import import_module
+
+from lab.cache import LabError
+
+COMMANDS = {
+    "demo": ("lab.demo", "watch a conversation die without Elbowroom and live through it"),
+    "llama": ("lab.llama", "run a real llama-server with a test model"),
+    "bench compaction": ("lab.bench.compaction", "replay transcripts through Elbowroom and its peers"),
+    "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
+    "clients": ("lab.clients", "run real agents, directly and through the proxy"),
+    "soak": ("lab.soak", "mix faults into a long run and watch the proxy's memory"),
+    "fuzz": ("lab.fuzz", "fuzz the proxy's parsers"),
+}
+
+
+def main(argv: list[str]) -> int:
+    for command, (module, _) in COMMANDS.items():
+        words = command.split()
+        if argv[: len(words)] == words:
+            return int(import_module(module).main(argv[len(words) :]))
+
+    parser = argparse.ArgumentParser(
+        prog="lab",
+        usage="uv run -m lab COMMAND [--help] ...",
+        description="\n".join(f"  {command:18}{purpose}" for command, (_, purpose) in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.parse_known_args(argv or ["--help"])
+    raise LabError(f"no such command: {' '.join(argv[:2])}; choose from {', '.join(COMMANDS)}")
+
+
+if __name__ == "__main__":
+    # SIGTERM unwinds the stack as Ctrl-C does, so that no server outlives the command.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except LabError as error:
+        sys.exit(f"lab: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

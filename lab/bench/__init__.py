@@ -1,0 +1,1 @@
+"""Benchmarks that set Elbowroom beside other proxies: `uv run -m lab bench NAME`."""

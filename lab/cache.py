@@ -1,0 +1,50 @@
+"""The lab's download cache: one folder per thing, built once.
+
+A folder counts only when its builder has finished, so an interrupted build starts afresh, and a lock
+makes a second process wait for the first. Deleting the cache is always safe.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+
+class LabError(Exception):
+    """Something the lab needs is missing or did not start. The message is for the user."""
+
+
+def cache_dir() -> Path:
+    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "elbowroom-lab"
+
+
+def cached(name: str, build: Callable[[Path], object]) -> Path:
+    """The folder called `name`, which `build` fills on first use. Put a version in the name."""
+    folder = cache_dir() / name
+    # Built in place and marked, not renamed: environments hold their own absolute path.
+    complete = folder / ".complete"
+    if complete.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    print(f"lab: preparing {folder}", file=sys.stderr, flush=True)
+    with FileLock(f"{folder}.lock"):
+        if not complete.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            complete.touch()
+    return folder
+
+
+def uv(*args: str | Path) -> None:
+    """Run uv, with its progress on stderr."""
+    program = os.environ.get("UV") or shutil.which("uv")
+    if program is None:
+        raise LabError("uv is not on PATH; see https://docs.astral.sh/uv/")
+    if subprocess.run([program, *args], stdout=sys.__stderr__, check=False).returncode:
+        raise LabError(f"this failed, for the reason above: uv {' '.join(map(str, args))}")

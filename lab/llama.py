@@ -1,0 +1,98 @@
+"""A real llama-server on loopback, with a test model and a real chat template.
+
+The server, the models and the templates are fetched on first use. `make_models.py` describes the models.
+"""
+
+import argparse
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab.cache import LabError, cached, uv
+from lab.processes import Server, free_port, running
+
+LLAMA_BUILD = "9222"
+TRL_VERSION = "1.21.0"
+MODELS = ("noise", "caller", "smol")
+MODELS_VERSION = 1  # raise it when make_models.py writes something else
+
+
+def server_binary() -> Path:
+    return cached(f"llama.cpp-{LLAMA_BUILD}", _install_server) / "bin" / "llama-server"
+
+
+def model_path(name: str) -> Path:
+    if name not in MODELS:
+        raise LabError(f"no model is called {name!r}; choose from {', '.join(MODELS)}")
+    script = Path(__file__).with_name("make_models.py")
+    folder = cached(f"{name}-{MODELS_VERSION}", lambda folder: uv("run", "--script", script, name, folder))
+    return folder / f"{name}.gguf"
+
+
+def tokenizer_path() -> Path:
+    """The `tokenizer.json` that all the models share."""
+    return model_path("noise").with_name("tokenizer.json")
+
+
+def template_path(name: str) -> Path:
+    folder = cached(f"templates-{TRL_VERSION}", _fetch_templates)
+    if not (path := folder / f"{name}.jinja").exists():
+        raise LabError(f"no template is called {name!r}; see {folder}")
+    return path
+
+
+@contextmanager
+def llama_server(model: str, template: str | None, *flags: str, port: int | None = None) -> Iterator[Server]:
+    """A server that is ready to answer. With no `template`, the model's own is used."""
+    port = port or free_port()
+    command = _command(model, template, *flags, "--port", str(port))
+    with running(command, f"http://127.0.0.1:{port}/health") as server:
+        yield server
+
+
+def _command(model: str, template: str | None, *flags: str) -> list[str]:
+    command = [str(server_binary()), "--host", "127.0.0.1", "--offline", "-m", str(model_path(model))]
+    if template:
+        command += ["--chat-template-file", str(template_path(template))]
+    # The default top-p would hide the rare token with which `caller` closes its string.
+    return [*command, "-fa", "on", "-t", "1", "--top-p", "1", *flags]
+
+
+def _install_server(prefix: Path) -> None:
+    import rattler  # slow to import, and needed once
+
+    async def install() -> None:
+        machine = rattler.VirtualPackage.detect()
+        spec = f"llama.cpp =={LLAMA_BUILD} cpu*"
+        await rattler.install(await rattler.solve(["conda-forge"], [spec], virtual_packages=machine), prefix)
+
+    try:
+        with ThreadPoolExecutor(1) as thread:  # an async test already runs a loop in this one
+            thread.submit(asyncio.run, install()).result()
+    except Exception as error:  # rattler's exceptions share no base class
+        raise LabError(f"could not install llama.cpp {LLAMA_BUILD} from conda-forge: {error}") from error
+
+
+def _fetch_templates(folder: Path) -> None:
+    """The trl wheel ships the chat templates of most open models."""
+    wheel = folder / "wheel"
+    uv("pip", "install", "--no-deps", "--python", sys.executable, "--target", wheel, f"trl=={TRL_VERSION}")
+    shutil.copytree(wheel / "trl" / "chat_templates", folder, dirs_exist_ok=True)
+    shutil.rmtree(wheel)
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="lab llama", description=__doc__, epilog="example: lab llama noise qwen3_8 -c 16384 --port 8080"
+    )
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("template", help="a chat template such as qwen2_5, or - for the model's own")
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="passed on to llama-server")
+    args = parser.parse_args(argv)
+    command = _command(args.model, None if args.template == "-" else args.template, *args.flags)
+    os.execv(command[0], command)

@@ -1,0 +1,163 @@
+"""Servers that live for one `with` block, and the isolation that other people's programs run in.
+
+A process started here is stopped, with its children, however the block ends.
+"""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lab.cache import LabError, cached, uv
+
+ROOT = Path(__file__).parent.parent
+ISOLATED = "LAB_LOOPBACK_ONLY"
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: subprocess.Popen[bytes]
+    log_path: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def log(self) -> str:
+        """Its stdout and stderr so far. The file is removed when the block ends."""
+        return self.log_path.read_text(errors="replace")
+
+
+def free_port(preferred: int = 0) -> int:
+    """A loopback port that nothing listens on: `preferred`, if that one is free."""
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", preferred))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def running(
+    command: Sequence[str | Path],
+    ready_url: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float = 120,
+) -> Iterator[Server]:
+    """Run `command` until the block ends. The block starts when `ready_url` answers below 500.
+
+    `env` is added to this process's environment, less the user's own Elbowroom and llama.cpp settings.
+    """
+    inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith(("ELBOWROOM_", "LLAMA_"))}
+    with tempfile.NamedTemporaryFile(prefix="elbowroom-lab-", suffix=".log") as log:
+        process = subprocess.Popen(
+            command,
+            env={**inherited, **(env or {})},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        server = Server(urlsplit(ready_url).port or 80, process, Path(log.name))
+        try:
+            deadline = time.monotonic() + timeout
+            while not _answers(ready_url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise LabError(f"{shlex.join(map(str, command))} did not start:\n{server.log()[-2000:]}")
+                time.sleep(0.02)
+            yield server
+        finally:
+            _stop(process)
+
+
+@contextmanager
+def elbowroom(*args: str, env: Mapping[str, str] | None = None, port: int | None = None) -> Iterator[Server]:
+    """This checkout's `elbowroom serve`, with `args` as further flags."""
+    port = port or free_port()
+    command = [sys.executable, "-m", "proxy", "serve", "--port", str(port), *args]
+    with running(command, f"http://127.0.0.1:{port}/health", env=env, cwd=ROOT) as server:
+        yield server
+
+
+def _answers(url: str) -> bool:
+    parts = urlsplit(url)
+    connection = HTTPConnection(parts.netloc, timeout=5)
+    try:
+        connection.request("GET", parts.path or "/")
+        return connection.getresponse().status < 500
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def pypi_environment(name: str, *requirements: str, python: str = "3.11") -> Path:
+    """The `bin` folder of a cached environment that holds `requirements` and nothing of ours."""
+
+    def build(folder: Path) -> None:
+        uv("venv", "--quiet", "--no-project", "--python", python, folder)
+        uv("pip", "install", "--no-config", "--compile-bytecode", "--python", folder, *requirements)
+
+    digest = hashlib.sha256(repr((python, requirements)).encode()).hexdigest()[:8]
+    return cached(f"pypi/{name}-{digest}", build) / "bin"
+
+
+def loopback_only(*lab_command: str) -> None:
+    """Return only inside a network namespace that has nothing but loopback.
+
+    Outside one, this process is replaced by `python -m lab *lab_command` in a fresh namespace, which
+    runs up to this call again. So fetch everything first, and start nothing before it.
+    """
+    if os.environ.get(ISOLATED):
+        _raise_loopback()
+        return
+    unshare = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], check=False).returncode:
+        raise LabError(
+            "other people's programs run here without a network, which needs Linux, `unshare` from "
+            "util-linux, and either root or unprivileged user namespaces"
+        )
+    sys.stdout.flush()
+    command = [*unshare, sys.executable, "-m", "lab", *lab_command]
+    os.execvpe("unshare", command, os.environ | {ISOLATED: "1"})
+
+
+def _raise_loopback() -> None:
+    """`ip link set lo up`, without needing iproute2."""
+    set_interface_flags, up = 0x8914, 0x1
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
