@@ -1,0 +1,125 @@
+"""Reads an error body, whatever its envelope, into one flat report.
+
+Gateways wrap a provider's error in their own, as an object or as JSON inside a string, so envelopes are
+opened wherever they are found. Only keys that describe an error are read: those that echo the request or the
+reply (`input`, `failed_generation`, `output`) never are. Size, depth and the number of nodes are bounded.
+"""
+
+import html
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+_MAX_PAYLOAD = 8 << 20
+_MAX_TEXT = 256 << 10
+_MAX_DEPTH = 12
+_MAX_NODES = 2000
+_MAX_MESSAGE = 500
+
+# In order of how much they tell a person. OpenRouter's `metadata.raw` is the provider's own error.
+_PROSE_KEYS = (
+    *("metadata", "raw", "response", "error", "errors", "Error", "innererror", "base_resp"),
+    *("message", "Message", "msg", "status_msg", "error_msg", "error_message", "errorMessage"),
+    *("detail", "details", "fieldViolations", "description", "cause", "title"),
+)
+_CODE_KEYS = ("code", "type", "status", "error_type", "error_code")
+_SIZE_KEYS = ("n_ctx", "n_prompt_tokens")
+
+_DECODER = json.JSONDecoder(strict=False)
+_JSON_START = re.compile(r'\[?\s{0,8}\{\s{0,16}"')
+_CUT_OFF_FIELD = re.compile(r'"(message|msg|error|detail|type|code|param)"\s{0,4}:\s{0,4}"((?:[^"\\]|\\.)*+)')
+_PAGE_TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,500})", re.IGNORECASE)
+
+
+@dataclass
+class Report:
+    """What an error says. Codes are in lower case; `params` are the fields that its envelope blames."""
+
+    messages: list[str] = field(default_factory=list)
+    codes: set[str] = field(default_factory=set)
+    params: list[str] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+def read_report(payload: bytes) -> Report:
+    reader = _Reader()
+    text = payload[:_MAX_PAYLOAD].decode("utf-8-sig", "replace").strip()
+    if text.startswith("<") and (title := _PAGE_TITLE.search(text, 0, _MAX_TEXT)):
+        text = html.unescape(title[1])
+    reader.read(text, depth=0)
+    return reader.report
+
+
+def message_of(payload: bytes) -> str:
+    """The most useful message in an error body, on one line. It may quote the prompt, so never log it."""
+    messages = read_report(payload).messages
+    text = "; ".join(messages[:4]) or payload[: 4 * _MAX_MESSAGE].decode("utf-8", "replace")
+    line = " ".join(text[: 8 * _MAX_MESSAGE].split()).encode("utf-8", "replace").decode()
+    return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 3] + "..."
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.report = Report()
+        self._nodes_left = _MAX_NODES
+        self._text_left = _MAX_TEXT
+
+    def read(self, node: Any, depth: int) -> None:
+        self._nodes_left -= 1
+        if depth > _MAX_DEPTH or self._nodes_left < 0:
+            return
+        if isinstance(node, str):
+            self._read_text(node, depth)
+        elif isinstance(node, dict):
+            self._read_object(node, depth)
+        elif isinstance(node, list):
+            for item in node[: self._nodes_left]:
+                self.read(item, depth + 1)
+
+    def _read_text(self, text: str, depth: int) -> None:
+        start = _JSON_START.search(text, 0, _MAX_TEXT)
+        if start is None:
+            return self._say(text)
+        try:
+            inner, end = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            return self._read_cut_off(text, depth) if start.start() == 0 else self._say(text)
+        said = len(self.report.messages)
+        self.read(inner, depth + 1)
+        if len(self.report.messages) > said:
+            self.read(text[: start.start()] + "\n" + text[end:], depth + 1)
+        elif start.start() > 0:
+            self._say(text)
+        return None
+
+    def _read_cut_off(self, text: str, depth: int) -> None:
+        for key, escaped in _CUT_OFF_FIELD.findall(text, 0, _MAX_TEXT)[:16]:
+            self.read({key: escaped.replace('\\"', '"').replace("\\n", "\n")}, depth + 1)
+
+    def _read_object(self, node: dict[str, Any], depth: int) -> None:
+        for key in _CODE_KEYS:
+            if isinstance(code := node.get(key), str | int):
+                self.report.codes.add(str(code)[:80].lower())
+        for key in _SIZE_KEYS:
+            if type(size := node.get(key)) is int:
+                self.report.sizes[key] = size
+        place, problem = node.get("loc", node.get("path")), node.get("msg", node.get("message"))
+        if isinstance(place, list) and isinstance(problem, str):
+            steps = (str(step) for step in place[:16] if isinstance(step, str | int))
+            return self._say(f"{'.'.join(steps)}: {problem}")
+        for key in _PROSE_KEYS:
+            if key in node:
+                self.read(node[key], depth + 1)
+        if isinstance(param := node.get("param"), str) and param:
+            if " " in param:
+                self._say(param)
+            else:
+                self.report.params.append(param[:200])
+        return None
+
+    def _say(self, text: str) -> None:
+        text = text[: self._text_left].strip()
+        if re.search(r"\w", text) and text not in self.report.messages:
+            self._text_left -= len(text)
+            self.report.messages.append(text)
