@@ -49,7 +49,7 @@ _MISTAKE = wording(r"\brange\b|between|(?:less|greater) than|[<>]=|invalid type|
 
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?;])\s+|。")
 _ADVICE = wording(
-    r"did you mean|(?:please|,) use\b|^use\b|expected one of|(?:supported|valid|allowed) \w+(?: are|:)"
+    r"did you mean|(?:please|,) use\b|^use\b|expected one of|\b(?:supported|valid|allowed) \w+(?: are|:)"
 )
 _CIRCUMSTANCES = wording(r"\b(?:with|without|when|while|if|unless|for (?=non-?stream|stream))\b")
 _NEEDS_ANOTHER = wording(r"\bonly\b|without|unless")

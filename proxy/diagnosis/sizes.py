@@ -38,8 +38,8 @@ OVERFLOW = wording(
 _WINDOW = [
     wording(phrase)
     for phrase in (
-        rf"{_CONTEXT}{_IS}#",
         r"context limit: % \+ % > #",
+        rf"{_CONTEXT}{_IS}#",
         r"tokens > # max",
         r"`max_new_tokens` must be <= #",
         r"`inputs` must have less than #",
