@@ -1,7 +1,11 @@
 """What an upstream's error means, and so what would cure it.
 
-    payload → report → quotes → signatures → sizes       the window, the prompt, the cap
-                                           → parameters  the rules, for the fields that `mentions` finds
+    report      opens the envelopes around an error
+    quotes      takes out what it echoes of the prompt
+    signatures  the table that says which kind it is; its readers are
+    sizes         the window, the prompt and the cap
+    histories     broken arguments, unpaired calls, half a character
+    parameters    rules, from the error's `complaints` and the fields that it `mentions`
 
 Plain synchronous code that knows no dialect and no provider. It takes any bytes, never raises and works on a
 bounded amount of text. A diagnosis holds numbers and rules, never the error's text, which may quote a prompt.

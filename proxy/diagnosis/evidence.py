@@ -30,8 +30,8 @@ def wording(*phrases: str) -> re.Pattern[str]:
     """A pattern for any of the phrases, in any letter case.
 
     In a phrase, `#` is a number to capture, `%` is one to skip, and ` ~ ` is a few words of the same
-    sentence. That gap is bounded, so no phrase can backtrack for long.
+    sentence. A phrase has one such gap at most, so it can't backtrack for long.
     """
     pattern = "|".join(f"(?:{phrase})" for phrase in phrases)
     pattern = pattern.replace(" ~ ", r"(?:[^.\n]|\.(?=\S)){0,100}?")
-    return re.compile(pattern.replace("#", f"({NUMBER})").replace("%", NUMBER), re.IGNORECASE)
+    return re.compile(pattern.replace("#", f"({NUMBER})").replace("%", NUMBER), re.IGNORECASE | re.MULTILINE)

@@ -1,39 +1,38 @@
 """Finds the fields of a request that a sentence speaks of.
 
 Upstreams name a field in their own way: `messages.3.assistant.reasoning_content`, `#/stream_options`,
-`presencePenalty`, or a path in the request that a gateway translated ours into. Only fields that were really
-sent are found, and a field whose name is an everyday word only where it stands as a name.
+`presencePenalty`, "reasoning effort", or a path in the request that a gateway translated ours into. Only
+fields that were really sent are found, and one named by an everyday word only where that stands as a name.
 """
 
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from proxy.param_filter.fields import OPAQUE
 from proxy.param_filter.paths import EACH, KEY, MAX_DEPTH, Json, Path
 
 _MAX_NODES = 100_000
+_MAX_NAMESAKES = 32
 
 _NAME = re.compile(r"(?<![\w-])[A-Za-z_][\w-]*+(?:\[\d*\]|[./][\w-]++)*+", re.ASCII)
 _LOOKS_LIKE_CODE = re.compile(r"[_.\[/]|[a-z][A-Z]")
-_BEFORE_A_NAME = re.compile(
-    r"(?:^|[:,(\[{/]|\b(?:param(?:eter)?|field|argument|property|key|option|support|accept|allow|invalid"
-    r"|unsupported|the|and|or|both|with|when|if|unless|function|setting|for|of|-)s?) *\Z",
-    re.IGNORECASE,
-)
-_AFTER_A_NAME = re.compile(
-    r" *(?:\Z|[:,.=+)\]}]|(?:is|are|not|and|or|must|may|can|cannot|does|should|with|when|for|in|on|to"
-    r"|param(?:eter)?s?|field|argument|value|level|mode|enabled|requires?)\b)",
+_NOUN = r"(?:param(?:eter)?s?|fields?|arguments?|propert(?:y|ies)|keys?|options?|settings?)"
+_CALLED_A_FIELD = re.compile(rf"\b{_NOUN}:? \0|\0 {_NOUN}\b|(['\"`])\0\1", re.IGNORECASE)
+_STANDS_ALONE = re.compile(
+    r"(?:^|[-+:,(\[{/]|\b(?:supports?|supported|accept|allow|invalid|unsupported|the|and|or|both|with|when"
+    r"|if|unless|for|of|in|because|requires|using|function|adaptive|extended)) *\0"
+    r" *(?:\Z|[-+:;,.=()\]}]|(?:is|are|not|and|or|must|may|can|cannot|does|should|with|when|for|in|on|to"
+    r"|only|value|level|budget|mode|enabled|requires|isn)\b)",
     re.IGNORECASE,
 )
 
 # What upstreams call a feature, and the fields that ask for it.
 _THINKING = ("reasoning_effort", "reasoning", "thinking", "think", "enable_thinking")
 _FEATURES = {
-    "think": _THINKING,
-    "thinking": _THINKING,
-    "reasoning": _THINKING,
+    **dict.fromkeys(("think", "thinking", "reasoning", "thinkinglevel", "thinkingconfig"), _THINKING),
     "penalty": ("frequency_penalty", "presence_penalty"),
     "streaming": ("stream",),
 }
@@ -55,44 +54,66 @@ class FieldIndex:
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
         for path in _paths(sent):
             self._by_name[_fold(path[-1])].append(path)
+            if len(path) == 2:  # `reasoning.effort` also goes by `reasoningEffort`
+                self._by_name[_fold("".join(path))].append(path)
 
     def mentions(self, text: str) -> list[Mention]:
+        text = self._with_names_joined(text)
         found: list[Mention] = []
         for name in _NAME.finditer(text):
-            before, after = text[max(0, name.start() - 16) : name.start()], text[name.end() : name.end() + 16]
-            if _LOOKS_LIKE_CODE.search(name[0]) or (before[-1:] in tuple("'\"`") and after[:1] == before[-1]):
+            setting = (
+                f"{text[max(0, name.start() - 16) : name.start()]}\0{text[name.end() : name.end() + 16]}"
+            )
+            if _LOOKS_LIKE_CODE.search(name[0]) or _CALLED_A_FIELD.search(setting):
                 found += self.resolve(name[0])
-            elif _BEFORE_A_NAME.search(before) and _AFTER_A_NAME.match(after):
-                found += [mention for mention in self.resolve(name[0]) if len(mention.path) == 1]
+            elif _STANDS_ALONE.search(setting):
+                found += (
+                    [Mention((name[0].lower(),))] if name[0].lower() in self._sent else self._feature(name[0])
+                )
         return list(dict.fromkeys(found))
 
     def resolve(self, name: str) -> list[Mention]:
+        """The field that a name or a path stands for, or the fields if it names a feature."""
         steps = re.findall(r"[\w-]+", name)
         index = next((int(step) for step in steps if step.isdecimal() and len(step) < 9), None)
         keys = [step for step in steps if not step.isdecimal()]
-        if keys[:1] == ["body"]:
-            keys = keys[1:]
+        # Whatever comes before a field of ours is the upstream's own wrapping, such as `body`.
+        keys = keys[next((at for at, key in enumerate(keys[:2]) if key in self._sent), 0) :]
         if not keys:
             return []
-        paths = self._matches(keys, in_list=index is not None)
-        if not paths and index is None:
-            paths = self._matches(["".join(keys)], in_list=False)
-        if not paths and len(keys) == 1:
-            paths = [(field,) for field in _FEATURES.get(keys[0].lower(), ()) if field in self._sent]
-        return [Mention(path, index) for path in paths]
+        if path := self._best_match(keys, in_list=index is not None):
+            return [Mention(path, index)]
+        return self._feature(keys[-1]) if index is None else []
 
-    def _matches(self, keys: list[str], in_list: bool) -> list[Path]:
+    def _best_match(self, keys: list[str], in_list: bool) -> Path | None:
         """The path that ends in the last key and has most in common with the others."""
-        if keys[0] in self._sent and not OPAQUE.isdisjoint(keys[1:]):
-            return [(keys[0],)]
-        paths = self._by_name.get(_fold(keys[-1]), [])
-        if keys[0] in self._sent:
-            paths = [path for path in paths if path[0] == keys[0]]
+        root, leaf = keys[0], keys[-1]
+        paths = self._by_name.get(_fold(leaf), [])
+        if root in self._sent:
+            value = self._sent[root]
+            is_its_type = isinstance(value, dict) and leaf in ("type", value.get("type"))
+            if is_its_type or not OPAQUE.isdisjoint(keys[1:]):
+                return (root,) if KEY.fullmatch(root) else None
+            paths = [path for path in paths if path[0] == root]
         elif in_list:
             paths = [path for path in paths if EACH in path]
-        if not paths:
-            return []
-        return [max(paths, key=lambda path: (len(set(keys).intersection(path)), -len(path)))]
+        elif not paths:
+            paths = self._by_name.get(_fold("".join(keys)), [])
+        shared = set(keys).intersection
+        return max(paths[:_MAX_NAMESAKES], key=lambda path: (len(shared(path)), -len(path)), default=None)
+
+    def _feature(self, name: str) -> list[Mention]:
+        return [Mention((field,)) for field in _FEATURES.get(_fold(name), ()) if field in self._sent]
+
+    def _with_names_joined(self, text: str) -> str:
+        """Spell "parallel tool calls" as the field that it is."""
+        words = text.split(" ")
+        for length in (3, 2):
+            for at in range(len(words) - length, -1, -1):
+                name = "_".join(words[at : at + length])
+                if _fold(name.strip(".,:;'\"`")) in self._by_name and all(words[at : at + length]):
+                    words[at : at + length] = [name]
+        return " ".join(words)
 
 
 def _fold(name: str) -> str:
@@ -107,16 +128,13 @@ def _paths(sent: Json) -> list[Path]:
     while queue and room > 0:
         path, node = queue.popleft()
         if isinstance(node, list):
-            children = [((*path, EACH), item) for item in node[:room]]
+            children = [((*path, EACH), item) for item in node[: room // 8]]
         else:
-            children = [((*path, key), node[key]) for key in list(node)[:room] if KEY.fullmatch(key)]
+            children = [((*path, key), node[key]) for key in islice(node, room) if KEY.fullmatch(key)]
             paths.update((child, None) for child, _ in children)
         room -= len(children)
-        queue.extend(
-            (child, value)
-            for child, value in children
-            if isinstance(value, dict | list)
-            and len(child) < MAX_DEPTH
-            and not (path and child[-1] in OPAQUE)
-        )
+        for child, value in children:
+            is_opaque = path and child[-1] in OPAQUE
+            if isinstance(value, dict | list) and len(child) < MAX_DEPTH and not is_opaque:
+                queue.append((child, value))
     return list(paths)

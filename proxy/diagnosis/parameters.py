@@ -1,16 +1,14 @@
 """Turns the rejection of a parameter into rules that are no wider than the rejection.
 
-A sentence of the error is read as a complaint, its circumstances and advice:
-
-    logprobs is not supported | with tools + stream | , use ... instead
-
-Fields in the complaint are stripped, those in the circumstances become conditions, and those in the advice
-are left alone. No rule drops an essential field or a reply cap, and each one changes the request.
+The fields in a complaint's subject get rules, and those in its circumstances become their conditions. No
+rule drops an essential field or a reply cap, and each one changes the request that was sent.
 """
 
 import re
 from dataclasses import replace
+from typing import Any
 
+from proxy.diagnosis.complaints import CHOICES, Complaint, read_complaints
 from proxy.diagnosis.evidence import Evidence, wording
 from proxy.diagnosis.kinds import RejectedParameters
 from proxy.diagnosis.mentions import FieldIndex, Mention
@@ -19,164 +17,148 @@ from proxy.param_filter.paths import EACH, Path, holders
 from proxy.param_filter.rules import Condition, Rule, fingerprint, is_on
 
 _MAX_RULES = 16
-_MAX_SENTENCES = 64
+_MAX_CONDITIONS = 4
 
 CODES = ("unsupported_parameter", "unknown_parameter", "unsupported_value")
 
-_NO_SUCH_FIELD = wording(
-    r"unsupported|(?:not|n't|no longer) (?:\w+ )?(?:support|allow|permit|accept|recogni[sz]ed)",
-    r"unknown|unrecogni[sz]ed|unexpected|deprecated|forbidden|not (?:enabled|available|implemented)",
-    r"only (?:be )?(?:allowed|supported|available|set|used|valid|defined)|incompatible|not compatible",
-)
-_NO_SUCH_VALUE = wording(
-    r"(?:unsupported|invalid|unknown|unexpected) (?:\w+ ){0,2}(?:value|variant|enum)|\bvalue\W{1,3}\w+\W is not",
-    r"(?:must|should) be (?:one of|(?:set to )?(?:['\"`]|true|false))|is not one of|(?:supported|valid) values",
-    r"only (?:the default|\S+ is (?:allowed|supported))|may only be set to",
-)
-_NOT_TOGETHER = wording(
-    r"(?:cannot|can't|not) (?:both|be (?:used|set|specified) together|(?:specify|set|use) both)",
-    r"mutually exclusive|at the same time|only one of",
-)
-_BAD_ROLE = wording(
-    r"(?:unexpected|unknown|invalid|unsupported) (?:message )?role",
-    rf"(?:\brole|developer) ~ (?:{_NO_SUCH_FIELD.pattern}|{_NO_SUCH_VALUE.pattern})",
-    r"(?:invalid|unsupported|unknown|input tag) ~ developer",
-)
-REJECTION = wording(*(cue.pattern for cue in (_NO_SUCH_FIELD, _NO_SUCH_VALUE, _NOT_TOGETHER, _BAD_ROLE)))
+# Other APIs' names for a reply cap. Like the dialect's own, they are renamed and never dropped.
+_CAPS = frozenset({*EVERY_DIALECT.caps, "maxTokens", "maxOutputTokens", "max_new_tokens", "num_predict"})
+# Of two fields that can't be sent together, these are the ones to keep.
+_PREFERRED = frozenset({("temperature",), ("max_completion_tokens",)})
+# A field that is an error without another goes when that one does.
+_DEPENDENTS: dict[Path, Path] = {("logprobs",): ("top_logprobs",)}
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
-# The field is supported, and its value is a mistake that the client should hear about.
-_MISTAKE = wording(r"\brange\b|between|(?:less|greater) than|[<>]=|invalid type|missing|required\b(?!['\"`])")
-
-_SENTENCE_END = re.compile(r"\n|(?<=[.!?;])\s+|。")
-_ADVICE = wording(
-    r"did you mean|(?:please|,) use\b|^use\b|expected one of|\b(?:supported|valid|allowed) \w+(?: are|:)"
-)
-_CIRCUMSTANCES = wording(r"\b(?:with|without|when|while|if|unless|for (?=non-?stream|stream))\b")
-_NEEDS_ANOTHER = wording(r"\bonly\b|without|unless")
-_WITHOUT_STREAM = wording(r"non-?stream")
+# Circumstances that count even when the field is absent: "only allowed when 'tools' are specified".
+_SWITCHES = re.compile(r"\b(tools|stream|store|logprobs|thinking)(?:ing)?\b", re.IGNORECASE)
 _USE_INSTEAD = wording(r"use ['\"`]?(\w{1,64})['\"`]? instead")
-_SET_TO = wording(r"set ['\"`]?(?:([\w.]{1,64})['\"`]? )?to ['\"`]?(none|false)\b")
-
-# Notations that keep a field's path apart from the complaint, and the same as one sentence.
-_NOTATIONS = [
-    (re.compile(pattern), sentence)
-    for pattern, sentence in (
-        (r"""["'](\w{1,64})["'] at '([\w.\[\]]{1,200})'""", r"'\2.\1'"),
-        (r"'([\w.]{1,200}\.\d+)' ?: property '(\w{1,64})'", r"\n'\1.\2'"),
-        (r"(?m)^(\S{1,200})\n {2,}(?=\S)", r"\1: "),
-        (r"\[type=\w+[^]\n]{0,80}\]", ""),
-        (r"(?i)\breasoning effort\b", "reasoning_effort"),
-    )
-]
-_PYTHON_LOCATION = re.compile(r"'loc': [(\[](.{1,300}?)[)\]], 'msg': ")
-
-_OTHER_CAPS = {
-    "maxtokens",
-    "maxnewtokens",
-    "maxoutputtokens",
-    "maxcompletiontokens",
-    "npredict",
-    "numpredict",
-}
+_TURN_OFF = wording(
+    r"set ['\"`]?(\w{1,64})['\"`]? to ['\"`]?(none|false)\b",
+    r"\b(\w{1,64})['\"`]? must be set to ['\"`]?(none|false)\b",
+)
 
 
 def read_rejection(evidence: Evidence) -> RejectedParameters | None:
     reader = _Reader(evidence)
-    rules = [rule for sentence in _sentences(evidence.text) for rule in reader.rules_for(sentence)]
+    rules = [rule for complaint in read_complaints(evidence.text) for rule in reader.rules_for(complaint)]
     if not rules and not evidence.report.codes.isdisjoint(CODES):
         one_value = "unsupported_value" in evidence.report.codes
         rules = [rule for mention in reader.blamed for rule in reader.cure(mention, one_value, ())]
+    rules += [
+        Rule(_DEPENDENTS[rule.path], conditions=rule.conditions)
+        for rule in rules
+        if rule.path in _DEPENDENTS and rule.only_value is None
+    ]
     by_field: dict[tuple[Path, str | None], Rule] = {}
-    for rule in list(dict.fromkeys(rules))[: 4 * _MAX_RULES]:
+    for rule in list(dict.fromkeys(rules))[:_MAX_RULES]:
         if rule.apply(evidence.sent) is not evidence.sent:
             by_field.setdefault((rule.path, rule.only_role), rule)
     return RejectedParameters(tuple(by_field.values())) if by_field else None
 
 
-def _sentences(text: str) -> list[str]:
-    text = _PYTHON_LOCATION.sub(lambda loc: "\n" + ".".join(re.findall(r"[\w-]+", loc[1])) + ": ", text)
-    for notation, sentence in _NOTATIONS:
-        text = notation.sub(sentence, text)
-    return [sentence for sentence in _SENTENCE_END.split(text) if REJECTION.search(sentence)][:_MAX_SENTENCES]
-
-
 class _Reader:
     def __init__(self, evidence: Evidence) -> None:
-        self.text, self.sent, self.fields = evidence.text, evidence.sent, evidence.fields
-        self.index = FieldIndex(self.sent)
-        self.blamed = [
-            mention for param in evidence.report.params[:8] for mention in self.index.resolve(param)
-        ]
+        self._text, self._sent, self._fields = evidence.text, evidence.sent, evidence.fields
+        self._index = FieldIndex(self._sent)
+        self._role = (self._fields.history, EACH, "role")
+        self._developer_as_system = Rule(self._role, set_to="system", only_value=fingerprint("developer"))
+        self._values: dict[Path, Any] = {}
+        self.blamed = [found for param in evidence.report.params[:8] for found in self._index.resolve(param)]
 
-    def rules_for(self, sentence: str) -> list[Rule]:
-        if _BAD_ROLE.search(sentence) and not re.search(r"role:\w", sentence):
-            return [self._developer_as_system()]
-        sentence = _ADVICE.split(sentence)[0]
-        if _MISTAKE.search(sentence):
-            return []
-        split = _CIRCUMSTANCES.search(sentence)
-        cut = split.start() if split else len(sentence)
-        named, beside = self.index.mentions(sentence[:cut]), self.index.mentions(sentence[cut:])
-        beside = [mention for mention in beside if mention.path != ("model",) and mention not in named]
-        named = [mention for mention in named if mention.path != ("model",)] or self.blamed
-        if _NOT_TOGETHER.search(sentence):
-            both = named + beside
-            named = [mention for mention in both if self._is_optional(mention)][-1:]
-            beside = [mention for mention in both if mention not in named]
-        elif not any(map(self._is_optional, named)):
-            named, beside = beside, named
-        conditions = self._conditions(beside, sentence)
-        return [
-            rule
-            for mention in named[:_MAX_RULES]
-            for rule in self.cure(mention, self._is_about_value(mention, sentence), conditions)
-        ]
+    def rules_for(self, complaint: Complaint) -> list[Rule]:
+        rules = [self._developer_as_system] if complaint.of_the_role else []
+        refused, beside = self._sides(complaint)
+        conditions = self._conditions(beside, complaint)
+        for mention in refused[:_MAX_RULES]:
+            one_value = self._is_one_of_several(mention, complaint)
+            if complaint.refuses or one_value:
+                rules += self.cure(mention, one_value or complaint.of_one_value, conditions)
+        return rules
 
     def cure(self, mention: Mention, one_value: bool, conditions: tuple[Condition, ...]) -> list[Rule]:
         path = mention.path
-        if path == (self.fields.history, EACH, "role"):
-            return [self._developer_as_system()]
-        if not self._is_optional(mention):
+        if path == self._role:
+            return [self._developer_as_system]
+        if self._fields.is_essential(path):
             return []
-        if (len(path) == 1 and path[0].replace("_", "").lower() in _OTHER_CAPS) or path[0] in self.fields.caps:
-            return [] if one_value else self._renamed_cap(path[0])
         rule = Rule(path, conditions=tuple(other for other in conditions if other.field != path[0]))
-        value = next(holders(self.sent, path))[path[-1]]
-        if (asked := _SET_TO.search(self.text)) and asked[1] in (None, path[-1]):
-            wanted: str | bool = asked[2].lower() == "none" and "none"
-            if value != wanted:
-                return [replace(rule, set_to=wanted)]
-        if one_value:
-            return [replace(rule, only_value=fingerprint(value))]
-        return [rule]
+        if len(path) == 1 and (path[0] in _CAPS or path[0] in self._fields.caps):
+            return (
+                [] if one_value else [replace(rule, rename_to=name) for name in self._other_caps(path[0])[:1]]
+            )
+        value = self._value(path)
+        if (off := self._advised_value(path[-1])) is not None and off != value:
+            return [replace(rule, set_to=off)]
+        if not one_value:
+            return [replace(rule, only_role=self._speaker(mention))]
+        # An upstream that knows `store` and refuses false would keep the prompt.
+        return [] if path == ("store",) and value is False else [replace(rule, only_value=fingerprint(value))]
 
-    def _is_optional(self, mention: Mention) -> bool:
-        return not self.fields.is_essential(mention.path)
-
-    def _is_about_value(self, mention: Mention, sentence: str) -> bool:
-        value = next(holders(self.sent, mention.path))[mention.path[-1]]
-        is_named = isinstance(value, str) and f"'{value[:32]}'" in sentence.replace('"', "'").replace(
-            "`", "'"
+    def _sides(self, complaint: Complaint) -> tuple[list[Mention], list[Mention]]:
+        """The fields to cure, and the ones beside which they were refused."""
+        subject, beside = (
+            [mention for mention in self._index.mentions(part) if mention.path != ("model",)]
+            for part in (complaint.subject, complaint.circumstances)
         )
-        return is_named or bool(_NO_SUCH_VALUE.search(sentence))
+        subject = subject or self.blamed
+        if complaint.of_a_pair:
+            optional = self._optional(subject + beside)
+            refused = sorted(optional, key=lambda mention: mention.path not in _PREFERRED)[-1:]
+        elif subject and not self._optional(subject) and not complaint.needs:
+            # "Tools are not supported with reasoning_effort": the one that can go does.
+            refused = self._optional(beside) if all(len(mention.path) == 1 for mention in subject) else []
+        else:
+            refused = self._optional(subject)
+        refused += [mention for mention in subject if mention.path == self._role]
+        return refused, [mention for mention in subject + beside if mention not in refused]
 
-    def _conditions(self, beside: list[Mention], sentence: str) -> tuple[Condition, ...]:
-        """The circumstances that the sentence names, as they are in this request."""
-        names = [mention.path[0] for mention in beside if mention.path[0] != self.fields.history]
-        if _NEEDS_ANOTHER.search(sentence) or _WITHOUT_STREAM.search(sentence):
-            names += [name for name in ("tools", "stream") if re.search(rf"\b{name}(?:ing)?\b", sentence)]
+    def _optional(self, mentions: list[Mention]) -> list[Mention]:
+        return [mention for mention in mentions if not self._fields.is_essential(mention.path)]
+
+    def _conditions(self, beside: list[Mention], complaint: Complaint) -> tuple[Condition, ...]:
+        """The circumstances that the complaint names, as they are in this request."""
+        names = {mention.path[0] for mention in beside} - {self._fields.history}
+        where = complaint.text if complaint.needs else complaint.circumstances
+        names.update(name.lower() for name in _SWITCHES.findall(where))
         conditions = []
-        for name in sorted(set(names))[:4]:
-            value = self.sent.get(name)
-            mode = fingerprint(value) if isinstance(value, str | dict) else None
-            conditions.append(Condition(name, is_on(value), mode))
+        for name in sorted(names)[:_MAX_CONDITIONS]:
+            value = self._sent.get(name)
+            is_switch = complaint.of_a_pair or value is None or isinstance(value, bool | list)
+            conditions.append(Condition(name, is_on(value), None if is_switch else fingerprint(value)))
         return tuple(conditions)
 
-    def _renamed_cap(self, name: str) -> list[Rule]:
-        advised = [other for other in _USE_INSTEAD.findall(self.text) if other in EVERY_DIALECT.caps]
-        # A dialect lists its caps from the most specific to the most widely known.
-        others = [other for other in (*advised, *reversed(self.fields.caps)) if other != name]
-        return [Rule((name,), rename_to=other) for other in others[:1]]
+    def _is_one_of_several(self, mention: Mention, complaint: Complaint) -> bool:
+        """Whether the field holds a word that the error repeats, or offers others in place of."""
+        value = self._value(mention.path)
+        word = value.get("type") if isinstance(value, dict) else value
+        if not isinstance(word, str) or not word.isalpha() or len(word) > 16:
+            return False
+        # "does not support parameters: {'effort': 'low'}" repeats the value without objecting to it.
+        repeated = re.search(rf"(?<!': ')(?<!not )\b{word}\b", complaint.text)
+        return bool(repeated or CHOICES.search(self._text))
 
-    def _developer_as_system(self) -> Rule:
-        return Rule((self.fields.history, EACH, "role"), set_to="system", only_value=fingerprint("developer"))
+    def _value(self, path: Path) -> Any:
+        if path not in self._values:
+            self._values[path] = next((holder[path[-1]] for holder in holders(self._sent, path)), None)
+        return self._values[path]
+
+    def _advised_value(self, key: str) -> str | bool | None:
+        for advice in _TURN_OFF.finditer(self._text):
+            name, value = (part.lower() for part in advice.groups() if part)
+            if name == key:
+                return "none" if value == "none" else False
+        return None
+
+    def _other_caps(self, name: str) -> list[str]:
+        advised = [other for other in _USE_INSTEAD.findall(self._text) if other in EVERY_DIALECT.caps]
+        # A dialect lists its caps by precedence, which puts the most widely known one last.
+        return [other for other in (*advised, *reversed(self._fields.caps)) if other != name]
+
+    def _speaker(self, mention: Mention) -> str | None:
+        """The role whose `name` was refused. Upstreams that refuse a tool's name may well want a user's."""
+        history = self._sent.get(self._fields.history)
+        if mention.path[1:] != (EACH, "name") or mention.index is None or not isinstance(history, list):
+            return None
+        message = history[mention.index] if mention.index < len(history) else None
+        role = message.get("role") if isinstance(message, dict) and "name" in message else None
+        return role if role in _ROLES else None

@@ -1,50 +1,101 @@
 """Takes out of an error's messages what they quote from the request or the reply.
 
-An agent that debugs an LLM client has provider errors in its prompt. When the upstream echoes that prompt, the
-echo must not be read as the upstream's own words; when the upstream really says the same thing, it must.
-So a quotation is text that a known marker introduces, or a passage of the prompt that a message sets apart.
+An agent that debugs an LLM client has provider errors in its prompt. An echo of that prompt must not be read
+as the upstream's own words, yet the upstream may really say the same thing. So a quotation is what follows a
+known marker, or a passage of the prompt that a message sets apart from words that are not in the prompt.
 """
 
 import re
 from collections.abc import Iterator
-from os.path import commonprefix
+from itertools import islice
 from typing import Any
 
+_MAX_MESSAGES = 64
 _MAX_OWN_WORDS = 8000
 _MAX_PROMPT = 2 << 20
+_MAX_SEARCHED = 32 * _MAX_PROMPT
 _MAX_NODES = 50_000
-_MAX_PROBES = 48
-_MIN_QUOTE = 14
+_MAX_WHOLE_PASSAGES = 1000
+
+# A match this short counts between delimiters only. The longer one is no accident wherever it ends.
+_SHORT_QUOTE = 14
+_LONG_QUOTE = 32
+_LEAD_IN = 12
 _GAP = "…"
 
-# After these comes the offending text, to the end of the message.
-_ECHO_TO_END = re.compile(
-    r"(last read:|parse input at pos \d+:|raw=|failed_generation|Received Messages=|\bMessages: `).*",
-    re.DOTALL,
-)
-# After these comes one value in Python's or JSON's notation.
-_ECHO_OF_VALUE = re.compile(r"""['"]input['"]: ?|\binput_value=|, value: """)
-_VALUE_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[][(){},]""", re.DOTALL)
-_ESCAPE = re.compile(r"""\\+([nt'"])""")
+_ECHO_TO_END = re.compile(r"(?:last read:|parse input at pos \d+:|\braw=|\bMessages: `).*", re.DOTALL)
+_ECHO_OF_VALUE = re.compile(r"""[,{] ?['"]input['"]: ?|\binput_value=|, value: """)
+_VALUE_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[][(){},;]""", re.DOTALL)
+_TEMPLATE_SOURCE = re.compile(r"in source:\n.{0,400}\n {0,400}\^")
+_ESCAPE = re.compile(r"""\\{1,8}([nt'"])""")
 
-_OPENING = re.compile(r"""(?<!\w)['"`“‘](?:\.\.\.)?(?=\S)|(?<=\w): +(?=\w)|(?<=:)\n+""")  # noqa: RUF001
-_CLOSING = re.compile(r"""['"`”’…]|\.\.\.|\.?\s*\Z""")  # noqa: RUF001
-# A gateway's prefix or a field's path introduces an error, not a quotation.
-_RELAYING = re.compile(r"(?:(?:Error|Exception|errors?)|(?:^|\n)\S+|\S[._]\S+): +\Z|'(?:msg|message)': .\Z")
+_OPENING = re.compile(r"""(?<!\w)['"`\u201c\u2018](?:\.\.\.)?(?=\S)|(?<=\w):\s{1,4}(?=\w)""")
+_CLOSING = re.compile(r"""['"`\u201d\u2019…]|\.\.\.|\.?\s*\Z""")
+# What a gateway puts before the error that it relays.
+_RELAYING = re.compile(r"(?:[a-zA-Z](?:Error|Exception)(?::| -)|following errors:|'(?:msg|message)':) \W?\Z")
+# Any Python project may hold these, so finding them in a prompt shows nothing.
+_STOCK_PHRASE = re.compile(r"Extra inputs are not|extra fields not permitted|Input should be")
 
 
-def own_words(messages: list[str], sent: dict[str, Any]) -> str:
-    """The messages, a line or more each, with a gap in the place of each quotation."""
-    prompt = _Prompt(sent)
-    kept: list[str] = []
-    room = _MAX_OWN_WORDS
-    for message in messages:
-        if room <= 0:
-            break
-        text = _ESCAPE.sub(_unescape, _without_marked_echoes(message)[:room])
-        room -= len(text)
-        kept.append(prompt.unquoted(text))
-    return "\n".join(kept)
+class Prompt:
+    """A request's text, newest first, as far as it can be searched quickly."""
+
+    def __init__(self, sent: dict[str, Any]) -> None:
+        passages = list(_passages(sent))
+        self._text = "\0".join(passages)
+        self._whole = list(islice((p for p in passages if len(p) >= _LONG_QUOTE), _MAX_WHOLE_PASSAGES))
+        self._searches_left = _MAX_SEARCHED // max(len(self._text), 1 << 15)
+
+    def is_quotation(self, before: str, text: str) -> bool:
+        """Whether a message that says `before` and then `text` is quoting the latter."""
+        if _ECHO_TO_END.search(before) or _ECHO_OF_VALUE.search(before):
+            return True
+        return self._is_set_apart(before, text) and self._find(text) >= 0
+
+    def own_words(self, messages: list[str]) -> str:
+        """The messages, a line or more each, with a gap in the place of each quotation."""
+        kept: list[str] = []
+        room = _MAX_OWN_WORDS
+        for message in messages[:_MAX_MESSAGES]:
+            text = _ESCAPE.sub(_unescape, _without_marked_echoes(message)[:room])
+            room -= len(text)
+            kept.append(self._without_passages(_TEMPLATE_SOURCE.sub(_GAP, text)))
+        return "\n".join(kept)
+
+    def _without_passages(self, message: str) -> str:
+        position = 0
+        while opening := _OPENING.search(message, position):
+            position = opening.end()
+            before, after = message[:position], message[position:]
+            length = self._shared_length(after)
+            is_whole = length >= _LONG_QUOTE or (" " in after[:length] and _CLOSING.match(after, length))
+            if is_whole and self._is_set_apart(before, after[:length]):
+                message = before + _GAP + after[length:]
+        for passage in self._whole:
+            before, found, after = message.partition(passage)
+            if found and self._is_set_apart(before, passage):
+                message = before + _GAP + after
+        return message
+
+    def _is_set_apart(self, before: str, text: str) -> bool:
+        """If the words before the text are in the prompt too, the prompt quotes the error, not the reverse."""
+        if not before.strip() or _RELAYING.search(before[-40:]) or _STOCK_PHRASE.match(text):
+            return False
+        return self._find(before[-_LEAD_IN:] + text) < 0
+
+    def _shared_length(self, text: str) -> int:
+        """The length of the longest start of the text that is in the prompt, if that is long enough."""
+        length, wanted = 0, _SHORT_QUOTE
+        while wanted <= len(text) and (start := self._find(text[:wanted])) >= 0:
+            length = wanted
+            while length < len(text) and self._text.startswith(text[length], start + length):
+                length += 1
+            wanted = length + 1
+        return length
+
+    def _find(self, text: str) -> int:
+        self._searches_left -= 1
+        return self._text.find(text) if self._searches_left >= 0 else -1
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -56,58 +107,20 @@ def _without_marked_echoes(message: str) -> str:
     while marker := _ECHO_OF_VALUE.search(message, position):
         kept.append(message[position : marker.start()])
         position = _end_of_value(message, marker.end())
-    return _ECHO_TO_END.sub(_GAP, " ".join([*kept, message[position:]]))
+    return _ECHO_TO_END.sub(_GAP, "".join([*kept, message[position:]]))
 
 
 def _end_of_value(text: str, start: int) -> int:
+    """Where a value in Python's or JSON's notation ends."""
     depth = 0
     for part in _VALUE_PART.finditer(text, start):
         if part[0] in "([{":
             depth += 1
-        elif part[0] in ")]}," and depth == 0:
+        elif part[0] in ")]},;" and depth == 0:
             return part.start()
         elif part[0] in ")]}":
             depth -= 1
     return len(text)
-
-
-class _Prompt:
-    """The request's text, newest first, as far as it can be searched quickly."""
-
-    def __init__(self, sent: dict[str, Any]) -> None:
-        self._passages = list(_passages(sent))
-        self._text = "\0".join(self._passages)
-        self._probes_left = _MAX_PROBES
-
-    def unquoted(self, message: str) -> str:
-        if len(message) < _MIN_QUOTE or not self._may_probe() or message in self._text:
-            return message
-        position = 0
-        while opening := _OPENING.search(message, position):
-            position = opening.end()
-            if _RELAYING.search(message[max(0, position - 80) : position]):
-                continue
-            if length := self._quoted_length(message[position:]):
-                message = message[:position] + _GAP + message[position + length :]
-        for passage in self._passages:
-            start = message.find(passage)
-            if start > 0 and not _RELAYING.search(message[max(0, start - 80) : start]):
-                message = message.replace(passage, _GAP)
-        return message
-
-    def _quoted_length(self, text: str) -> int:
-        """How much of the text's start is a passage of the prompt that ends as a quotation does."""
-        probe = text[:_MIN_QUOTE]
-        while len(probe) >= _MIN_QUOTE and self._may_probe() and (found := self._text.find(probe)) >= 0:
-            shared = commonprefix([text, self._text[found : found + len(text)]])
-            if " " in shared and _CLOSING.match(text, len(shared)):
-                return len(shared)
-            probe = text[: len(shared) + 1] if shared != text else ""
-        return 0
-
-    def _may_probe(self) -> bool:
-        self._probes_left -= 1
-        return self._probes_left >= 0
 
 
 def _passages(sent: dict[str, Any]) -> Iterator[str]:
@@ -118,9 +131,9 @@ def _passages(sent: dict[str, Any]) -> Iterator[str]:
             return
         node = stack.pop()
         if isinstance(node, dict):
-            stack.extend(node.values())
+            stack.extend(islice(node.values(), _MAX_NODES))
         elif isinstance(node, list):
             stack.extend(node[-_MAX_NODES:])
-        elif isinstance(node, str) and len(node) >= _MIN_QUOTE and " " in node:
+        elif isinstance(node, str) and len(node) >= _SHORT_QUOTE and " " in node:
             yield node[:room]
             room -= len(node)

@@ -8,6 +8,7 @@ reply (`input`, `failed_generation`, `output`) never are. Size, depth and the nu
 import html
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +43,9 @@ class Report:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def read_report(payload: bytes) -> Report:
-    reader = _Reader()
+def read_report(payload: bytes, is_quotation: Callable[[str, str], bool] = lambda *_: False) -> Report:
+    """`is_quotation(before, text)` tells JSON that a message merely quotes from an envelope to open."""
+    reader = _Reader(is_quotation)
     text = payload[:_MAX_PAYLOAD].decode("utf-8-sig", "replace").strip()
     if text.startswith("<") and (title := _PAGE_TITLE.search(text, 0, _MAX_TEXT)):
         text = html.unescape(title[1])
@@ -60,8 +62,9 @@ def message_of(payload: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, is_quotation: Callable[[str, str], bool]) -> None:
         self.report = Report()
+        self._is_quotation = is_quotation
         self._nodes_left = _MAX_NODES
         self._text_left = _MAX_TEXT
 
@@ -78,20 +81,25 @@ class _Reader:
                 self.read(item, depth + 1)
 
     def _read_text(self, text: str, depth: int) -> None:
-        start = _JSON_START.search(text, 0, _MAX_TEXT)
-        if start is None:
-            return self._say(text)
-        try:
-            inner, end = _DECODER.raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            return self._read_cut_off(text, depth) if start.start() == 0 else self._say(text)
-        said = len(self.report.messages)
-        self.read(inner, depth + 1)
-        if len(self.report.messages) > said:
-            self.read(text[: start.start()] + "\n" + text[end:], depth + 1)
-        elif start.start() > 0:
+        opening = _JSON_START.search(text, 0, _MAX_TEXT)
+        if opening is None:
             self._say(text)
-        return None
+            return
+        start, said = opening.start(), len(self.report.messages)
+        try:
+            inner, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            if start == 0:
+                self._read_cut_off(text, depth)
+        else:
+            quoted = self._is_quotation(text[:start], text[start:end])
+            if not quoted:
+                self.read(inner, depth + 1)
+            if quoted or len(self.report.messages) > said:
+                self.read(f"{text[:start]}\n{text[end:]}", depth + 1)
+                return
+        if start > 0:
+            self._say(text)
 
     def _read_cut_off(self, text: str, depth: int) -> None:
         for key, escaped in _CUT_OFF_FIELD.findall(text, 0, _MAX_TEXT)[:16]:
@@ -102,12 +110,13 @@ class _Reader:
             if isinstance(code := node.get(key), str | int):
                 self.report.codes.add(str(code)[:80].lower())
         for key in _SIZE_KEYS:
-            if type(size := node.get(key)) is int:
+            if type(size := node.get(key)) is int and 0 < size < 10**9:
                 self.report.sizes[key] = size
         place, problem = node.get("loc", node.get("path")), node.get("msg", node.get("message"))
         if isinstance(place, list) and isinstance(problem, str):
             steps = (str(step) for step in place[:16] if isinstance(step, str | int))
-            return self._say(f"{'.'.join(steps)}: {problem}")
+            self._say(f"{'.'.join(steps)}: {problem}")
+            return
         for key in _PROSE_KEYS:
             if key in node:
                 self.read(node[key], depth + 1)
@@ -116,10 +125,9 @@ class _Reader:
                 self._say(param)
             else:
                 self.report.params.append(param[:200])
-        return None
 
     def _say(self, text: str) -> None:
         text = text[: self._text_left].strip()
+        self._text_left -= len(text)
         if re.search(r"\w", text) and text not in self.report.messages:
-            self._text_left -= len(text)
             self.report.messages.append(text)

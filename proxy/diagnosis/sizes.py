@@ -9,44 +9,73 @@ import re
 from proxy.diagnosis.evidence import Evidence, wording
 from proxy.diagnosis.kinds import CapTooLarge, Overflow
 
-_MIN_WINDOW = 64
+# Smaller numbers are indices, lower bounds and the like.
+_MIN_COUNT = 64
 
-_CONTEXT = r"(?:context[ _-]?(?:length|window|size|limit)|max_model_len|max_seq_len|n_ctx|sequence length)"
-_INPUT = r"\b(?:prompt|inputs?|messages|conversation|request|context)\b"
-_EXCEEDS = r"(?:exceed|(?:longer|greater|larger|more) than|too (?:long|large|many)|over the)"
-_CAP = (
-    r"(?:max[_ ]?(?:completion|output|new)?[_ ]?tokens|n_predict|max_gen_len"
-    r"|maximum (?:number of )?(?:output |completion )?tokens (?:you requested|value))"
+_CONTEXT = (
+    r"(?:context[ _-]?(?:length|window|size|limit)|max[_-]model[_-]len|max_seq_len|max_total_tokens"
+    r"|max_(?:prompt|input)_(?:tokens|length)|n_ctx|num_ctx|(?:sequence|model|session) len(?:gth)?)"
 )
-_IS = r"[`'\"]?(?: is| of| only| limit| for this model| allowed)*[ :=(`]{1,4}"
+_INPUT = r"\b(?:prompts?|inputs?|messages|conversation|history|context)\b"
+_EXCEEDS = (
+    r"(?:exceed|(?:longer|greater|larger|more|bigger) than|too (?:long|large|big)|overflow|beyond"
+    r"|(?:over|above) the|(?:not|n't) fit)"
+)
+_CAP = (
+    r"(?:max(?:imum)?[_ ]?(?:completion|output|new|generated)?[_ ]?tokens?(?![ _]limit)|n_predict|max_gen_len"
+    r"|(?:output|completion) tokens?)"
+)
+_IS = r"[`'\"]?(?: (?:is|of|only|limit|allowed|(?:for|of) (?:this|the) model)){0,4}[ :=(`]{1,4}"
 
+OVERFLOW_CODES = (
+    "exceed_context_size_error",
+    "context_length_exceeded",
+    "context_window_exceeded",
+    "context_exceeded",
+    "model_context_window_exceeded",
+    "model_max_prompt_tokens_exceeded",
+    "prompt_too_long",
+)
 OVERFLOW = wording(
     rf"{_EXCEEDS} ~ {_CONTEXT}",
-    rf"{_CONTEXT} ~ (?:exceeded|overflow|too small|reached)",
-    rf"maximum (?:{_CONTEXT}|prompt length|input length){_IS}%",
-    r"\b(?:prompt|input|conversation|context)(?: length| text)?(?: is| was)? too (?:long|large)",
-    rf"{_INPUT} ~ {_EXCEEDS} ~ (?:token limit|(?:max|maximum|allowed|model)[ _]length|max_prompt_tokens)",
-    rf"(?:input|prompt) (?:tokens?|length) ~ {_EXCEEDS} ~ (?:limit|max)",
-    r"too many (?:input|prompt|total) tokens",
-    r"reduce the length of (?:the|your) (?:messages|prompt|input)",
+    rf"{_CONTEXT} ~ (?:exceed|overflow|too small|not enough|reached|is full)",
+    rf"(?:maximum|reached) (?:{_CONTEXT}|prompt length|input length)(?:{_IS}%| of %)",
+    r"reduce (?:the length of )?(?:the|your) (?:messages|prompt|input)",
     r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
     r"range of input length should be",
     r"n_keep ~ >= ?n_ctx",
+    r"(?:输入|上下文|prompt) ~ (?:超长|过长|超过|超出)",
+)
+# These could as well be said of an image or of one string, so they count only if nothing of the sort is named.
+LIKELY_OVERFLOW = wording(
+    rf"{_INPUT}(?: \w+| \(% tokens\)){{0,2}} too (?:long|large|big)",
+    rf"{_INPUT} ~ {_EXCEEDS}\w*(?: \w+){{0,3}} (?:token|length)",
+    rf"(?:\btokens\b|token count|(?:prompt|input|total|max) length) ~ {_EXCEEDS}",
+    rf"{_EXCEEDS} ~ (?:token limit|% tokens|number of tokens)",
+    r"token limit ~ (?:exceeded|reached)",
+    r"too many (?:\w+ )?tokens",
+    r"(?:input|prompt) (?:tokens?|length|token count) ~ (?:must be|supports? up to)",
+    r"max size: % tokens",
+)
+ANOTHER_LIMIT = wording(
+    r"\b(?:images?|audio|video|files?|documents?|bytes|[KMG]i?B|array|string|batch|schema|stop|name|id)\b",
+    r"description|deadline|timed? ?out|budget|output (?:token|limit)|completion tokens|max_tokens",
 )
 
 # Each table is in order of trust: the first phrase that matches gives the number.
 _WINDOW = [
     wording(phrase)
     for phrase in (
-        r"context limit: % \+ % > #",
-        rf"{_CONTEXT}{_IS}#",
-        r"tokens > # max",
-        r"`max_new_tokens` must be <= #",
-        r"`inputs` must have less than #",
-        r"input length should be \[1, ?#",
-        rf"(?:max(?:imum)? (?:allowed |model |prompt |input )*(?:length|number of tokens)|max_prompt_tokens){_IS}#",
+        r"% \+ % > #",
+        rf"{_CONTEXT}{_IS}#(?! >)",
+        r"% (?:tokens )?> #",
         r"#[ -](?:tokens? )?(?:maximum )?context",
+        r"`max_new_tokens` must be <= #|`inputs` must have less than #",
+        r"input length should be \[\d, ?#",
+        rf"max(?:imum)?(?: (?:allowed|supported|prompt|input|total|token|number of)){{0,3}}"
+        rf"(?: length| tokens| size)?{_IS}#",
         rf"\blimit{_IS}#",
+        r"supports? up to #",
     )
 ]
 _PROMPT = [
@@ -54,35 +83,41 @@ _PROMPT = [
     for phrase in (
         r"# in (?:the|your) (?:messages|prompt)(?:[,;] # in the functions)?",
         r"# of text input(?:, # of image input)?(?:, # of tool input)?",
-        r"context limit: # \+",
-        r"(?<!at least )# `?(?:inputs?|prompt)`? tokens",
-        r"(?:resulted in|request (?:has|contains)|prompt contains|too long:) # tokens",
-        r"\b(?:request|prompt|input)(?: length| tokens| token count)?(?: is| of)?[ (]{1,2}#",
-        r"current length is #",
-        r"n_keep[: (]{1,3}#",
+        r"# tokens (?:from|in) the (?:input|prompt|messages)",
+        r"(?<!at least )(?<!bound for )# `?(?:inputs?|prompt)`? tokens",
+        r"(?:resulted in|(?:request|prompt|messages) (?:has|have|contains)|too long:|the first) # tokens",
+        r"\b(?:request|prompt|input)(?: length| tokens| token count)?(?: is| of)?[ (]{1,2}#(?! char)",
+        r"# \+ % > %|# tokens > %",
+        r"too long: #|current length is #|requested tokens \(#|n_keep[: (]{1,3}#",
     )
 ]
+# In "the maximum input length of 4096" the number is the window, though it follows "input length".
+_NAMED_LIMIT = wording(rf"max(?:imum)?(?: \w+)? (?:prompt|input) (?:length|tokens){_IS}%")
 
 # vLLM works out a missing cap as the window less the prompt, and then rejects its own result.
 NO_ROOM = wording(r"max_tokens must be at least 1, got (?:-\d|0)")
 
 CAP_TOO_LARGE = wording(
-    rf"{_CAP} ~ (?:too (?:large|high|big)|exceed|less than|<=|at most|above max|range|between|% > %)",
-    rf"{_CAP} ~ (?:cannot|can't|must not) be (?:greater|larger|more|higher) than",
+    rf"{_CAP} ~ (?:too (?:large|high|big)|exceed|less than|<=|at most|above|range|between|limited|> %|范围)",
+    rf"{_CAP} ~ (?:(?:cannot|can't|not) be|is) (?:greater|larger|more|higher) than",
+    rf"{_CAP} ~ (?:must|should) be (?:in )?[\[(]",
     rf"(?:range|limit) (?:of|for) ~ {_CAP}",
+    r"(?:exceeds?|at most|up to) ~ (?:output|completion) (?:tokens?|limit)",
 )
-# A cap's limit depends on the prompt as soon as the error brings the prompt or the window's size into it.
-_SHARED_WITH_PROMPT = wording(
-    rf"{_CONTEXT}{_IS}%", r"\b(?:inputs?|prompt)`? (?:tokens|length)", r"in the messages"
+# As soon as the prompt or the window's size comes into it, the limit is not the model's own.
+NOT_THE_CAP_ALONE = wording(
+    rf"{_CONTEXT}{_IS}%",
+    r"\b(?:inputs?|prompt)`? (?:tokens|length)|in the messages|input and|prompt (?:\+|plus|and)",
+    r"(?:higher|larger|increase) ~ max_|budget",
 )
-_COUNT = wording(r"(?<!code: )(?<!<)#( \(exclusive\))?")
+_COUNT = wording(r"#( \(exclusive\))?")
 
 
 def read_overflow(evidence: Evidence) -> Overflow:
     sizes = evidence.report.sizes
     window = sizes.get("n_ctx") or _first_count(_WINDOW, evidence.text)
-    prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, evidence.text)
-    return Overflow(window if window >= _MIN_WINDOW else None, prompt if prompt > 0 else None)
+    prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", evidence.text))
+    return Overflow(window if window >= _MIN_COUNT else None, prompt or None)
 
 
 def read_no_room(evidence: Evidence) -> Overflow | None:
@@ -92,16 +127,14 @@ def read_no_room(evidence: Evidence) -> Overflow | None:
 def read_cap(evidence: Evidence) -> CapTooLarge | None:
     """The limit is the largest count below the cap that was refused, however the sentence runs."""
     complaint = CAP_TOO_LARGE.search(evidence.text)
-    if complaint is None or _SHARED_WITH_PROMPT.search(evidence.text):
-        return None
-    line = evidence.text[complaint.start() :].partition("\n")[0]
+    line = evidence.text[complaint.start() if complaint else 0 :].partition("\n")[0]
     counts = [_integer(digits) - bool(exclusive) for digits, exclusive in _COUNT.findall(line)]
-    counts = [count for count in counts if count >= _MIN_WINDOW]
+    counts = [count for count in counts if count >= _MIN_COUNT]
     if not evidence.caps:
         return CapTooLarge(min(counts, default=None))
     refused = max(evidence.caps)
     below = [count for count in counts if count < refused]
-    if refused < 1 or (not below and any(count > refused for count in counts)):
+    if refused < _MIN_COUNT or (not below and any(count > refused for count in counts)):
         return None
     return CapTooLarge(max(below, default=None))
 
