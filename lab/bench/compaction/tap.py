@@ -1,0 +1,141 @@
+"""The upstream that every contender talks to.
+
+A real llama-server applies its template and tokenizes each prompt, so counts, template errors and the window
+are real. Nothing is generated: every reply is the same filler, also to a proxy that asks for a summary.
+"""
+
+import json
+import re
+import threading
+from array import array
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import httpx
+
+from lab.bench.compaction.transcripts import Json
+
+CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
+CACHED_PROMPTS = 4
+FILLER = "## Summary\n" + "The work so far is described here in a few plain words. " * 30
+MESSAGE_START = re.compile(r"(?=<\|im_start\|>)")
+
+
+class Model:
+    """What a llama-server makes of a request, short of answering it."""
+
+    def __init__(self, client: httpx.Client) -> None:
+        self.client = client
+        self.window: int = client.get("/props").json()["default_generation_settings"]["n_ctx"]
+        self._tokenize_piece = lru_cache(maxsize=8192)(self._ask_for_tokens)
+
+    def render(self, request: Json) -> str:
+        """The prompt. A request that the template refuses raises `httpx.HTTPStatusError`."""
+        answer = self.client.post("/apply-template", content=json.dumps(request))
+        return str(answer.raise_for_status().json()["prompt"])
+
+    def tokenize(self, prompt: str) -> "array[int]":
+        # No token spans a special one, so each message needs tokenizing once, not once per turn.
+        tokens = array("i")
+        for piece in MESSAGE_START.split(prompt):
+            tokens += self._tokenize_piece(piece)
+        return tokens
+
+    def _ask_for_tokens(self, text: str) -> "array[int]":
+        return array("i", self.client.post("/tokenize", json={"content": text}).json()["tokens"])
+
+
+def common_prefix(first: "array[int]", second: "array[int]") -> int:
+    shorter = range(min(len(first), len(second)))
+    return bisect_left(shorter, True, key=lambda end: first[: end + 1] != second[: end + 1])
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    tokens: int
+    room: int  # for the reply, under both the window and the request's cap
+
+
+class Tap(ThreadingHTTPServer):
+    """Holds the last prompt that it accepted, and a count of the tokens that its cache did not cover."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.model = model
+        self.last: Prompt | None = None
+        self.prefilled = 0
+        self._cache: deque[array[int]] = deque(maxlen=CACHED_PROMPTS)
+
+    def complete(self, request: Json) -> httpx.Response:
+        try:
+            text = self.model.render(request)
+        except httpx.HTTPStatusError as refusal:
+            return refusal.response
+        tokens = self.model.tokenize(text)
+        if len(tokens) >= self.model.window:
+            # The server's own overflow error, without rendering and tokenizing the prompt again.
+            return self.model.client.post("/completion", json={"prompt": tokens.tolist()})
+        cached = max((common_prefix(tokens, old) for old in self._cache), default=0)
+        self._cache.append(tokens)
+        self.prefilled += len(tokens) - cached
+        caps = [request[name] for name in CAPS if (request.get(name) or 0) > 0]
+        self.last = Prompt(text, len(tokens), room=min([self.model.window - len(tokens), *caps]))
+        return httpx.Response(200, json=_completion(len(tokens), cached))
+
+
+def _completion(prompt_tokens: int, cached: int) -> Json:
+    reply = {"role": "assistant", "content": FILLER}
+    return {
+        "id": "tap",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "tap",
+        "choices": [{"index": 0, "finish_reason": "stop", "message": reply}],
+        "usage": {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": 1,
+            "total_tokens": prompt_tokens + 1,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        },
+    }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Tap
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self) -> None:
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.path.endswith("/chat/completions"):
+            response = self.server.complete(json.loads(body) | {"stream": False})
+        else:
+            response = self.server.model.client.request(self.command, self.path, content=body)
+        self.send_response(response.status_code)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(response.content)))
+        self.end_headers()
+        self.wfile.write(response.content)
+
+    do_GET = do_POST = answer
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+@contextmanager
+def tapping(model: Model) -> Iterator[Tap]:
+    with Tap(model) as tap:
+        threading.Thread(target=tap.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield tap
+        finally:
+            tap.shutdown()
