@@ -17,6 +17,7 @@ from proxy.diagnosis.evidence import wording
 _MAX_SENTENCES = 64
 _MAX_SENTENCE = 600
 
+_TOGETHER = r"(?:together|simultaneously|at the same time)"
 _USED = r"(?:used|set|specified|enabled|provided|combined)"
 
 _REFUSAL = wording(
@@ -24,7 +25,7 @@ _REFUSAL = wording(
     r"(?:unknown|unexpected)(?! error)|unrecogni[sz]ed|deprecated|forbidden|extraneous|disallowed|不支持",
     r"not (?:yet )?(?:enabled|available|implemented|compatible)|incompatible|n't compatible|conflicts with",
     rf"only (?:be )?(?:allowed|supports?|supported|available|valid|defined|{_USED})|\brequires\b",
-    rf"(?:cannot|can't|(?:may|must|should) not) be {_USED}|must be (?:unset|omitted)",
+    rf"(?:cannot|can't|(?:may|must|should) not) be {_USED}|must be (?:unset|omitted)|not exist",
     r"(?:not a valid|no such|additional|extra) (?:field|param|argument|propert)",
     r"invalid (?:param(?:eter)?|field|argument|key)s?:? ['\"`]?[\w.]+['\"`]?\.?$",
 )
@@ -32,14 +33,15 @@ _OF_ONE_VALUE = wording(
     r"(?:unsupported|unknown|unexpected) (?:\w+ ){0,2}(?:value|variant|enum)",
     r"(?:must|should) be (?:one of|either|(?:set to )?(?:['\"`]|true|false)|% when)|is not one of",
     r"only (?:the default|be set to)|\bonly (?:\S+ ){1,5}(?:is|are) (?:allowed|supported)",
+    r"does not match any|restricted to",
 )
 _OF_A_PAIR = wording(
     r"(?:cannot|can't|not) (?:\w+ ){0,2}both|mutually exclusive|(?:only|at most) one of",
-    r"(?:not|n't) ~ (?:together|simultaneously|at the same time)",
+    rf"(?:not|n't) ~ {_TOGETHER}|{_TOGETHER} (?:is|are) not",
 )
 _OF_THE_ROLE = wording(
-    r"(?:unexpected|unknown|invalid|unsupported|incorrect) (?:message )?role\b(?!\W{1,3}(?:user|assistant|tool))",
-    r"only ~ roles are supported|\brole\W{1,3}(?:input |value )?(?:must|should) be",
+    r"(?:unexpected|unknown|invalid|unsupported|incorrect) (?:message )?role\b(?!\W{1,3}(?:user|assis|tool))",
+    r"only ~ roles are supported|\brole\W{1,3}(?:input |value )?(?:must be|should be|has invalid)",
     rf"(?<![.:])\bdeveloper\b(?!\.\w) ~ (?:{_REFUSAL.pattern}|is not|does not match)",
     r"(?:invalid|unsupported|unknown|not support) ~ (?<![.:])\bdeveloper\b",
 )
@@ -74,6 +76,7 @@ _NOTATIONS = [
         (r"^(\S{1,200})\n {2,}(?=\S)", r"\1: "),
         (r"\[type=\w+[^]\n]{0,80}\]|https?://\S+", ""),
         (r"(?i)\b(?:function|tool)[ -](?:calling|use)\b", "'tools'"),
+        (r"requires \W?\w{1,64}\W? instead of \W?(\w{1,64})\W?", r"does not support '\1'"),
         (r"(?i)\bgreedy (?:sampling|decoding)\b", "'temperature'"),
     )
 ]

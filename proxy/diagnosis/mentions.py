@@ -12,29 +12,37 @@ from itertools import islice
 from typing import Any
 
 from proxy.param_filter.fields import OPAQUE
-from proxy.param_filter.paths import EACH, KEY, MAX_DEPTH, Json, Path
+from proxy.param_filter.paths import EACH, KEY, MAX_DEPTH, Json, Path, holders
 
 _MAX_NODES = 100_000
 _MAX_NAMESAKES = 32
 
 _NAME = re.compile(r"(?<![\w-])[A-Za-z_][\w-]*+(?:\[\d*\]|[./][\w-]++)*+", re.ASCII)
 _LOOKS_LIKE_CODE = re.compile(r"[_.\[/]|[a-z][A-Z]")
+_QUOTED_WORD = re.compile(r"""['"`]([a-z]{1,16})['"`]""")
 _NOUN = r"(?:param(?:eter)?s?|fields?|arguments?|propert(?:y|ies)|keys?|options?|settings?)"
-_CALLED_A_FIELD = re.compile(rf"\b{_NOUN}:? \0|\0 {_NOUN}\b|(['\"`])\0\1", re.IGNORECASE)
+_CALLED_A_FIELD = re.compile(rf"\b{_NOUN}:? \0|\0(?: {_NOUN}\b|=)|(['\"`])\0\1", re.IGNORECASE)
 _STANDS_ALONE = re.compile(
     r"(?:^|[-+:,(\[{/]|\b(?:supports?|supported|accept|allow|invalid|unsupported|the|and|or|both|with|when"
-    r"|if|unless|for|of|in|because|requires|using|function|adaptive|extended)) *\0"
+    r"|if|unless|for|of|in|because|requires|request|using|function|adaptive|extended)) *\0"
     r" *(?:\Z|[-+:;,.=()\]}]|(?:is|are|not|and|or|must|may|can|cannot|does|should|with|when|for|in|on|to"
-    r"|only|value|level|budget|mode|enabled|requires|isn)\b)",
+    r"|from|only|value|level|budget|mode|enabled|requires|isn)\b)",
     re.IGNORECASE,
 )
 
 # What upstreams call a feature, and the fields that ask for it.
-_THINKING = ("reasoning_effort", "reasoning", "thinking", "think", "enable_thinking")
-_FEATURES = {
+_THINKING: list[Path] = [
+    ("reasoning_effort",),
+    ("reasoning",),
+    ("thinking",),
+    ("think",),
+    ("enable_thinking",),
+]
+_FEATURES: dict[str, list[Path]] = {
     **dict.fromkeys(("think", "thinking", "reasoning", "thinkinglevel", "thinkingconfig"), _THINKING),
-    "penalty": ("frequency_penalty", "presence_penalty"),
-    "streaming": ("stream",),
+    "reasoningeffort": [("output_config", "effort")],
+    "penalty": [("frequency_penalty",), ("presence_penalty",)],
+    "streaming": [("stream",)],
 }
 
 
@@ -47,13 +55,16 @@ class Mention:
 
 
 class FieldIndex:
-    """Every path in one request, by the name that it ends in."""
+    """Every path in one request, by the name that it ends in and by the word that it holds."""
 
     def __init__(self, sent: Json) -> None:
         self._sent = sent
+        self._by_word: dict[str, Path] = {}
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
         for path in _paths(sent):
             self._by_name[_fold(path[-1])].append(path)
+            if len(path) <= 2 and isinstance(value := next(holders(sent, path))[path[-1]], str):
+                self._by_word.setdefault(value, _with_its_type(path))
             if len(path) == 2:  # `reasoning.effort` also goes by `reasoningEffort`
                 self._by_name[_fold("".join(path))].append(path)
 
@@ -67,10 +78,13 @@ class FieldIndex:
             if _LOOKS_LIKE_CODE.search(name[0]) or _CALLED_A_FIELD.search(setting):
                 found += self.resolve(name[0])
             elif _STANDS_ALONE.search(setting):
-                found += (
-                    [Mention((name[0].lower(),))] if name[0].lower() in self._sent else self._feature(name[0])
-                )
+                top_level = [path for path in self._by_name.get(_fold(name[0]), []) if len(path) == 1]
+                found += [Mention(path) for path in top_level[:1]] or self._feature(name[0])
         return list(dict.fromkeys(found))
+
+    def holding(self, text: str) -> list[Mention]:
+        """The fields whose values the text quotes, for an error that names no field."""
+        return [Mention(self._by_word[word]) for word in _QUOTED_WORD.findall(text) if word in self._by_word]
 
     def resolve(self, name: str) -> list[Mention]:
         """The field that a name or a path stands for, or the fields if it names a feature."""
@@ -82,7 +96,7 @@ class FieldIndex:
         if not keys:
             return []
         if path := self._best_match(keys, in_list=index is not None):
-            return [Mention(path, index)]
+            return [Mention(_with_its_type(path), index)]
         return self._feature(keys[-1]) if index is None else []
 
     def _best_match(self, keys: list[str], in_list: bool) -> Path | None:
@@ -103,7 +117,7 @@ class FieldIndex:
         return max(paths[:_MAX_NAMESAKES], key=lambda path: (len(shared(path)), -len(path)), default=None)
 
     def _feature(self, name: str) -> list[Mention]:
-        return [Mention((field,)) for field in _FEATURES.get(_fold(name), ()) if field in self._sent]
+        return [Mention(path) for path in _FEATURES.get(_fold(name), ()) if any(holders(self._sent, path))]
 
     def _with_names_joined(self, text: str) -> str:
         """Spell "parallel tool calls" as the field that it is."""
@@ -111,9 +125,15 @@ class FieldIndex:
         for length in (3, 2):
             for at in range(len(words) - length, -1, -1):
                 name = "_".join(words[at : at + length])
-                if _fold(name.strip(".,:;'\"`")) in self._by_name and all(words[at : at + length]):
+                folded = _fold(name.strip(".,:;'\"`"))
+                if (folded in self._by_name or folded in _FEATURES) and all(words[at : at + length]):
                     words[at : at + length] = [name]
         return " ".join(words)
+
+
+def _with_its_type(path: Path) -> Path:
+    """An object such as `thinking` means nothing without its `type`, so the two go together."""
+    return path[:1] if path[1:] == ("type",) else path
 
 
 def _fold(name: str) -> str:

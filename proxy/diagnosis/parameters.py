@@ -31,9 +31,10 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 # Circumstances that count even when the field is absent: "only allowed when 'tools' are specified".
 _SWITCHES = re.compile(r"\b(tools|stream|store|logprobs|thinking)(?:ing)?\b", re.IGNORECASE)
+_OF_ROLES = wording(r"\broles?\b|\bassistant\b|(?:unknown|invalid|unrecogni.ed) user")
 _USE_INSTEAD = wording(r"use ['\"`]?(\w{1,64})['\"`]? instead")
 _TURN_OFF = wording(
-    r"set ['\"`]?(\w{1,64})['\"`]? to ['\"`]?(none|false)\b",
+    r"set ['\"`]?(\w{1,64})['\"`]?(?: to |=)['\"`]?(none|false)\b",
     r"\b(\w{1,64})['\"`]? must be set to ['\"`]?(none|false)\b",
 )
 
@@ -96,11 +97,13 @@ class _Reader:
 
     def _sides(self, complaint: Complaint) -> tuple[list[Mention], list[Mention]]:
         """The fields to cure, and the ones beside which they were refused."""
+        # Every error speaks of "the model", and one about roles means the role when it says "user".
+        ordinary = {("model",), ("user",)} if _OF_ROLES.search(complaint.text) else {("model",)}
         subject, beside = (
-            [mention for mention in self._index.mentions(part) if mention.path != ("model",)]
+            [mention for mention in self._index.mentions(part) if mention.path not in ordinary]
             for part in (complaint.subject, complaint.circumstances)
         )
-        subject = subject or self.blamed
+        subject = subject or self.blamed or self._optional(self._index.holding(complaint.subject))
         if complaint.of_a_pair:
             optional = self._optional(subject + beside)
             refused = sorted(optional, key=lambda mention: mention.path not in _PREFERRED)[-1:]

@@ -27,21 +27,20 @@ _ECHO_TO_END = re.compile(r"(?:last read:|parse input at pos \d+:|\braw=|\bMessa
 _ECHO_OF_VALUE = re.compile(r"""[,{] ?['"]input['"]: ?|\binput_value=|, value: """)
 _VALUE_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[][(){},;]""", re.DOTALL)
 _TEMPLATE_SOURCE = re.compile(r"in source:\n.{0,400}\n {0,400}\^")
-_ESCAPE = re.compile(r"""\\{1,8}([nt'"])""")
 
 _OPENING = re.compile(r"""(?<!\w)['"`\u201c\u2018](?:\.\.\.)?(?=\S)|(?<=\w):\s{1,4}(?=\w)""")
 _CLOSING = re.compile(r"""['"`\u201d\u2019…]|\.\.\.|\.?\s*\Z""")
 # What a gateway puts before the error that it relays.
 _RELAYING = re.compile(r"(?:[a-zA-Z](?:Error|Exception)(?::| -)|following errors:|'(?:msg|message)':) \W?\Z")
 # Any Python project may hold these, so finding them in a prompt shows nothing.
-_STOCK_PHRASE = re.compile(r"Extra inputs are not|extra fields not permitted|Input should be")
+_STOCK_PHRASE = re.compile(r"(?:Extra inputs are|extra fields) not permitted\W*|Input should be .{0,80}")
 
 
 class Prompt:
     """A request's text, newest first, as far as it can be searched quickly."""
 
     def __init__(self, sent: dict[str, Any]) -> None:
-        passages = list(_passages(sent))
+        passages = [_unescaped(passage) for passage in _passages(sent)]
         self._text = "\0".join(passages)
         self._whole = list(islice((p for p in passages if len(p) >= _LONG_QUOTE), _MAX_WHOLE_PASSAGES))
         self._searches_left = _MAX_SEARCHED // max(len(self._text), 1 << 15)
@@ -50,6 +49,7 @@ class Prompt:
         """Whether a message that says `before` and then `text` is quoting the latter."""
         if _ECHO_TO_END.search(before) or _ECHO_OF_VALUE.search(before):
             return True
+        before, text = _unescaped(before), _unescaped(text)
         return self._is_set_apart(before, text) and self._find(text) >= 0
 
     def own_words(self, messages: list[str]) -> str:
@@ -57,20 +57,20 @@ class Prompt:
         kept: list[str] = []
         room = _MAX_OWN_WORDS
         for message in messages[:_MAX_MESSAGES]:
-            text = _ESCAPE.sub(_unescape, _without_marked_echoes(message)[:room])
+            text = _unescaped(_without_marked_echoes(message)[:room])
             room -= len(text)
             kept.append(self._without_passages(_TEMPLATE_SOURCE.sub(_GAP, text)))
         return "\n".join(kept)
 
     def _without_passages(self, message: str) -> str:
-        position = 0
+        position, is_quoting = 0, False
         while opening := _OPENING.search(message, position):
             position = opening.end()
             before, after = message[:position], message[position:]
             length = self._shared_length(after)
-            is_whole = length >= _LONG_QUOTE or (" " in after[:length] and _CLOSING.match(after, length))
-            if is_whole and self._is_set_apart(before, after[:length]):
-                message = before + _GAP + after[length:]
+            is_whole = length >= _LONG_QUOTE or (_is_prose(after[:length]) and _CLOSING.match(after, length))
+            if is_whole and (is_quoting or self._is_set_apart(before, after[:length])):
+                message, is_quoting = before + _GAP + after[length:], True
         for passage in self._whole:
             before, found, after = message.partition(passage)
             if found and self._is_set_apart(before, passage):
@@ -78,10 +78,11 @@ class Prompt:
         return message
 
     def _is_set_apart(self, before: str, text: str) -> bool:
-        """If the words before the text are in the prompt too, the prompt quotes the error, not the reverse."""
-        if not before.strip() or _RELAYING.search(before[-40:]) or _STOCK_PHRASE.match(text):
+        """If the words before the text are in the prompt too, it is the prompt that quotes the error."""
+        if not before.strip() or _RELAYING.search(before[-40:]) or _STOCK_PHRASE.fullmatch(text):
             return False
-        return self._find(before[-_LEAD_IN:] + text) < 0
+        lead_in = before.rpartition("\n")[2].lstrip() or before
+        return self._find(lead_in[-_LEAD_IN:] + text) < 0
 
     def _shared_length(self, text: str) -> int:
         """The length of the longest start of the text that is in the prompt, if that is long enough."""
@@ -98,8 +99,14 @@ class Prompt:
         return self._text.find(text) if self._searches_left >= 0 else -1
 
 
-def _unescape(escape: re.Match[str]) -> str:
-    return {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
+def _unescaped(text: str) -> str:
+    """Text in a form that is the same however many times it has been through `repr` or JSON."""
+    return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\", "")
+
+
+def _is_prose(text: str) -> bool:
+    """A field's name or value may well be in both an error and its request, so it is no quotation."""
+    return " " in text or not text.isascii()
 
 
 def _without_marked_echoes(message: str) -> str:
@@ -134,6 +141,6 @@ def _passages(sent: dict[str, Any]) -> Iterator[str]:
             stack.extend(islice(node.values(), _MAX_NODES))
         elif isinstance(node, list):
             stack.extend(node[-_MAX_NODES:])
-        elif isinstance(node, str) and len(node) >= _SHORT_QUOTE and " " in node:
+        elif isinstance(node, str) and len(node) >= _SHORT_QUOTE and _is_prose(node):
             yield node[:room]
             room -= len(node)

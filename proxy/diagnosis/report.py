@@ -28,7 +28,7 @@ _CODE_KEYS = ("code", "type", "status", "error_type", "error_code")
 _SIZE_KEYS = ("n_ctx", "n_prompt_tokens")
 
 _DECODER = json.JSONDecoder(strict=False)
-_JSON_START = re.compile(r'\[?\s{0,8}\{\s{0,16}"')
+_JSON_START = re.compile(r'(?:\[\s{0,8})?\{\s{0,16}"')
 _CUT_OFF_FIELD = re.compile(r'"(message|msg|error|detail|type|code|param)"\s{0,4}:\s{0,4}"((?:[^"\\]|\\.)*+)')
 _PAGE_TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,500})", re.IGNORECASE)
 

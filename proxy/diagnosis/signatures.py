@@ -43,7 +43,8 @@ _ACCOUNT_CODES = frozenset(
     {"401", "402", "429", "rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "billing_error"}
 )
 _ACCOUNT = wording(
-    r"rate[ _-]?limit|throttl|tokens(?: per |/)(?:min|hour|day|month)|\bTP[MD]\b|\bquota\b|please wait before",
+    r"rate[ _-]?limit|throttl|tokens(?: per |/)(?:min|hour|day|month)|\bTP[MD]\b",
+    r"\bquota\b|please wait before",
     r"\b(?:daily|weekly|monthly|usage|spending) (?:\w+ )?limit",
     r"\bcredits?\b|insufficient (?:balance|funds)|can only afford",
 )
@@ -58,7 +59,7 @@ SIGNATURES = (
     Signature(lambda _: Loading(), _LOADING),
     Signature(sizes.read_no_room, sizes.NO_ROOM),
     Signature(sizes.read_cap, sizes.CAP_TOO_LARGE, unless=sizes.NOT_THE_CAP_ALONE),
-    Signature(sizes.read_overflow, sizes.OVERFLOW, codes=sizes.OVERFLOW_CODES),
+    Signature(sizes.read_overflow, sizes.OVERFLOW, unless=sizes.OUT_OF_MEMORY, codes=sizes.OVERFLOW_CODES),
     Signature(parameters.read_rejection, complaints.ANY_COMPLAINT, codes=parameters.CODES),
     Signature(lambda _: UnpairedCalls(), histories.UNPAIRED_CALLS, unless=histories.ANOTHER_LACK),
     Signature(histories.read_out_of_turn, histories.OUT_OF_TURN),

@@ -40,13 +40,17 @@ OVERFLOW = wording(
     rf"{_EXCEEDS} ~ {_CONTEXT}",
     rf"{_CONTEXT} ~ (?:exceed|overflow|too small|not enough|reached|is full)",
     rf"(?:maximum|reached) (?:{_CONTEXT}|prompt length|input length)(?:{_IS}%| of %)",
+    rf"(?:less than|<=|at most) (?:the )?`?{_CONTEXT}{_IS}%|\bbut ~ {_CONTEXT}{_IS}%",
+    rf"{_INPUT}[^.\n]{{0,30}}(?:\+|plus|and) `?{_CAP} ~ {_EXCEEDS}",
     r"reduce (?:the length of )?(?:the|your) (?:messages|prompt|input)",
     r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
     r"range of input length should be",
     r"n_keep ~ >= ?n_ctx",
     r"(?:输入|上下文|prompt) ~ (?:超长|过长|超过|超出)",
 )
-# These could as well be said of an image or of one string, so they count only if nothing of the sort is named.
+OUT_OF_MEMORY = wording(r"error loading|failed to (?:load|allocate)")
+
+# These could be said of an image or of one string, so they count only if nothing of the sort is named.
 LIKELY_OVERFLOW = wording(
     rf"{_INPUT}(?: \w+| \(% tokens\)){{0,2}} too (?:long|large|big)",
     rf"{_INPUT} ~ {_EXCEEDS}\w*(?: \w+){{0,3}} (?:token|length)",
@@ -73,7 +77,7 @@ _WINDOW = [
         r"`max_new_tokens` must be <= #|`inputs` must have less than #",
         r"input length should be \[\d, ?#",
         rf"max(?:imum)?(?: (?:allowed|supported|prompt|input|total|token|number of)){{0,3}}"
-        rf"(?: length| tokens| size)?{_IS}#",
+        rf"(?: length|(?<!max) tokens| size)?{_IS}#",
         rf"\blimit{_IS}#",
         r"supports? up to #",
     )
@@ -86,9 +90,10 @@ _PROMPT = [
         r"# tokens (?:from|in) the (?:input|prompt|messages)",
         r"(?<!at least )(?<!bound for )# `?(?:inputs?|prompt)`? tokens",
         r"(?:resulted in|(?:request|prompt|messages) (?:has|have|contains)|too long:|the first) # tokens",
-        r"\b(?:request|prompt|input)(?: length| tokens| token count)?(?: is| of)?[ (]{1,2}#(?! char)",
+        r"\b(?:request|prompt|input)(?:[ _]\(?(?:length|tokens|token count))?"
+        r"(?: is| of)?[ :(]{1,2}#(?! char)",
         r"# \+ % > %|# tokens > %",
-        r"too long: #|current length is #|requested tokens \(#|n_keep[: (]{1,3}#",
+        r"(?:too long:|current length is|given:) #|(?:requested|number of) tokens \(#|n_keep[: (]{1,3}#",
     )
 ]
 # In "the maximum input length of 4096" the number is the window, though it follows "input length".
@@ -101,7 +106,7 @@ CAP_TOO_LARGE = wording(
     rf"{_CAP} ~ (?:too (?:large|high|big)|exceed|less than|<=|at most|above|range|between|limited|> %|范围)",
     rf"{_CAP} ~ (?:(?:cannot|can't|not) be|is) (?:greater|larger|more|higher) than",
     rf"{_CAP} ~ (?:must|should) be (?:in )?[\[(]",
-    rf"(?:range|limit) (?:of|for) ~ {_CAP}",
+    rf"(?:range|limit|(?:maximum|largest)(?: allowed)? value) (?:of|for) ~ {_CAP}",
     r"(?:exceeds?|at most|up to) ~ (?:output|completion) (?:tokens?|limit)",
 )
 # As soon as the prompt or the window's size comes into it, the limit is not the model's own.
@@ -111,12 +116,14 @@ NOT_THE_CAP_ALONE = wording(
     r"(?:higher|larger|increase) ~ max_|budget",
 )
 _COUNT = wording(r"#( \(exclusive\))?")
+# Limits are round. The odd number in "context window exceeds limit (2013)" is the error's own code.
+_ERROR_CODE = wording(r"\(\d{3}[13579]\)(?=$| \()")
 
 
 def read_overflow(evidence: Evidence) -> Overflow:
-    sizes = evidence.report.sizes
-    window = sizes.get("n_ctx") or _first_count(_WINDOW, evidence.text)
-    prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", evidence.text))
+    sizes, text = evidence.report.sizes, _ERROR_CODE.sub("", evidence.text)
+    window = sizes.get("n_ctx") or _first_count(_WINDOW, text)
+    prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", text))
     return Overflow(window if window >= _MIN_COUNT else None, prompt or None)
 
 
@@ -126,8 +133,9 @@ def read_no_room(evidence: Evidence) -> Overflow | None:
 
 def read_cap(evidence: Evidence) -> CapTooLarge | None:
     """The limit is the largest count below the cap that was refused, however the sentence runs."""
-    complaint = CAP_TOO_LARGE.search(evidence.text)
-    line = evidence.text[complaint.start() if complaint else 0 :].partition("\n")[0]
+    text = _ERROR_CODE.sub("", evidence.text)
+    complaint = CAP_TOO_LARGE.search(text)
+    line = text[complaint.start() if complaint else 0 :].partition("\n")[0]
     counts = [_integer(digits) - bool(exclusive) for digits, exclusive in _COUNT.findall(line)]
     counts = [count for count in counts if count >= _MIN_COUNT]
     if not evidence.caps:
