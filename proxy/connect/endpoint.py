@@ -1,0 +1,109 @@
+"""What a client must be told about the running proxy, read from its model list.
+
+Every value in an `Endpoint` is one printable line that no client expands, so quoting alone keeps it text.
+"""
+
+import re
+from dataclasses import dataclass
+
+import httpx
+
+# hermes-agent expands ${NAME} in its configuration, and opencode {env:NAME} and {file:PATH}.
+_REFERENCE = re.compile(r"\$\{|\{(env|file):")
+
+
+class ConnectError(Exception):
+    """No configuration can be printed. The message is one line, for the user, and holds no key."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    root: str
+    key: str | None
+    model: str
+    window: int | None
+    other_models: tuple[str, ...]
+
+    @property
+    def base_url(self) -> str:
+        return f"{self.root}/v1"
+
+    @property
+    def token(self) -> str:
+        """Most clients refuse to start with no key, even where none is checked."""
+        return self.key or "unused"
+
+
+def discover(url: str, key: str | None, model: str | None) -> Endpoint:
+    root = _root(url)
+    key = (key or "").strip() or None
+    if key and not (key.isascii() and _is_plain(key)):
+        raise ConnectError(
+            "the key must be printable ASCII, with no ${NAME}, {env:NAME} or {file:PATH} in it"
+        )
+    windows = _windows(_model_list(root, key))
+    if not windows:
+        raise ConnectError(
+            f"{root} lists no models; check that it is Elbowroom and that its upstream has one"
+        )
+    model = model or next(iter(windows))
+    if model not in windows:
+        raise ConnectError(f"no model is called {model!r}; choose from {', '.join(map(repr, windows))}")
+    if not _is_plain(model):
+        raise ConnectError(f"a client would not read the model name {model!r} as text; give it an alias")
+    return Endpoint(root, key, model, windows[model], tuple(name for name in windows if name != model))
+
+
+def _is_plain(text: str) -> bool:
+    return text.isprintable() and not _REFERENCE.search(text)
+
+
+def _root(url: str) -> str:
+    url = url.strip()
+    root = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+    try:
+        parts = httpx.URL(root)
+    except httpx.InvalidURL:
+        parts = httpx.URL()
+    if parts.userinfo:
+        raise ConnectError("the URL must not hold a password; pass the key with --key")
+    if parts.scheme not in ("http", "https") or not parts.host or parts.query or not _is_plain(root):
+        raise ConnectError(f"{url!r} is not a URL like http://127.0.0.1:8787")
+    return root
+
+
+def _model_list(root: str, key: str | None) -> object:
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    # An HTTP_PROXY in the environment cannot reach this machine's loopback, and must not see the key.
+    is_local = httpx.URL(root).host in ("127.0.0.1", "localhost", "::1")
+    try:
+        response = httpx.get(f"{root}/v1/models", headers=headers, timeout=30, trust_env=not is_local)
+    except httpx.HTTPError as error:
+        raise ConnectError(
+            f"no proxy answers at {root} ({type(error).__name__}); start `elbowroom serve`, or pass --url"
+        ) from error
+    if response.status_code in (401, 403):
+        problem = "refused the key" if key else "needs a key"
+        raise ConnectError(f"the proxy at {root} {problem}; pass one with --key or ELBOWROOM_KEY")
+    if response.status_code in (502, 503, 504):
+        raise ConnectError(f"the proxy at {root} is running, but its upstream is not ready")
+    if response.status_code != 200:
+        raise ConnectError(f"{root}/v1/models answered {response.status_code}; check --url")
+    try:
+        return response.json()
+    except ValueError as error:
+        raise ConnectError(f"{root}/v1/models did not answer with JSON; check --url") from error
+
+
+def _windows(model_list: object) -> dict[str, int | None]:
+    """Each listed model's window, where it has one."""
+    windows: dict[str, int | None] = {}
+    match model_list:
+        case {"data": [*entries]}:
+            for entry in entries:
+                match entry:
+                    case {"id": str(name), "context_length": int(window)} if name and window > 1:
+                        windows[name] = window
+                    case {"id": str(name)} if name:
+                        windows[name] = None
+    return windows

@@ -1,0 +1,183 @@
+"""What each client needs in order to talk to the proxy.
+
+A recipe sets variables where the client reads them, and otherwise adds a file of its own beside the
+user's configuration. Only hermes-agent, which insists, is told the window: a client that knows it
+compacts by itself, which costs a model call and the prompt cache.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from proxy.connect.endpoint import Endpoint
+
+HERMES_MINIMUM_WINDOW = 64_000
+# pi requires both numbers of an extension. These are what it assumes of a model in models.json.
+_PI_LIMITS = {"contextWindow": 128_000, "maxTokens": 16_384}
+
+
+@dataclass(frozen=True)
+class File:
+    folder: str
+    """A shell expression, such as `$HOME/.pi`."""
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    variables: Mapping[str, str] = field(default_factory=dict)
+    file: File | None = None
+    command: str | None = None
+    """How to start the client; a library has none."""
+    notes: tuple[str, ...] = ()
+
+
+def _openai(at: Endpoint) -> Recipe:
+    return Recipe(
+        {"OPENAI_BASE_URL": at.base_url, "OPENAI_API_KEY": at.token, "OPENAI_MODEL": at.model},
+        notes=("The SDK reads the URL and the key. Pass the value of OPENAI_MODEL as the model.",),
+    )
+
+
+def _openai_agents(at: Endpoint) -> Recipe:
+    notes = ["Tracing is off because it would send each prompt, and this key, to OpenAI."]
+    if at.model != at.model.lower():
+        notes.append("The SDK lower-cases its default model. If the name is refused, set it on the Agent.")
+    variables = {
+        "OPENAI_BASE_URL": at.base_url,
+        "OPENAI_API_KEY": at.token,
+        "OPENAI_DEFAULT_MODEL": at.model,
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    }
+    return Recipe(variables, notes=tuple(notes))
+
+
+def _aider(at: Endpoint) -> Recipe:
+    variables = {
+        "AIDER_OPENAI_API_BASE": at.base_url,
+        "AIDER_OPENAI_API_KEY": at.token,
+        "AIDER_MODEL": f"openai/{at.model}",
+        "AIDER_SHOW_MODEL_WARNINGS": "false",
+    }
+    return Recipe(variables, command="aider")
+
+
+def _mini_swe_agent(at: Endpoint) -> Recipe:
+    variables = {
+        "OPENAI_BASE_URL": at.base_url,
+        "OPENAI_API_KEY": at.token,
+        "MSWEA_MODEL_NAME": f"openai/{at.model}",
+        "MSWEA_CONFIGURED": "true",
+        # Otherwise a model with no known price ends the run.
+        "MSWEA_COST_TRACKING": "ignore_errors",
+    }
+    return Recipe(variables, command="mini")
+
+
+def _opencode(at: Endpoint) -> Recipe:
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": at.base_url, "apiKey": at.token},
+        "models": {at.model: {}},
+    }
+    model = f"elbowroom/{at.model}"
+    config = {"model": model, "small_model": model, "provider": {"elbowroom": provider}}
+    return Recipe({"OPENCODE_CONFIG_CONTENT": _json(config)}, command="opencode")
+
+
+def _codex(at: Endpoint) -> Recipe:
+    lines = [
+        f"model = {_json(at.model)}",
+        'model_provider = "elbowroom"',
+        "",
+        "[model_providers.elbowroom]",
+        'name = "Elbowroom"',
+        f"base_url = {_json(at.base_url)}",
+        'wire_api = "responses"',
+    ]
+    if at.key:
+        lines.append('env_key = "ELBOWROOM_KEY"')
+    file = File("${CODEX_HOME:-$HOME/.codex}", "elbowroom.config.toml", "\n".join(lines))
+    return Recipe(_key_variable(at), file, "codex --profile elbowroom")
+
+
+def _qwen_code(at: Endpoint) -> Recipe:
+    return Recipe(_openai(at).variables, command="qwen --auth-type openai")
+
+
+def _pi(at: Endpoint) -> Recipe:
+    model = {
+        "id": at.model,
+        "name": "elbowroom",
+        "input": ["text"],
+        "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0},
+        **_PI_LIMITS,
+    }
+    provider = {
+        "baseUrl": at.base_url,
+        "apiKey": "$ELBOWROOM_KEY" if at.key else at.token,
+        "api": "openai-completions",
+        "models": [model],
+    }
+    # An extension, because models.json is a single file that holds the user's other providers too.
+    text = f'export default (pi) => pi.registerProvider("elbowroom", {_json(provider)});'
+    file = File("${PI_CODING_AGENT_DIR:-$HOME/.pi/agent}/extensions", "elbowroom.js", text)
+    return Recipe(_key_variable(at), file, "pi --provider elbowroom --model elbowroom")
+
+
+def _hermes_agent(at: Endpoint) -> Recipe:
+    lines = [
+        "model:",
+        "  provider: custom",
+        f"  default: {_json(at.model)}",
+        f"  base_url: {_json(at.base_url)}",
+        f"  api_key: {'${ELBOWROOM_KEY}' if at.key else at.token}",
+    ]
+    if at.window:
+        lines.append(f"  context_length: {at.window}")
+    notes: tuple[str, ...] = ()
+    if (at.window or 0) < HERMES_MINIMUM_WINDOW:
+        notes = (
+            f"hermes-agent does not start on a window below {HERMES_MINIMUM_WINDOW},"
+            f" and the proxy reports {at.window or 'none'}.",
+            "Start the proxy with advertised_window = 262144, then run this command again.",
+            "The proxy still fits each prompt to the real window.",
+        )
+    file = File("${HERMES_HOME:-$HOME/.hermes}/profiles/elbowroom", "config.yaml", "\n".join(lines))
+    return Recipe(_key_variable(at), file, "hermes --profile elbowroom", notes)
+
+
+def _claude_code(at: Endpoint) -> Recipe:
+    variables = {
+        "ANTHROPIC_BASE_URL": at.root,
+        "ANTHROPIC_AUTH_TOKEN": at.token,
+        "ANTHROPIC_MODEL": at.model,
+        # Subagents and side requests ask for a model by its tier.
+        **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": at.model for tier in ("OPUS", "SONNET", "HAIKU")},
+    }
+    return Recipe(variables, command="claude")
+
+
+def _key_variable(at: Endpoint) -> dict[str, str]:
+    """A file names this variable, so that the key is not written to disk."""
+    return {"ELBOWROOM_KEY": at.key} if at.key else {}
+
+
+def _json(value: object) -> str:
+    """Also a TOML or YAML string, given printable text. Those two reject JSON's surrogate escapes."""
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+RECIPES: Mapping[str, Callable[[Endpoint], Recipe]] = {
+    "openai": _openai,
+    "openai-agents": _openai_agents,
+    "aider": _aider,
+    "mini-swe-agent": _mini_swe_agent,
+    "opencode": _opencode,
+    "codex": _codex,
+    "qwen-code": _qwen_code,
+    "pi": _pi,
+    "hermes-agent": _hermes_agent,
+    "claude-code": _claude_code,
+}

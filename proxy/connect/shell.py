@@ -1,0 +1,33 @@
+"""A recipe as a POSIX shell script, which never overwrites a file.
+
+Comments hold no names from the upstream and no quotes, because an interactive zsh runs them as commands.
+"""
+
+import shlex
+
+from proxy.connect.endpoint import Endpoint
+from proxy.connect.recipes import File, Recipe
+
+START = "# Start it with: "
+
+
+def script(recipe: Recipe, endpoint: Endpoint) -> str:
+    lines = [f"# {note}" for note in recipe.notes]
+    if endpoint.other_models:
+        lines.append(f"# The proxy lists {len(endpoint.other_models) + 1} models. Choose one with --model.")
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in recipe.variables.items()]
+    if recipe.file:
+        lines += _create(recipe.file)
+    if recipe.command:
+        lines.append(START + recipe.command)
+    return "\n".join(lines)
+
+
+def _create(file: File) -> list[str]:
+    return [
+        "# If this file exists, the shell says so and leaves it alone. Delete it to write it afresh.",
+        f'mkdir -p "{file.folder}"',
+        f"(set -C; cat > \"{file.folder}/{file.name}\") <<'EOF'",
+        file.text,
+        "EOF",
+    ]
