@@ -1,0 +1,19 @@
+"""Real agents work through a task of three windows, directly and through the proxy.
+
+    client → tap → Elbowroom (or nothing) → stand-in → llama-server
+
+The test models cannot drive an agent, so the stand-in writes the replies. It first has a real
+llama-server take each prompt, so counts, cache hits, overflows and template errors are real.
+
+    catalogue  each client's package, switches and command line
+    install    a cached folder per client
+    task       the files to read, and the reply that a prompt calls for
+    wire       that reply in each dialect
+    servers    the tap and the stand-in
+    trial      one run, from `elbowroom connect` to its outcome
+    command    the arguments and the table
+"""
+
+from lab.clients.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,150 @@
+"""The clients: where each comes from, and how it runs offline and unattended.
+
+Nothing here says where the model is. That comes from `elbowroom connect` alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+PROMPT = "{prompt}"
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    """As `elbowroom connect` knows it."""
+    registry: Literal["npm", "pypi"]
+    package: str
+    version: str
+    arguments: tuple[str, ...]
+    """These follow the command that `connect` names, or `python` for a library."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """By their path under the home folder."""
+    has_tools: bool = True
+    """Without tools, the user runs each command, and the session comes on stdin."""
+    proxy_settings: Mapping[str, str] = field(default_factory=dict)
+
+
+_CODEX_OFFLINE = """\
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+
+[features]
+plugins = false
+remote_plugin = false
+apps = false
+daemon_auto_start = false
+daemon_updates = false
+in_app_updates = false
+model_catalog_lookup = false
+"""
+
+_HERMES_OFFLINE = """\
+model_catalog:
+  enabled: false
+security:
+  tirith_enabled: false
+  allow_lazy_installs: false
+"""
+
+CLIENTS = (
+    Client(
+        "openai-agents",
+        "pypi",
+        "openai-agents",
+        "0.30.0",
+        (str(Path(__file__).with_name("reader_agent.py")), PROMPT),
+    ),
+    Client(
+        "aider",
+        "pypi",
+        "aider-chat",
+        "0.86.2",
+        (
+            *("--no-check-update", "--no-show-release-notes", "--no-analytics", "--disable-playwright"),
+            *("--yes-always", "--no-gitignore", "--no-pretty", "--no-fancy-input", "--no-detect-urls"),
+        ),
+        # After an overflow aider opens a help page. The cache file stops its fetch of a model catalogue.
+        {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "BROWSER": "true"},
+        {".aider/caches/model_prices_and_context_window.json": '{"none": {}}'},
+        has_tools=False,
+    ),
+    Client(
+        "mini-swe-agent",
+        "pypi",
+        "mini-swe-agent",
+        "2.4.6",
+        ("--yolo", "--exit-immediately", "--task", PROMPT),
+        {"LITELLM_LOCAL_MODEL_COST_MAP": "True"},
+    ),
+    Client(
+        "opencode",
+        "npm",
+        "opencode-ai",
+        "1.19.5",
+        ("run", PROMPT),
+        {
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+            "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+            "OPENCODE_PURE": "1",
+            "npm_config_offline": "true",
+        },
+    ),
+    Client(
+        "codex",
+        "npm",
+        "@openai/codex",
+        "0.177.4",
+        ("exec", PROMPT),
+        files={".codex/config.toml": _CODEX_OFFLINE},
+    ),
+    Client(
+        "qwen-code",
+        "npm",
+        "@qwen-code/qwen-code",
+        "0.24.4",
+        ("--prompt", PROMPT),
+        {
+            "QWEN_TELEMETRY_ENABLED": "false",
+            "QWEN_USAGE_STATISTICS_ENABLED": "false",
+            "QWEN_CODE_DISABLE_PRECONNECT": "1",
+        },
+        {".qwen/settings.json": '{"general": {"enableAutoUpdate": false}}'},
+    ),
+    Client(
+        "pi",
+        "npm",
+        "@earendil-works/pi-coding-agent",
+        "1.11.0",
+        ("--print", PROMPT),
+        {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"},
+    ),
+    Client(
+        "hermes-agent",
+        "pypi",
+        "hermes-agent",
+        "0.19.0",
+        ("chat", "--query", PROMPT),
+        files={".hermes/profiles/elbowroom/config.yaml": _HERMES_OFFLINE},
+        proxy_settings={"ELBOWROOM_ADVERTISED_WINDOW": "262144"},
+    ),
+    Client(
+        "claude-code",
+        "npm",
+        "@anthropic-ai/claude-code",
+        "2.1.358",
+        ("--print", PROMPT),
+        {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_AUTOUPDATER": "1",
+        },
+    ),
+)

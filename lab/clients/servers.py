@@ -1,0 +1,130 @@
+"""The two servers that watch a run: the tap in front of the proxy, and the stand-in behind it."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import ClientSession, web
+from multidict import CIMultiDictProxy
+
+from lab.clients import task, wire
+from lab.clients.task import Json
+
+_CONNECTION_HEADERS = {
+    "host",
+    "connection",
+    "keep-alive",
+    "content-length",
+    "content-encoding",
+    "transfer-encoding",
+}
+_ERROR_IN_BODY = re.compile(rb'^(event: (error|response\.failed)|error:|(data: | *)\{"error")', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A request for a reply, as the client saw it."""
+
+    path: str
+    request: bytes
+    status: int
+    answer: bytes
+
+    @property
+    def failed(self) -> bool:
+        return self.status != 200 or bool(_ERROR_IN_BODY.search(self.answer))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the real server made of a prompt."""
+
+    status: int
+    answer: Json
+
+
+class Tap:
+    """Passes everything on as it is, and records the requests for a reply."""
+
+    def __init__(self, session: ClientSession, target: str) -> None:
+        self.exchanges: list[Exchange] = []
+        self._session = session
+        self._target = target
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        status, answer = 0, b""
+        try:
+            response, answer = await _relay(self._session, self._target, request)
+            status = response.status
+            return response
+        finally:
+            if request.method == "POST" and request.path in wire.DIALECTS:
+                self.exchanges.append(Exchange(request.path, await request.read(), status, answer))
+
+
+class StandIn:
+    """llama-server in every respect, except that the words of a reply come from the task's script."""
+
+    def __init__(self, session: ClientSession, llama: str) -> None:
+        self.verdicts: list[Verdict] = []
+        self._session = session
+        self._llama = llama
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        dialect = wire.DIALECTS.get(request.path)
+        if request.method != "POST" or dialect is None:
+            return (await _relay(self._session, self._llama, request))[0]
+        body = json.loads(await request.read())
+        verdict = await self.judge(request.path, body)
+        self.verdicts.append(verdict)
+        if verdict.status != 200:
+            return web.json_response(verdict.answer, status=verdict.status)
+        answer = dialect.whole(verdict.answer, task.reply_to(body))
+        if body.get("stream"):
+            return web.Response(text="".join(dialect.events(body, answer)), content_type="text/event-stream")
+        return web.json_response(answer)
+
+    async def judge(self, path: str, body: Json) -> Verdict:
+        """The real server renders, counts and prefills the prompt, and writes one token."""
+        short = body | {"stream": False, wire.DIALECTS[path].cap: 1}
+        async with self._session.post(self._llama + path, json=short) as response:
+            return Verdict(response.status, await response.json())
+
+
+@asynccontextmanager
+async def serving(handle: Callable[[web.Request], Awaitable[web.StreamResponse]]) -> AsyncIterator[str]:
+    """Serve on a free loopback port, and give the URL."""
+    app = web.Application(client_max_size=64 << 20)
+    app.router.add_route("*", "/{path:.*}", handle)
+    runner = web.AppRunner(app, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def _relay(
+    session: ClientSession, target: str, request: web.Request
+) -> tuple[web.StreamResponse, bytes]:
+    """Stream the target's answer to the caller, and keep a copy."""
+    url, headers, body = target + request.raw_path, _passed_on(request.headers), await request.read()
+    async with session.request(request.method, url, headers=headers, data=body or None) as answer:
+        response = web.StreamResponse(status=answer.status, headers=_passed_on(answer.headers))
+        copy = bytearray()
+        try:
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                copy += chunk
+                await response.write(chunk)
+        except ConnectionResetError:
+            # Some clients hang up on the last event, before the stream has closed.
+            copy += await answer.read()
+        return response, bytes(copy)
+
+
+def _passed_on(headers: CIMultiDictProxy[str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.items() if name.lower() not in _CONNECTION_HEADERS]

@@ -1,0 +1,122 @@
+"""The task, and the reply that a model doing it would give.
+
+The task is a chain of files, each of which ends by naming the next. A reply depends only on the prompt
+in hand, so a client gets on only while its task and its newest result reach the model.
+"""
+
+import json
+import re
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+DONE = "I have read every part, and nothing needs to change."
+_TASK = "Review this code without editing it. It comes in parts, and each part says where to go on."
+_END = "That was the last part."
+_PART_PATH = re.compile(r"(?<![^\s\"])/[^\s\"\\]+/part-\d+\.txt")
+# Below the size at which any of the clients clips a result.
+_PART_CHARACTERS = 7000
+_SUMMARY_REQUEST = re.compile(
+    r"CONTEXT CHECKPOINT COMPACTION|<state_snapshot>|create a detailed summary of the conversation"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    call: Call | None = None
+
+
+def source_parts(tokens: int, count: Callable[[str], int]) -> list[str]:
+    """Real code, from Python's standard library, that adds up to at least `tokens`."""
+    parts: list[str] = []
+    for part in _library_source():
+        parts.append(part)
+        tokens -= count(part)
+        if tokens <= 0:
+            break
+    return parts
+
+
+def _library_source() -> Iterator[str]:
+    part = ""
+    for module in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py")):
+        for line in module.read_text(encoding="ascii", errors="ignore").splitlines(keepends=True):
+            if len(part) + len(line) > _PART_CHARACTERS:
+                yield part
+                part = ""
+            part += line
+
+
+def write(parts: Sequence[str], folder: Path) -> list[Path]:
+    paths = [folder / f"part-{number:03}.txt" for number in range(1, len(parts) + 1)]
+    endings = [*map(_go_on_to, paths[1:]), _END]
+    for path, part, ending in zip(paths, parts, endings, strict=True):
+        path.write_text(f"{part}\n{ending}\n")
+    return paths
+
+
+def prompt(paths: Sequence[Path]) -> str:
+    return f"{_TASK} {_go_on_to(paths[0])}"
+
+
+def typed_session(paths: Sequence[Path]) -> str:
+    """The same task for aider, whose user runs the commands."""
+    steps = (f"/run cat {path.name}\nWhat do you make of that part?" for path in paths)
+    return "\n".join([_TASK, *steps, "/exit", ""])
+
+
+def _go_on_to(path: Path | str) -> str:
+    return f"Go on to {path}"
+
+
+def reply_to(request: Json) -> Reply:
+    history = request.get("messages") or request.get("input") or []
+    text = json.dumps(history)
+    if _TASK not in text:
+        return Reply("I do not know what the task is.")
+    path = max(_PART_PATH.findall(text), default=None)
+    tools = {tool.get("name"): tool for tool in (t.get("function", t) for t in request.get("tools") or [])}
+    if _SUMMARY_REQUEST.search(json.dumps(history[-1:])):
+        return _summary(path, text)
+    if _END in text:
+        return Reply(DONE, _submit(tools))
+    if path and (call := _read(tools, path)):
+        return Reply("Nothing needs to change so far. I will read the next part.", call)
+    return _summary(path, text)
+
+
+def _summary(path: str | None, history: str) -> Reply:
+    """Good enough for a client that compacts by itself to carry on from. It also serves as a title."""
+    place = _END if _END in history else _go_on_to(path) if path else ""
+    summary = f"The user asked: {_TASK} Nothing needs to change so far. {place}"
+    return Reply(f"<state_snapshot>{summary} </state_snapshot>" if "<state_snapshot>" in history else summary)
+
+
+def _read(tools: dict[str, Json], path: str) -> Call | None:
+    """A call that reads `path`, with a tool that the client offers."""
+    for name in ("read", "Read", "read_file"):
+        if tool := tools.get(name):
+            fields = (tool.get("parameters") or tool["input_schema"])["properties"]
+            return Call(name, {next(field for field in fields if "path" in field.lower()): path})
+    for name, field in (("exec_command", "cmd"), ("bash", "command")):
+        if name in tools:
+            return Call(name, {field: f"cat {path}"})
+    return None
+
+
+def _submit(tools: dict[str, Json]) -> Call | None:
+    """mini-swe-agent, whose only tool is bash, ends on a command and not on a reply."""
+    if list(tools) == ["bash"]:
+        return Call("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})
+    return None
