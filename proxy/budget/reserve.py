@@ -1,0 +1,53 @@
+"""The arithmetic that divides a window between the prompt and the reply."""
+
+from dataclasses import dataclass, replace
+
+_AMPLE_HISTORY = 49152  # beyond this much history, a large cap gets all the room it asks for
+_WORKING_SPACE = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    reserve: int
+    threshold: float
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    window: int
+    fixed: int
+    reserve: int
+    least_reserve: int
+    """What is left of the reserve before any output is shortened for it."""
+    trigger: int
+    """A larger prompt is compacted."""
+
+    @classmethod
+    def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
+        """`raised` is the reserve that a conversation has earned by having a reply cut off."""
+        free = max(window - fixed, 0)
+        default = min(policy.reserve, window // 4, free // 2)
+        reserve = default if cap is None else max(default, free // 4, free - _AMPLE_HISTORY)
+        reserve = min(max(reserve, min(raised, free // 2)), cap or window)
+        trigger = int((window - max(reserve, 1)) * policy.threshold)
+        return cls(window, fixed, reserve, min(default, reserve), trigger)
+
+    def around(self, pinned: int) -> "Budget":
+        """Give up reserve and threshold if the parts that can't be cut leave no room to work under them."""
+        if self.trigger - self.fixed - pinned >= min(self.trigger // 8, _WORKING_SPACE // 4):
+            return self
+        return replace(self, reserve=self.least_reserve, trigger=self.limit)
+
+    @property
+    def limit(self) -> int:
+        """The largest prompt that leaves the least reserve."""
+        return self.window - max(self.least_reserve, 1)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the fixed part leaves too little history for compactions to be rare."""
+        return self.limit - self.fixed < min(self.window // 4, _WORKING_SPACE // 2)
+
+    def window_that_would_do(self, policy: Policy) -> int:
+        needed = self.fixed + policy.reserve + _WORKING_SPACE
+        return -(-needed // _WORKING_SPACE) * _WORKING_SPACE

@@ -1,0 +1,119 @@
+"""The `elbowroom` command. Each subcommand imports only what it needs."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pydantic import TypeAdapter
+
+from proxy.errors import CommandError
+from proxy.settings import Settings, load_settings
+from proxy.settings.load import PREFIX, unknown
+from proxy.settings.values import Window
+
+_FLAGS = [name for name in Settings.model_fields if name != "routes"]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        args, strays = _parser().parse_known_args(argv)
+        if strays:
+            stray = strays[0].partition("=")[0]
+            raise CommandError(f"{stray}: {unknown(stray, map(_flag, _FLAGS))}")
+        flags = {name: value for name, value in vars(args).items() if name in _FLAGS}
+        return int(args.run(args, load_settings(flags, args.config)))
+    except CommandError as error:
+        print(f"elbowroom: {error}", file=sys.stderr)
+        return 2
+
+
+def _serve(args: argparse.Namespace, settings: Settings) -> int:
+    from proxy.server import serve
+
+    serve(settings)
+    return 0
+
+
+def _doctor(args: argparse.Namespace, settings: Settings) -> int:
+    from proxy.doctor import doctor
+
+    return doctor(settings)
+
+
+def _explain(args: argparse.Namespace, settings: Settings) -> int:
+    from proxy.explain import explain
+
+    text = explain(args.request, settings, args.window, args.api, as_json=args.json)
+    print(text.encode(errors="replace").decode())
+    return 0
+
+
+def _connect(args: argparse.Namespace, settings: Settings) -> int:
+    from proxy.connect import ConnectError, connect
+
+    try:
+        print(connect(args.client, args.url or settings.url, key=args.key, model=args.model))
+    except ConnectError as error:
+        raise CommandError(error) from None
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="elbowroom", description="Keeps coding agents alive on a small context window.")
+    parser.add_argument("--version", action="version", version=f"elbowroom {version('elbowroom')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Any, purpose: str, settings: list[str]) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+        sub.set_defaults(run=run)
+        for setting in settings:
+            _add_setting(sub, setting)
+        return sub
+
+    command("serve", _serve, "run the proxy", _FLAGS)
+    command("doctor", _doctor, "check the settings and each upstream", _FLAGS)
+
+    budget = ["completion_reserve_tokens", "compaction_threshold", "max_output_tokens", "tokenizer"]
+    explain = command("explain", _explain, "show what would become of a request, with no upstream", budget)
+    explain.add_argument("request", type=Path, metavar="REQUEST.json")
+    explain.add_argument("--window", type=window, metavar="N", help="such as 16384 or 16k")
+    explain.add_argument(
+        "--api", choices=["chat", "responses", "messages"], help="if the body doesn't show it"
+    )
+    explain.add_argument("--json", action="store_true", help="print the request that would be sent")
+
+    connect = command(
+        "connect", _connect, "print the configuration that points a client at the proxy", ["port"]
+    )
+    connect.add_argument("client", metavar="CLIENT", help="such as opencode, codex or aider")
+    connect.add_argument("--url", help="where the proxy runs")
+    connect.add_argument(
+        "--key", default=os.environ.get(f"{PREFIX}KEY"), help=f"a client key (or {PREFIX}KEY)"
+    )
+    connect.add_argument("--model", help="the model to use, if there are several")
+    return parser
+
+
+def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
+    field = Settings.model_fields[name]
+    is_switch = field.annotation is bool or name == "forward_authorization"
+    default = f" (default: {field.default})" if field.default and not is_switch else ""
+    kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_switch else {"metavar": "VALUE"}
+    parser.add_argument(_flag(name), default=argparse.SUPPRESS, help=f"{field.description}{default}", **kind)
+
+
+def window(text: str) -> int:
+    return int(TypeAdapter(Window).validate_python(text))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

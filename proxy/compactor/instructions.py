@@ -1,0 +1,76 @@
+"""What the user said in the steps that are cut: word for word while it fits, and the latest first."""
+
+from functools import cached_property
+
+from proxy.compactor.clip import clipped
+from proxy.history.thread import Thread
+from proxy.history.view import Kind, Role
+from proxy.history.voices import answers_command, is_instruction
+
+_EXCERPT_CHARACTERS = 600
+_DOUBTFUL_SHARE = 0.25
+
+
+class Instructions:
+    def __init__(self, thread: Thread) -> None:
+        self._thread, self._history = thread, thread.history
+
+    def weight(self, span: range) -> int:
+        return sum(self._thread.entries[position].weight for position in self._spoken if position in span)
+
+    def quote(self, span: range, allowance: int) -> list[str]:
+        """The task and the user's latest words are quoted whatever the allowance.
+
+        Prose that answers a command is as likely to be its output, so it comes after all that is sure, and
+        gets only a part of the allowance.
+        """
+        # Words that were said again are quoted once, where they were said last.
+        latest = {
+            self._thread.entries[position].digest: position for position in self._spoken if position in span
+        }
+        lines = {position: self._line(position) for position in self._required if position in span}
+        others = sorted((position for position in latest.values() if position not in lines), reverse=True)
+        sure = [position for position in others if not self._is_doubtful(position)]
+        doubtful = [position for position in others if self._is_doubtful(position)]
+
+        spare = allowance - sum(map(self._history.weigh, lines.values()))
+        spare = self._take(sure, spare, lines)
+        self._take(doubtful, min(spare, int(_DOUBTFUL_SHARE * allowance)), lines)
+        # The count comes last, so that the words before it stay in the server's cache.
+        left_out = sum(position not in lines for position in others)
+        gap = [f"({left_out} older user messages are left out.)"] if left_out else []
+        return [lines[position] for position in sorted(lines)] + gap
+
+    def _take(self, positions: list[int], allowance: int, lines: dict[int, str]) -> int:
+        for position in positions:
+            # One long paste must not push out every instruction before it.
+            fits = self._thread.entries[position].weight <= allowance
+            line = self._line(position, None if fits else _EXCERPT_CHARACTERS)
+            if (weight := self._history.weigh(line) + 1) > allowance:
+                break
+            lines[position] = line
+            allowance -= weight
+        return allowance
+
+    def _line(self, position: int, characters: int | None = None) -> str:
+        index = self._thread.indices[position]
+        speaker = "System" if self._history.entries[index].role is Role.SYSTEM else "User"
+        if self._is_doubtful(position):
+            speaker += " (or the command's output)"
+        if any(part.kind is Kind.MEDIA for part in self._history.parts(index)):
+            speaker += " (with an attachment that is no longer shown)"
+        text = self._history.text(index).strip()
+        return f"{speaker}: {clipped(text, characters) if characters else text}"
+
+    def _is_doubtful(self, position: int) -> bool:
+        return answers_command(self._history, self._thread.indices[position])
+
+    @cached_property
+    def _spoken(self) -> list[int]:
+        return [at for at, index in enumerate(self._thread.indices) if is_instruction(self._history, index)]
+
+    @cached_property
+    def _required(self) -> set[int]:
+        by_user = [at for at in self._spoken if self._thread.entries[at].role is not Role.SYSTEM]
+        sure = [at for at in by_user if not self._is_doubtful(at)]
+        return {*by_user[-1:], *sure[-1:], *(at for at in by_user if at == self._thread.task)}

@@ -1,0 +1,125 @@
+"""Choosing a cut.
+
+A compaction costs the prefill of whatever follows the first changed token, and buys the room until the next
+one. So a cut keeps few whole steps, and adds one short page to a note that is otherwise cached.
+"""
+
+from dataclasses import dataclass, replace
+
+from proxy.compactor.clip import clips_to_save
+from proxy.compactor.cut import Cut
+from proxy.compactor.instructions import Instructions
+from proxy.compactor.names import P
+from proxy.compactor.note import Page, Writer, note_of
+from proxy.history.thread import Thread
+
+_FULL = 0.94  # aim this near a limit, as weights are not quite tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The weight that may follow the fixed part."""
+
+    comfortable: int
+    """Within the trigger."""
+    tight: int
+    """With all but the least reserve given up."""
+
+
+def plan(thread: Thread, previous: Cut, room: Room, summary: str | None = None) -> Cut:
+    """The next cut of this history. It exceeds the room only if what must be kept does."""
+    if not len(thread):
+        return previous
+    return _Planner(thread, previous, room, summary).cut()
+
+
+def summary_allowance(room: Room) -> int:
+    return int(room.comfortable * P["page"])
+
+
+class _Planner:
+    def __init__(self, thread: Thread, previous: Cut, room: Room, summary: str | None) -> None:
+        history = thread.history
+        frame = thread.pinned_weight + history.weigh(note_of(()))
+        self.thread, self.previous, self.summary = thread, previous, summary
+        self.space, self.tight = max(room.comfortable - frame, 0), room.tight - frame
+        self.writer = Writer(thread, horizon=int(P["horizon"] * max(self.space, 2000)))
+        self.instructions = Instructions(thread)
+        self.newest = thread.steps[-1]
+
+    def cut(self) -> Cut:
+        usual = self._usual()
+        if self._weight(usual) <= _FULL * self.space:
+            return usual
+        # The newest step is large. Seeing it whole matters more than anything older.
+        spare = int(_FULL * self.space) - self._kept(self.newest)
+        lean = replace(self._fresh(self.newest, max(spare, 0)), is_lean=True)
+        if self._weight(lean) <= self.tight:
+            return lean
+        clipped, fits = self._clipped(usual, int(_FULL * max(self.space, self.tight // 2)))
+        return clipped if fits else self._clipped(lean, int(_FULL * self.tight))[0]
+
+    def _usual(self) -> Cut:
+        start = self._start_of_recent_steps()
+        continued = self._continued(start)
+        return self._fresh(start, self.space) if continued is None else continued
+
+    def _continued(self, start: int) -> Cut | None:
+        """The previous cut with one more page, if its note may still grow."""
+        pages, span = self.previous.pages, range(self.previous.start, start)
+        if not pages or self.previous.is_lean:
+            return None
+        words, record = self.instructions.weight(span), self._share("page") + self._summary_weight
+        total = sum(page.weight for page in pages) + words + record
+        records = total - words - sum(page.words_weight for page in pages)
+        if records > self._share("records") or total > self._share("note") + self.thread.latest_words_weight:
+            return None
+        if span:
+            said = self.instructions.quote(span, self.space)
+            pages += (self.writer.page(span, pages, said, record, self.summary),)
+        return self._made(start, pages)
+
+    def _fresh(self, start: int, most: int) -> Cut:
+        """A cut whose note is written anew from the whole history, within `most` weight."""
+        span = range(start)
+        said = self.instructions.quote(
+            span, min(self._share("words") + self.thread.latest_words_weight, most)
+        )
+        spare = most - self.thread.history.weigh("\n".join(said))
+        record = min(self._share("fresh") + self._summary_weight, spare)
+        summary = self.summary if self._summary_weight <= record else None
+        return self._made(start, (self.writer.page(span, (), said, record, summary),) if start else ())
+
+    def _clipped(self, cut: Cut, limit: int) -> tuple[Cut, bool]:
+        excess = self._weight(cut) - limit
+        clips, saved = clips_to_save(self.thread, cut.start, excess)
+        covers = max([cut.covers, *(position + 1 for position in clips)])
+        return replace(cut, clips=clips, covers=covers), saved >= excess
+
+    def _made(self, start: int, pages: tuple[Page, ...]) -> Cut:
+        cut = Cut(start, pages, covers=max(start, self.previous.covers), made_at=len(self.thread))
+        if self.summary:  # its writer saw more than the steps that go
+            return replace(cut, covers=max(cut.covers, self.newest), witness=self.thread.head_digest)
+        return replace(cut, witness=self.previous.witness)
+
+    def _start_of_recent_steps(self) -> int:
+        allowance, start = self._share("tail"), self.newest
+        for earlier in reversed(self.thread.steps[:-1]):
+            allowance -= sum(entry.weight for entry in self.thread.entries[earlier:start])
+            if allowance < 0 or earlier < self.previous.start:
+                break
+            start = earlier
+        return start
+
+    @property
+    def _summary_weight(self) -> int:
+        return self.thread.history.weigh(self.summary or "")
+
+    def _share(self, name: str) -> int:
+        return int(P[name] * max(self.space - self.thread.latest_words_weight, 0))
+
+    def _kept(self, start: int) -> int:
+        return sum(entry.weight for entry in self.thread.entries[start:])
+
+    def _weight(self, cut: Cut) -> int:
+        return sum(page.weight for page in cut.pages) + self._kept(cut.start)

@@ -1,0 +1,20 @@
+"""The request that has a conversation's own model summarise what is about to be cut."""
+
+from proxy.compactor.cut import Cut
+from proxy.dialects.request import Request
+
+_PAUSE = "I will pause here."
+_QUESTION = (
+    "The steps above are about to be removed from your context. Write the notes that you will need to carry on: "
+    "what you found, what you decided and why, what you changed, what failed, and what is left to do. Keep paths, "
+    "names and numbers exact. Don't repeat my instructions or earlier notes. Use at most {words} words, and no tool."
+)
+LEAST_TOKENS = 64
+MOST_TOKENS = 1024
+
+
+def summary_request(request: Request, previous: Cut, cap: int) -> Request:
+    """The previous turn's prompt, which the server has cached, and then the question."""
+    thread = request.thread
+    before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1]]))
+    return before_newest.aside(_PAUSE, _QUESTION.format(words=cap // 2), cap)

@@ -1,0 +1,23 @@
+"""The wire formats. Raw JSON stays in this package, and nothing is translated or rebuilt from known fields."""
+
+from proxy.dialects.base import Dialect, objects
+from proxy.dialects.chat import Chat
+from proxy.dialects.jsontree import Json
+from proxy.dialects.messages import Messages
+from proxy.dialects.responses import Responses
+
+__all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "guess_dialect"]
+
+CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
+DIALECTS: tuple[Dialect, ...] = (CHAT, RESPONSES, MESSAGES)
+
+
+def guess_dialect(body: Json) -> Dialect:
+    """For a saved request, which has no path to go by."""
+    if "input" in body and "messages" not in body:
+        return RESPONSES
+    blocks = (block for message in objects(body.get("messages")) for block in objects(message.get("content")))
+    is_messages = "system" in body or any(
+        block.get("type") in ("tool_use", "tool_result") for block in blocks
+    )
+    return MESSAGES if is_messages else CHAT

@@ -1,0 +1,168 @@
+"""What a dialect must be able to do, and what the three have in common."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+from proxy.dialects.jsontree import Json, Path, optional, required, spelled, text_at
+from proxy.errors import Failure
+from proxy.history.view import Kind, Part, Role
+from proxy.param_filter import Fields
+
+_ROLES = {
+    "system": Role.SYSTEM,
+    "developer": Role.SYSTEM,
+    "assistant": Role.ASSISTANT,
+    "tool": Role.TOOL,
+    "function": Role.TOOL,
+}
+_MEDIA = re.compile("image|audio|video|file|document|screenshot")
+
+
+class Signal(Enum):
+    """What one event of a stream means to the relay."""
+
+    OPENING = auto()  # says only that a reply will come
+    CONTENT = auto()
+    USAGE = auto()  # sent only to those who ask for it
+    ERROR = auto()
+
+
+@dataclass(slots=True)
+class Report:
+    """What an upstream says about its own reply."""
+
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    reply_tokens: int | None = None
+    hit_limit: bool | None = None
+    """Whether the reply ran out of room; None where the upstream's word on that can't be trusted."""
+    finished: int = 0
+    """Choices that came to an end."""
+    closed: bool = False
+    """The stream's last event has come."""
+    error: bytes | None = None
+    """An error event that came after content."""
+
+
+class Dialect(ABC):
+    name: str
+    path: str
+    fields: Fields
+    cap_field: str
+    """The field in which to set a cap, if the request has none."""
+    system_field: str | None = None
+    split_turns = False
+    text_type = "text"
+    no_tools: ClassVar[str | Json] = "none"
+    """The `tool_choice` that forbids calls."""
+    count_path: str
+    """Where llama-server sizes a request, from its root."""
+    notable: re.Pattern[bytes]
+    """Matches every event that `read_event` must see once content is flowing."""
+
+    # Requests
+
+    def items(self, body: Json) -> list[Any]:
+        name = self.fields.history
+        items: list[Any] = required(body.get(name), (name,), list)
+        return items
+
+    def is_hosted(self, body: Json) -> bool:
+        """Whether the provider keeps a part of this history."""
+        return False
+
+    @abstractmethod
+    def read(self, item: Json) -> tuple[Role, list[Part]]:
+        """One element of the history array. Raises WrongType."""
+
+    def with_words(self, item: Json, text: str) -> Json:
+        content = item.get("content") or ""
+        if isinstance(content, str):
+            return item | {"content": f"{content}\n\n{text}"}
+        return item | {"content": [*content, {"type": self.text_type, "text": f"\n\n{text}"}]}
+
+    def message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def without_results(self, item: Json, call_ids: frozenset[str]) -> Json | None:
+        return None
+
+    @abstractmethod
+    def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
+        """End these items with a result for one of the caller's calls."""
+
+    def fit_to_cap(self, body: Json, cap: int) -> Json:
+        """Bring other fields into line with a lowered cap."""
+        return body
+
+    def asking_for_usage(self, body: Json) -> Json:
+        """The body of a stream that will report its usage."""
+        return body
+
+    # Replies
+
+    @abstractmethod
+    def read_reply(self, reply: Json, report: Report) -> Signal: ...
+
+    @abstractmethod
+    def read_event(self, event: Json, report: Report) -> Signal: ...
+
+    @abstractmethod
+    def reply_text(self, reply: Json) -> str: ...
+
+    @abstractmethod
+    def keep_alive(self, model: str, *, first: bool) -> bytes:
+        """An event that says nothing. A comment won't do: some clients don't count it as life."""
+
+    def error_body(self, failure: Failure) -> Json:
+        kind = "invalid_request_error" if failure.status < 500 else "server_error"
+        return {
+            "error": {"message": failure.message, "type": kind, "param": failure.param, "code": failure.code}
+        }
+
+    @abstractmethod
+    def error_event(self, failure: Failure) -> bytes: ...
+
+
+def role_of(item: Json) -> Role:
+    return _ROLES.get(required(item.get("role"), ("role",), str), Role.USER)
+
+
+def read_content(content: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str = "") -> list[Part]:
+    """Content in any of its forms: a string, an array of blocks, or nothing."""
+    if isinstance(optional(content, path, str, list), list):
+        parts = [read_block(block, (*path, number), kind, call_id) for number, block in enumerate(content)]
+    else:
+        parts = [Part(kind, content, path, call_id)] if content else []
+    if kind is Kind.RESULT and not any(part.kind is kind for part in parts):
+        parts.append(Part(kind, "", None, call_id))  # an empty result still answers its call
+    return parts
+
+
+def read_block(block: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str = "") -> Part:
+    if isinstance(required(block, path, dict, str), str):
+        return Part(kind, block, path, call_id)
+    block_type = text_at(block, "type")
+    if block_type.endswith("text"):
+        return Part(kind, optional(block.get("text"), (*path, "text"), str) or "", (*path, "text"), call_id)
+    return Part(Kind.MEDIA if _MEDIA.search(block_type) else Kind.SEALED, spelled(block))
+
+
+def read_call(arguments: Any, path: Path, call_id: str, tool: str) -> Part:
+    if isinstance(optional(arguments, path, str, dict, list), dict | list):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return Part(Kind.CALL, arguments or "", path, call_id, tool)
+
+
+def event(data: Json, name: str | None = None) -> bytes:
+    label = f"event: {name}\n" if name else ""
+    return f"{label}data: {json.dumps(data)}\n\n".encode()
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in what should be an array of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

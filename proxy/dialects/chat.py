@@ -1,0 +1,103 @@
+"""OpenAI's chat completions."""
+
+import re
+import time
+from typing import Any
+
+from proxy.dialects.base import Dialect, Report, Signal, event, objects, read_call, read_content, role_of
+from proxy.dialects.jsontree import Json, Path, at, count_at, optional, required, spelled, text_at
+from proxy.errors import Failure
+from proxy.history.view import Kind, Part, Role
+from proxy.param_filter import Fields
+
+
+class Chat(Dialect):
+    name = "chat"
+    path = "/chat/completions"
+    fields = Fields(caps=("n_predict", "max_completion_tokens", "max_tokens"), history="messages")
+    cap_field = "max_tokens"
+    count_path = "/apply-template"
+    notable = re.compile(rb'"(?:usage"\s*:\s*\{|finish_reason"\s*:\s*"|error"|timings")')
+
+    def read(self, item: Json) -> tuple[Role, list[Part]]:
+        role = role_of(item)
+        if role is Role.TOOL:
+            call_id = text_at(item, "name" if item["role"] == "function" else "tool_call_id")
+            return role, read_content(item.get("content"), ("content",), Kind.RESULT, call_id)
+        thoughts = [name for name in ("reasoning_content", "reasoning") if text_at(item, name)]
+        parts = [Part(Kind.REASONING, item[name], (name,)) for name in thoughts]
+        parts += read_content(item.get("content"), ("content",))
+        calls = optional(item.get("tool_calls"), ("tool_calls",), list) or []
+        parts += (_read_tool_call(call, ("tool_calls", number)) for number, call in enumerate(calls))
+        if tool := text_at(item, "function_call", "name"):
+            path = ("function_call", "arguments")
+            parts.append(read_call(at(item, *path), path, tool, tool))
+        return role, parts
+
+    def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
+        if caller.get("tool_calls"):
+            items.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        else:
+            items.append({"role": "function", "name": call_id, "content": text})
+
+    def asking_for_usage(self, body: Json) -> Json:
+        options = body.get("stream_options") or {}
+        if not isinstance(options, dict) or options.get("include_usage"):
+            return body
+        return body | {"stream_options": options | {"include_usage": True}}
+
+    def read_reply(self, reply: Json, report: Report) -> Signal:
+        if reply.get("error") or reply.get("object") == "error":
+            return Signal.ERROR
+        _read_usage(reply, report)
+        for choice in objects(reply.get("choices")):
+            if reason := choice.get("finish_reason"):
+                report.finished += 1
+                report.hit_limit = report.hit_limit or reason == "length"
+        return Signal.CONTENT
+
+    def read_event(self, event: Json, report: Report) -> Signal:
+        if self.read_reply(event, report) is Signal.ERROR:
+            return Signal.ERROR
+        choices = objects(event.get("choices"))
+        if not choices and event.get("usage"):
+            return Signal.USAGE
+        return Signal.CONTENT if any(map(_says_something, choices)) else Signal.OPENING
+
+    def reply_text(self, reply: Json) -> str:
+        return "".join(text_at(choice, "message", "content") for choice in objects(reply.get("choices")))
+
+    def keep_alive(self, model: str, *, first: bool) -> bytes:
+        chunk = {"id": "chatcmpl-waiting", "object": "chat.completion.chunk", "created": int(time.time())}
+        return event(chunk | {"model": model, "choices": [{"index": 0, "delta": {}, "finish_reason": None}]})
+
+    def error_event(self, failure: Failure) -> bytes:
+        return event(self.error_body(failure))
+
+
+def _read_tool_call(call: Any, path: Path) -> Part:
+    call_id = text_at(required(call, path, dict), "id")
+    if call.get("type") == "custom":
+        return Part(
+            Kind.FREEFORM_CALL, spelled(call.get("custom")), None, call_id, text_at(call, "custom", "name")
+        )
+    function = required(call.get("function"), (*path, "function"), dict)
+    where = (*path, "function", "arguments")
+    return read_call(function.get("arguments"), where, call_id, text_at(function, "name"))
+
+
+def _read_usage(reply: Json, report: Report) -> None:
+    if (prompt := count_at(reply, "usage", "prompt_tokens")) is not None:
+        report.prompt_tokens = prompt
+        report.cached_tokens = count_at(reply, "usage", "prompt_tokens_details", "cached_tokens")
+        report.reply_tokens = count_at(reply, "usage", "completion_tokens")
+    elif (fresh := count_at(reply, "timings", "prompt_n")) is not None:
+        report.cached_tokens = count_at(reply, "timings", "cache_n") or 0
+        report.prompt_tokens = fresh + report.cached_tokens
+        report.reply_tokens = count_at(reply, "timings", "predicted_n")
+
+
+def _says_something(choice: Json) -> bool:
+    delta = choice.get("delta")
+    said = isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
+    return said or bool(choice.get("finish_reason"))

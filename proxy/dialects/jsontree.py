@@ -1,0 +1,134 @@
+"""Parsing, checking and editing JSON that may hold anything. No function here changes its argument."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from proxy.errors import Failure, invalid
+
+Json = dict[str, Any]
+Path = tuple[str | int, ...]
+
+MAX_DEPTH = 200
+MAX_CONTAINERS = 4_000_000  # each costs some 60 bytes of memory, for two of input
+LARGE = 4 << 20  # bytes that take long enough to parse for other streams to notice
+
+_TOO_DEEP = f"The request is nested more than {MAX_DEPTH} levels deep."
+_TYPE_NAMES = {
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    type(None): "null",
+}
+
+
+def parse(data: bytes) -> Json:
+    """The request's object. The standard parser is the only one that reads lone surrogates."""
+    large = len(data) > LARGE
+    if large and data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
+        raise Failure(
+            413, "request_too_large", f"The request holds over {MAX_CONTAINERS:,} arrays and objects."
+        )
+    try:
+        # Calling back into Python lets other threads run while a large body is parsed.
+        body = json.loads(data, parse_constant=_refuse, object_hook=(lambda value: value) if large else None)
+    except RecursionError:
+        raise invalid(_TOO_DEEP) from None
+    except ValueError as error:
+        raise invalid(f"The request body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise invalid(f"The request body must be a JSON object, not {_TYPE_NAMES[type(body)]}.")
+    return body
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def try_parse(data: bytes) -> Json | None:
+    """The object in an upstream's answer, or None if there is none."""
+    try:
+        value = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def encode(body: Json) -> bytes:
+    try:
+        return json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
+    except ValueError:
+        raise invalid("The request holds a number that is too large.") from None
+
+
+def spelled(value: Any) -> str:
+    """A value as text, less the cache marker that clients move from turn to turn."""
+    if isinstance(value, dict):
+        value = {key: item for key, item in value.items() if key != "cache_control"}
+    return json.dumps(value, ensure_ascii=False)
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise invalid(_TOO_DEEP)
+
+
+class WrongType(Exception):
+    def __init__(self, path: Path, value: Any, types: Sequence[type]) -> None:
+        self.path, self.value, self.types = path, value, types
+
+    def failure(self, *prefix: str | int) -> Failure:
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in (*prefix, *self.path))[1:]
+        wanted = " or ".join(_TYPE_NAMES[kind] for kind in self.types if kind is not type(None))
+        found = "missing" if self.value is None else _TYPE_NAMES[type(self.value)]
+        return invalid(f"'{name}' must be {wanted}, but it is {found}.", name)
+
+
+def required(value: Any, path: Path, *types: type) -> Any:
+    if type(value) not in types:
+        raise WrongType(path, value, types)
+    return value
+
+
+def optional(value: Any, path: Path, *types: type) -> Any:
+    return required(value, path, *types, type(None))
+
+
+def at(value: Any, *keys: str) -> Any:
+    """The value under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_at(value: Any, *keys: str) -> str:
+    found = at(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def count_at(value: Any, *keys: str) -> int | None:
+    found = at(value, *keys)
+    return found if type(found) is int and 0 <= found < 1 << 40 else None
+
+
+def put(tree: Any, path: Path, text: str) -> Any:
+    """A copy with this text at the path. Where an object or array stood, the text is JSON for another."""
+    if not path:
+        return json.loads(text) if isinstance(tree, dict | list) else text
+    copy = tree.copy()
+    key = path[0]
+    copy[key] = put(tree.get(key) if isinstance(tree, dict) else tree[key], path[1:], text)
+    return copy

@@ -1,0 +1,139 @@
+"""Anthropic's Messages API. Results are blocks of a user message, ahead of any words of the user's."""
+
+import re
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from proxy.dialects.base import (
+    Dialect,
+    Report,
+    Signal,
+    event,
+    objects,
+    read_block,
+    read_call,
+    read_content,
+    role_of,
+)
+from proxy.dialects.jsontree import Json, Path, at, count_at, text_at
+from proxy.errors import Failure
+from proxy.history.view import Kind, Part, Role
+from proxy.param_filter import Fields
+
+_LEAST_THINKING = 1024
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
+
+class Messages(Dialect):
+    name = "messages"
+    path = "/messages"
+    fields = Fields(
+        caps=("max_tokens",),
+        history="messages",
+        essential=frozenset({"system", "stop_sequences", "output_format"}),
+    )
+    cap_field = "max_tokens"
+    system_field = "system"
+    no_tools: ClassVar[Json] = {"type": "none"}
+    count_path = "/v1/messages/count_tokens"
+    notable = re.compile(rb'"(?:message_(?:start|delta|stop)|error)"')
+
+    def read(self, item: Json) -> tuple[Role, list[Part]]:
+        role, content = role_of(item), item.get("content")
+        if not isinstance(content, list):
+            return role, read_content(content, ("content",))
+        parts = [part for number, block in enumerate(content) for part in _read(block, ("content", number))]
+        return Role.TOOL if any(part.kind is Kind.RESULT for part in parts) else role, parts
+
+    def without_results(self, item: Json, call_ids: frozenset[str]) -> Json | None:
+        kept = [
+            block
+            for block in item["content"]
+            if at(block, "type") != "tool_result" or text_at(block, "tool_use_id") not in call_ids
+        ]
+        return item | {"content": kept} if kept else None
+
+    def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
+        result = {"type": "tool_result", "tool_use_id": call_id, "content": text}
+        if items[-1]["role"] == "user" and isinstance(items[-1].get("content"), list):
+            items[-1] = items[-1] | {"content": [result, *items[-1]["content"]]}
+        else:
+            items.append({"role": "user", "content": [result]})
+
+    def fit_to_cap(self, body: Json, cap: int) -> Json:
+        # A thinking budget must be below the cap.
+        if (count_at(body, "thinking", "budget_tokens") or 0) < cap:
+            return body
+        if cap <= _LEAST_THINKING:
+            return body | {"thinking": {"type": "disabled"}}
+        return body | {"thinking": body["thinking"] | {"budget_tokens": max(cap // 2, _LEAST_THINKING)}}
+
+    def read_reply(self, reply: Json, report: Report) -> Signal:
+        if reply.get("type") == "error" or reply.get("error"):
+            return Signal.ERROR
+        _read_usage(reply.get("usage"), report)
+        if reason := reply.get("stop_reason") or at(reply, "delta", "stop_reason"):
+            report.hit_limit = reason in ("max_tokens", "model_context_window_exceeded")
+        return Signal.CONTENT
+
+    def read_event(self, event: Json, report: Report) -> Signal:
+        kind = event.get("type")
+        if kind in ("message_start", "ping"):
+            _read_usage(at(event, "message", "usage"), report)
+            return Signal.OPENING
+        report.closed = report.closed or kind == "message_stop"
+        return self.read_reply(event, report)
+
+    def reply_text(self, reply: Json) -> str:
+        return "".join(text_at(block, "text") for block in objects(reply.get("content")))
+
+    def keep_alive(self, model: str, *, first: bool) -> bytes:
+        return event({"type": "ping"}, "ping")
+
+    def error_body(self, failure: Failure) -> Json:
+        kind = _ERROR_TYPES.get(
+            failure.status, "invalid_request_error" if failure.status < 500 else "api_error"
+        )
+        # Anthropic's clients know an overflow by these words.
+        lead = "prompt is too long: " if failure.code == "context_length_exceeded" else ""
+        return {"type": "error", "error": {"type": kind, "message": lead + failure.message}}
+
+    def error_event(self, failure: Failure) -> bytes:
+        return event(self.error_body(failure), "error")
+
+
+def _read(block: Any, path: Path) -> list[Part]:
+    kind = at(block, "type")
+    if kind == "tool_use":
+        # The input is an object already, so it can't be cut off.
+        given = isinstance(block.get("input"), dict)
+        call = read_call(
+            block["input"] if given else {}, (*path, "input"), text_at(block, "id"), text_at(block, "name")
+        )
+        return [call if given else replace(call, path=None)]
+    if kind == "tool_result":
+        parts = read_content(
+            block.get("content"), (*path, "content"), Kind.RESULT, text_at(block, "tool_use_id")
+        )
+        return [replace(part, failed=True) for part in parts] if block.get("is_error") else parts
+    if kind == "thinking":
+        where = None if block.get("signature") else (*path, "thinking")
+        return [Part(Kind.REASONING, text_at(block, "thinking"), where)]
+    return [read_block(block, path)]
+
+
+def _read_usage(usage: Any, report: Report) -> None:
+    """`input_tokens` leaves out what was read from the cache or written to it."""
+    fresh = count_at(usage, "input_tokens")
+    cached = count_at(usage, "cache_read_input_tokens")
+    prompt = (fresh or 0) + (cached or 0) + (count_at(usage, "cache_creation_input_tokens") or 0)
+    if prompt > (report.prompt_tokens or 0):  # a stream's last event may repeat only some of the three
+        report.prompt_tokens, report.cached_tokens = prompt, cached
+    report.reply_tokens = count_at(usage, "output_tokens") or report.reply_tokens

@@ -1,0 +1,88 @@
+"""Reading a body into a history, at a cost that a client's endless resending can afford.
+
+Clients send the same messages again and again, so the entry for each is remembered under a hash of its JSON.
+Entries hold no text.
+"""
+
+import marshal
+from collections.abc import Callable
+from typing import Any
+
+from proxy.dialects.base import Dialect, read_content
+from proxy.dialects.jsontree import Json, WrongType, check_depth, optional, required, spelled
+from proxy.errors import Failure, invalid
+from proxy.history.entry import entry_of
+from proxy.history.view import Entry, History, Kind, Part, Role
+
+MAX_ENTRIES = 200_000
+_REMEMBERED_ENTRIES = 40_000
+_MARSHAL_VERSION = 2  # later versions write equal values differently, depending on who else holds them
+
+_Read = Callable[[Any], tuple[Role, list[Part]]]
+
+
+class Reader:
+    def __init__(self, dialect: Dialect, weigh: Callable[[str], int]) -> None:
+        self.dialect = dialect
+        self._weigh = weigh
+        self._entries: dict[int, Entry] = {}
+
+    def history(self, body: Json) -> History:
+        """The view of this body. Raises a Failure that names the first field of the wrong type."""
+        dialect = self.dialect
+        try:
+            items = dialect.items(body)
+            tools = optional(body.get("tools") or body.get("functions"), ("tools",), list)
+            system = self._system(body)
+        except WrongType as error:
+            raise error.failure() from None
+        if not items and not dialect.is_hosted(body):
+            raise invalid(f"'{dialect.fields.history}' must not be empty.", dialect.fields.history)
+        if len(items) > MAX_ENTRIES:
+            raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
+        return History(
+            tools=self._entry(tools or [], _read_tools),
+            system=[self._entry(text, _read_system) for text in system],
+            entries=self._history_entries(items),
+            parts=lambda index: dialect.read(items[index])[1],
+            weigh=self._weigh,
+            split_turns=dialect.split_turns,
+        )
+
+    def _system(self, body: Json) -> list[str]:
+        name = self.dialect.system_field
+        if name is None:
+            return []
+        check_depth(body.get(name))
+        return [part.text for part in read_content(body.get(name), (name,))]
+
+    def _history_entries(self, items: list[Any]) -> list[Entry]:
+        entries: list[Entry] = []
+        try:
+            for item in items:
+                entries.append(self._entry(required(item, (), dict), self.dialect.read))
+        except WrongType as error:
+            raise error.failure(self.dialect.fields.history, len(entries)) from None
+        return entries
+
+    def _entry(self, value: Any, read: _Read) -> Entry:
+        try:
+            key = hash(marshal.dumps(value, _MARSHAL_VERSION))
+        except ValueError:  # only nesting can be too much for it
+            check_depth(value)
+            raise
+        entry = self._entries.get(key)
+        if entry is None:
+            check_depth(value)
+            if len(self._entries) >= _REMEMBERED_ENTRIES:
+                self._entries.clear()  # costs each live conversation one slow read, and a hit nothing
+            entry = self._entries[key] = entry_of(*read(value), self._weigh)
+        return entry
+
+
+def _read_tools(tools: list[Any]) -> tuple[Role, list[Part]]:
+    return Role.SYSTEM, [Part(Kind.TEXT, spelled(tool)) for tool in tools]
+
+
+def _read_system(text: str) -> tuple[Role, list[Part]]:
+    return Role.SYSTEM, [Part(Kind.TEXT, text)]

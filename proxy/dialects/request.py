@@ -1,0 +1,181 @@
+"""A request in any dialect. Each edit gives a new request that shares all untouched JSON with the old one."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from proxy.dialects.base import Dialect
+from proxy.dialects.jsontree import Json, WrongType, check_depth, count_at, encode, optional, parse, put
+from proxy.dialects.reader import Reader
+from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
+from proxy.history.thread import Thread
+from proxy.history.view import Change, Edit, History, NewMessage, NewResult
+from proxy.param_filter import Rule, apply_rules
+
+_LEAST_CAP = 16  # the Responses API refuses less
+_ANSWER_SHAPE = (
+    *("stream", "stream_options", "n", "stop", "stop_sequences", "tool_choice"),
+    *("response_format", "text", "output_format", "output_config", "grammar", "json_schema"),
+)
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """A body that is known to be a request, before its route says how to count it."""
+
+    dialect: Dialect
+    body: Json
+    raw: bytes
+
+    @classmethod
+    def open(cls, dialect: Dialect, raw: bytes) -> "Envelope":
+        body = parse(raw)
+        try:
+            optional(body.get("model"), ("model",), str)
+            optional(body.get("stream"), ("stream",), bool)
+            for name in dialect.fields.caps:
+                _number(body, name)
+        except WrongType as error:
+            raise error.failure() from None
+        check_depth([value for name, value in body.items() if name not in (dialect.fields.history, "tools")])
+        return cls(dialect, body, raw)
+
+    @property
+    def model(self) -> str:
+        return self.body.get("model") or ""
+
+    def read(self, reader: Reader) -> "Request":
+        # Servers take plain UTF-8 only, so a body with a byte order mark is written anew.
+        plain = self.raw.lstrip()[:1] == b"{" and b"\0" not in self.raw[:4]
+        return Request(reader, self.body, Thread(reader.history(self.body)), self.raw if plain else None)
+
+
+@dataclass(frozen=True)
+class Request:
+    reader: Reader
+    body: Json
+    thread: Thread
+    raw: bytes | None = None
+    """The client's own bytes, for as long as nothing has been changed."""
+
+    @property
+    def history(self) -> History:
+        return self.thread.history
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.reader.dialect
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.body.get("stream"))
+
+    @property
+    def model(self) -> str:
+        return self.body.get("model") or ""
+
+    @property
+    def reports_usage(self) -> bool:
+        return self.dialect.asking_for_usage(self.body) is self.body or not self.streams
+
+    @property
+    def choices(self) -> int:
+        return count_at(self.body, "n") or 1
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.dialect.is_hosted(self.body)
+
+    @cached_property
+    def cap(self) -> int | None:
+        caps = (_number(self.body, name) for name in self.dialect.fields.caps)
+        return next((cap for cap in caps if cap > 0), None)
+
+    def encode(self) -> bytes:
+        return self.raw or encode(self.body)
+
+    def for_model(self, model: str) -> "Request":
+        return self._with_fields(self.body | {"model": model})
+
+    def capped(self, limit: int) -> "Request":
+        """Lower each cap field to the limit, or set one if there is none. Nothing is raised."""
+        limit = max(limit, _LEAST_CAP)
+        caps = {name: _number(self.body, name) for name in self.dialect.fields.caps if name in self.body}
+        # To llama-server a negative cap means no end, whatever the other fields say.
+        lowered = {name: min(limit, self.cap or limit) for name, cap in caps.items() if cap < 0}
+        lowered |= {name: limit for name, cap in caps.items() if cap > limit}
+        if self.cap is None:
+            lowered = dict.fromkeys(caps or [self.dialect.cap_field], limit)
+        return self._with_fields(self.dialect.fit_to_cap(self.body | lowered, limit)) if lowered else self
+
+    def asking_for_usage(self) -> "Request":
+        return self._with_fields(self.dialect.asking_for_usage(self.body)) if self.streams else self
+
+    def filtered(self, rules: Iterable[Rule]) -> tuple["Request", tuple[Rule, ...]]:
+        body, applied = apply_rules(self.body, rules)
+        counted = (self.dialect.fields.history, "tools", self.dialect.system_field or "")
+        if all(body.get(name) is self.body.get(name) for name in counted):
+            return self._with_fields(body), applied
+        return self._with_body(body), applied
+
+    def with_whole_text(self) -> "Request":
+        """Replace each half of a character that a client has cut in two."""
+        text = json.dumps(self.body, ensure_ascii=False)
+        return self._with_body(json.loads(LONE_SURROGATE.sub(REPLACEMENT, text)))
+
+    def edited(self, edits: Sequence[Edit]) -> "Request":
+        dialect, old = self.dialect, self.dialect.items(self.body)
+        items: list[Json] = []
+        for edit in edits:
+            match edit:
+                case int():
+                    items.append(old[edit])
+                case Change():
+                    if item := self._changed(old[edit.index], edit):
+                        items.append(item)
+                case NewMessage():
+                    items.append(dialect.message("user", edit.text))
+                case NewResult():
+                    dialect.add_result(items, old[edit.caller], edit.call_id, edit.text)
+        return self._with_body(self.body | {dialect.fields.history: items})
+
+    def aside(self, pause: str, question: str, cap: int) -> "Request":
+        """This prompt, continued by a question of our own whose answer is plain text."""
+        dialect = self.dialect
+        dropped = (*_ANSWER_SHAPE, *dialect.fields.caps)
+        body = {name: value for name, value in self.body.items() if name not in dropped}
+        asked = [dialect.message("assistant", pause), dialect.message("user", question)]
+        body[dialect.fields.history] = [*dialect.items(self.body), *asked]
+        if body.get("tools"):  # the tools stay, since they are at the start of the cached prompt
+            body["tool_choice"] = dialect.no_tools
+        return self._with_body(body).capped(cap)
+
+    def _changed(self, item: Json, change: Change) -> Json | None:
+        parts = self.history.parts(change.index)
+        for number, text in change.texts.items():
+            if (path := parts[number].path) is not None:
+                item = put(item, path, text)
+        if change.suffix:
+            item = self.dialect.with_words(item, change.suffix)
+        return self.dialect.without_results(item, change.without_results) if change.without_results else item
+
+    def _with_fields(self, body: Json) -> "Request":
+        return self if body is self.body else replace(self, body=body, raw=None)
+
+    def _with_body(self, body: Json) -> "Request":
+        return Request(self.reader, body, Thread(self.reader.history(body)))
+
+
+def _number(body: Json, name: str) -> int:
+    """A cap field's value, where zero stands for none."""
+    value: Any = body.get(name)
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return int(value)  # some servers take it
+    if value is None or isinstance(value, bool):
+        return 0
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return int(value)
+    raise WrongType((name,), value, (int,))

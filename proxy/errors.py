@@ -1,0 +1,46 @@
+"""The ways in which Elbowroom itself says no. Each dialect gives a failure its own shape."""
+
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """An error of our own. Its message holds no key and no prompt text."""
+
+    status: int
+    code: str
+    message: str
+    param: str | None = None
+    retry_after: int | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CommandError(Exception):
+    """What stops a command, in one line."""
+
+
+class SettingsError(CommandError):
+    """Its line begins with the setting's name."""
+
+
+def invalid(message: str, param: str | None = None) -> Failure:
+    return Failure(400, "invalid_request", message, param)
+
+
+def too_long(window: int, prompt: int) -> Failure:
+    # Agents look for OpenAI's wording to start a compaction of their own.
+    message = (
+        f"This model's maximum context length is {window} tokens. However, your messages resulted in "
+        f"{prompt} tokens. Please reduce the length of the messages."
+    )
+    return Failure(400, "context_length_exceeded", message, "messages")
+
+
+def unavailable(message: str) -> Failure:
+    return Failure(503, "unavailable", message, retry_after=2)
+
+
+def bad_gateway(message: str) -> Failure:
+    return Failure(502, "bad_upstream_response", message)

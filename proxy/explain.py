@@ -1,0 +1,117 @@
+"""`elbowroom explain`: what the model would see of one request, worked out with no upstream."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from proxy.budget.calibration import Calibration
+from proxy.budget.counting import weigher
+from proxy.budget.reserve import Policy
+from proxy.compactor.cut import Cuts
+from proxy.compactor.record import one_line
+from proxy.dialects import DIALECTS, guess_dialect
+from proxy.dialects.jsontree import parse
+from proxy.dialects.reader import Reader
+from proxy.dialects.request import Envelope, Request
+from proxy.errors import CommandError, Failure
+from proxy.history.repair import mend_arguments
+from proxy.history.view import CALLS, Change
+from proxy.pipeline.fitting import Fitter, Prompt, is_over
+from proxy.settings import Settings
+
+_ROWS_PER_RUN = 6
+
+
+def explain(path: Path, settings: Settings, window: int | None, api: str | None, *, as_json: bool) -> str:
+    try:
+        raw = path.read_bytes()
+        dialect = next((dialect for dialect in DIALECTS if dialect.name == api), None) or guess_dialect(
+            parse(raw)
+        )
+        envelope = Envelope.open(dialect, raw)
+        route = settings.all_routes.get(settings.route_for(envelope.model) or "", settings)
+        if (window := window or route.context_window) is None:
+            raise CommandError("explain has no upstream to ask, so give it --window N")
+        original = envelope.read(Reader(dialect, weigher(route.tokenizer)))
+        mended = mend_arguments(original.history)
+        request = original.edited(mended) if mended else original
+        policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
+        cap = request.cap or route.max_output_tokens
+        prompt = asyncio.run(_fitted(Fitter(policy, Calibration(), Cuts(), None, window, cap), request))
+    except OSError as error:
+        raise CommandError(f"{path}: {error.strerror}") from None
+    except Failure as failure:
+        raise CommandError(f"{path}: would be refused with {failure.status}: {failure}") from None
+    sent = prompt.request.capped(min(cap, prompt.reply_room or cap)) if cap else prompt.request
+    if as_json:
+        return json.dumps(sent.body, indent=2)
+    lines = [*_arithmetic(request, prompt, policy, cap, sent.cap), ""]
+    if mended:
+        lines += [
+            f"Repaired: the tool arguments of {sum(isinstance(edit, Change) for edit in mended)} message(s)",
+            "",
+        ]
+    lines += _fates(request, prompt)
+    if prompt.cut.start:
+        lines += ["", "The note:", "", prompt.cut.note]
+    # A history holds command output, and with it the terminal's control codes.
+    return "".join(char if char.isprintable() or char in "\n\t" else "?" for char in "\n".join(lines))
+
+
+async def _fitted(fitter: Fitter, request: Request) -> Prompt:
+    prompt = await fitter.recall(request)
+    return await fitter.compact(request, prompt) if is_over(prompt) else prompt
+
+
+def _arithmetic(
+    request: Request, prompt: Prompt, policy: Policy, cap: int | None, sent_cap: int | None
+) -> list[str]:
+    budget = prompt.budget
+    if budget is None:
+        return ["The provider keeps a part of this history, so it is not compacted."]
+    before = prompt.compacted_from or prompt.count.tokens
+    rows = [
+        ("Window", budget.window, ""),
+        ("Fixed part", budget.fixed, "system prompt and tools"),
+        ("Reply cap", cap or "none", f"sent as {sent_cap}" if sent_cap != request.cap else ""),
+        ("Reserve", budget.reserve, "kept for the reply"),
+        ("Trigger", budget.trigger, f"({budget.window} - {budget.reserve}) x {policy.threshold:g}"),
+        ("Prompt", before, "estimated; compacted" if prompt.cut else "estimated; sent whole"),
+        ("Sent", prompt.count.tokens, f"leaves {budget.window - prompt.count.tokens} for the reply"),
+    ]
+    lines = [f"{name:<11}{value:>8}  {remark}".rstrip() for name, value, remark in rows]
+    if budget.is_crowded:
+        lines.append(
+            f"The fixed part leaves too little room. A window of {budget.window_that_would_do(policy)} would do."
+        )
+    return lines
+
+
+def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
+    history = request.history
+    fates = dict.fromkeys(range(len(history.entries)), "cut")
+    for edit in prompt.cut.edits(request.thread):
+        if isinstance(edit, int):
+            fates[edit] = "kept"
+        elif isinstance(edit, Change):
+            fates[edit.index] = "kept + note" if edit.suffix else "shortened"
+
+    def row(index: int) -> str:
+        entry, parts = history.entries[index], history.parts(index)
+        text = " ".join(
+            f"{part.tool} {part.text[:200]}" if part.kind in CALLS else part.text[:200] for part in parts
+        )
+        return f"{index:>7}  {fates[index]:<12}{entry.role.name.lower():<10}{entry.weight:>7}  {one_line(text, 60)}"
+
+    yield f"{'Message':>7}  {'Fate':<12}{'Role':<10}{'Tokens':>7}  Begins"
+    for fate, grouped in groupby(fates, key=fates.__getitem__):
+        run = list(grouped)
+        if fate != "cut" or len(run) <= _ROWS_PER_RUN:
+            yield from map(row, run)
+        else:
+            tokens = sum(history.entries[index].weight for index in run[2:-2])
+            yield from map(row, run[:2])
+            yield f"{'...':>7}  {fate:<12}{'':<10}{tokens:>7}  ({len(run) - 4} more messages)"
+            yield from map(row, run[-2:])

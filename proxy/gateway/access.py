@@ -1,0 +1,99 @@
+"""Who may call: clients that hold a key, if there are keys, and never a web page that the user merely visits."""
+
+import base64
+import binascii
+import hashlib
+import re
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from proxy.dialects import CHAT, MESSAGES
+from proxy.errors import Failure
+from proxy.gateway.caller import Caller
+from proxy.settings import Settings
+from proxy.upstream.link import Headers
+from proxy.upstream.route import CREDENTIALS
+
+_STATUS_PATHS = ("/elbowroom", "/metrics")
+# Names that nobody on the internet can point at this machine.
+_LOCAL_HOST = re.compile(
+    rb"(?:[\d.]+|\[[\da-f:.]+\]|[\w-]+|[\w.-]+\.(?:localhost|local|internal|home\.arpa))(?::\d+)?"
+)
+_PRODUCT = re.compile(rb"[\w.-]{1,32}")
+
+
+class Access:
+    """Middleware. It names the caller in `scope["agent"]`, and takes our own keys out of the headers."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._agents = {
+            _digest(key.get_secret_value().encode()): name for name, key in settings.client_keys.items()
+        }
+        self._origins = {origin.rstrip("/").lower().encode() for origin in settings.allowed_origins}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] != "/health":
+            headers = dict(scope["headers"])
+            is_status = scope["path"].startswith(_STATUS_PATHS)
+            try:
+                if not self._is_allowed(headers.get(b"origin", b"")):
+                    self._refuse_pages(headers, is_status)
+                scope["agent"] = self._agent(scope, headers, is_status)
+            except Failure as failure:
+                caller = Caller(receive, send, MESSAGES if MESSAGES.path in scope["path"] else CHAT)
+                if failure.status == 401:
+                    # Basic makes a browser ask for the key.
+                    challenge = b'Basic realm="Elbowroom"' if is_status else b"Bearer"
+                    caller.own_headers = lambda: [(b"www-authenticate", challenge)]
+                return await caller.fail(failure)
+        return await self._app(scope, receive, send)
+
+    def _is_allowed(self, origin: bytes) -> bool:
+        return bool(origin) and (origin.lower() in self._origins or b"*" in self._origins)
+
+    def _refuse_pages(self, headers: dict[bytes, bytes], is_status: bool) -> None:
+        host, origin = headers.get(b"host", b"").lower(), headers.get(b"origin")
+        is_foreign = origin is not None and origin.lower().partition(b"://")[2] != host
+        # An image or a form sends no Origin with a GET. A link to the status page is harmless.
+        is_link = is_status and headers.get(b"sec-fetch-mode") == b"navigate"
+        is_foreign |= headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not is_link
+        # A page can point its own name at this machine, and then it is of the same origin.
+        is_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
+        if is_browser and not self._agents and not _LOCAL_HOST.fullmatch(host):
+            is_foreign = not (self._is_allowed(b"http://" + host) or self._is_allowed(b"https://" + host))
+        if is_foreign:
+            raise Failure(
+                403, "origin_not_allowed", "Web pages may not call this proxy. See allowed_origins."
+            )
+
+    def _agent(self, scope: Scope, headers: dict[bytes, bytes], is_status: bool) -> str:
+        if not self._agents:
+            product = _PRODUCT.match(headers.get(b"user-agent", b""))
+            return product[0].decode() if product else "unknown"
+        agent = None
+        others: Headers = []
+        for name, value in scope["headers"]:
+            if name in CREDENTIALS and (known := self._agents.get(_digest(_key_in(value, is_status)))):
+                agent = known
+            else:
+                others.append((name, value))
+        if agent is None:
+            raise Failure(401, "invalid_api_key", "This proxy needs one of its client keys.")
+        scope["headers"] = others
+        return agent
+
+
+def _key_in(value: bytes, is_status: bool) -> bytes:
+    scheme, _, rest = value.strip().partition(b" ")
+    if scheme.lower() == b"basic" and is_status:  # nowhere else, since a browser sends it unasked
+        try:
+            return base64.b64decode(rest).partition(b":")[2]
+        except binascii.Error:
+            return b""
+    return rest.strip() if scheme.lower() == b"bearer" else value.strip()
+
+
+def _digest(key: bytes) -> bytes:
+    """Keys are compared by digest, so that the time taken tells nothing about them."""
+    return hashlib.sha256(key).digest()

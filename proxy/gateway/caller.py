@@ -1,0 +1,125 @@
+"""The line back to one client.
+
+Keep-alives spend the status line and the headers, so they start as late as clients allow. After that, an
+answer can only go in the body, and this module puts it there in a form that the client's SDK understands.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from starlette.types import Receive, Send
+
+from proxy.diagnosis import message_of
+from proxy.dialects import Dialect
+from proxy.errors import Failure
+from proxy.upstream.link import Answer, Headers
+
+_BEAT_SECONDS = 15
+_JSON = (b"content-type", b"application/json")
+_EVENTS = (b"content-type", b"text/event-stream")
+
+
+class ClientLeft(Exception):
+    pass
+
+
+@dataclass
+class Caller:
+    receive: Receive
+    send: Send
+    dialect: Dialect
+    query: str = ""
+    grace: float = 0
+    """Seconds from the request's arrival to the first keep-alive."""
+    own_headers: Callable[[], Headers] = list
+    streams: bool = False
+    model: str = ""
+    has_opening: bool = False
+    has_content: bool = False
+    status: int | None = None
+    _arrived: float = field(default_factory=time.monotonic)
+    _timer: asyncio.TimerHandle | None = None
+    _beating: asyncio.Task[None] | None = None
+
+    @property
+    def started(self) -> bool:
+        return self.status is not None
+
+    @asynccontextmanager
+    async def attending(self) -> AsyncIterator[None]:
+        """Interrupt the block with ClientLeft as soon as the client hangs up."""
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            scope.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as scope:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+                    for beat in (self._timer, self._beating):
+                        if beat:
+                            beat.cancel()
+        except TimeoutError:
+            if scope.expired():
+                raise ClientLeft from None
+            raise
+
+    def keep_alive(self) -> None:
+        """From the end of the grace period until content flows, show the client that we are still here."""
+
+        def begin() -> None:
+            self._beating = asyncio.create_task(self._beat())
+
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(
+                self._arrived + self.grace - time.monotonic(), begin
+            )
+
+    async def _beat(self) -> None:
+        while not self.has_content:
+            is_first = not self.started
+            if is_first:
+                await self.start(200, [_EVENTS if self.streams else _JSON, (b"cache-control", b"no-cache")])
+            await self.write(self.dialect.keep_alive(self.model, first=is_first) if self.streams else b" ")
+            await asyncio.sleep(min(_BEAT_SECONDS, self.grace))
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        await self.send(
+            {"type": "http.response.start", "status": status, "headers": headers + self.own_headers()}
+        )
+
+    async def write(self, data: bytes) -> None:
+        await self.send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def finish(self, data: bytes = b"") -> None:
+        await self.send({"type": "http.response.body", "body": data})
+
+    async def answer(self, answer: Answer, *, is_events: bool = False) -> None:
+        """Pass on a whole answer, or as much of it as the state of the line allows."""
+        if not self.started:
+            await self.start(answer.status, [*answer.headers, (b"content-length", b"%d" % len(answer.body))])
+        elif self.streams and not is_events:
+            message = message_of(answer.body) if answer.status >= 400 else ""
+            status = answer.status if answer.status >= 400 else 502
+            return await self.fail(
+                Failure(status, "upstream_error", message or "The upstream sent no stream.")
+            )
+        return await self.finish(answer.body)
+
+    async def fail(self, failure: Failure) -> None:
+        if self.started and self.streams:
+            return await self.finish(self.dialect.error_event(failure))
+        headers = [_JSON, (b"retry-after", b"%d" % failure.retry_after)] if failure.retry_after else [_JSON]
+        return await self.answer(
+            Answer(failure.status, headers, json.dumps(self.dialect.error_body(failure)).encode())
+        )

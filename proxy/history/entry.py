@@ -1,0 +1,48 @@
+"""Summing up an entry's parts in the few facts that each request needs."""
+
+from collections.abc import Callable, Sequence
+
+from proxy.history import arguments
+from proxy.history.view import CALLS, Entry, Kind, Part, Role
+from proxy.history.voices import voice_of
+
+# Tokens that a typical template adds, and a typical image costs. Calibration corrects them.
+ENTRY_FRAME = 5
+_FRAMES = {Kind.CALL: 28, Kind.FREEFORM_CALL: 28, Kind.RESULT: 10}
+_MEDIA_ITEM = 1000
+_SEALED_CHARACTERS_PER_TOKEN = 6
+
+_UNSURE = (Kind.REASONING, Kind.MEDIA, Kind.SEALED)
+
+
+def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> Entry:
+    spellings = [arguments.canonical(part.text) if part.kind is Kind.CALL else part.text for part in parts]
+    said = [
+        (part.kind, part.tool, spelling or part.text) for part, spelling in zip(parts, spellings, strict=True)
+    ]
+    weights = [_weight(part, weigh) for part in parts]
+    return Entry(
+        role=role,
+        digest=hash((role, *(fact for fact in said if fact != (Kind.TEXT, "", "")))),
+        weight=ENTRY_FRAME + sum(weights),
+        unsure=sum(weight for part, weight in zip(parts, weights, strict=True) if part.kind in _UNSURE),
+        media=_MEDIA_ITEM * sum(part.kind is Kind.MEDIA for part in parts),
+        voice=voice_of(role, "\n".join(part.text for part in parts if part.kind is Kind.TEXT)),
+        calls=tuple(part.call_id for part in parts if part.kind in CALLS),
+        results=tuple(dict.fromkeys(part.call_id for part in parts if part.kind is Kind.RESULT)),
+        broken_arguments=any(
+            part.kind is Kind.CALL and not arguments.is_whole(spelling)
+            for part, spelling in zip(parts, spellings, strict=True)
+        ),
+        broken_text=any(
+            not part.text.isascii() and arguments.LONE_SURROGATE.search(part.text) for part in parts
+        ),
+    )
+
+
+def _weight(part: Part, weigh: Callable[[str], int]) -> int:
+    if part.kind is Kind.MEDIA:
+        return _MEDIA_ITEM
+    if part.kind is Kind.SEALED:
+        return len(part.text) // _SEALED_CHARACTERS_PER_TOKEN
+    return _FRAMES.get(part.kind, 0) + weigh(part.text)

@@ -1,0 +1,139 @@
+"""The neutral view of a history, and the edits that can be made through it.
+
+An entry stands for one element of the request's history array. It holds facts and no text, so that it can be
+remembered from one request to the next. Its text is in its parts, which are read only when someone asks.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+
+class Role(Enum):
+    SYSTEM = auto()
+    USER = auto()
+    ASSISTANT = auto()
+    TOOL = auto()  # carries results, and perhaps the user's words after them
+
+
+class Kind(Enum):
+    TEXT = auto()
+    REASONING = auto()
+    CALL = auto()  # its text is JSON
+    FREEFORM_CALL = auto()
+    RESULT = auto()
+    MEDIA = auto()
+    SEALED = auto()  # signed, encrypted or unknown: kept whole or dropped whole
+
+
+CALLS = (Kind.CALL, Kind.FREEFORM_CALL)
+
+
+class Voice(Enum):
+    """What the text of an entry sounds like."""
+
+    NONE = auto()
+    WORDS = auto()  # a little prose
+    PASTE = auto()  # prose, and then much more
+    DATA = auto()  # code, a log or a listing
+    OUTPUT = auto()  # labelled as a command's output
+    FILES = auto()  # files attached for editing
+    ACTION = auto()  # a command that the agent will run
+    NOD = auto()  # a canned acknowledgement
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    kind: Kind
+    text: str
+    path: tuple[str | int, ...] | None = None
+    """Where the text is in the entry's JSON. A part without a path is never edited."""
+    call_id: str = ""
+    tool: str = ""
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    role: Role
+    digest: int
+    """Equal for entries that say the same, however the client has serialised them."""
+    weight: int
+    """Tokens, before calibration."""
+    unsure: int
+    """The part of the weight that the server may not count at all: reasoning, media, sealed blocks."""
+    media: int
+    """The part of the weight that no count of text will show."""
+    voice: Voice
+    calls: tuple[str, ...]
+    results: tuple[str, ...]
+    broken_arguments: bool
+    broken_text: bool
+
+
+@dataclass(frozen=True)
+class History:
+    tools: Entry
+    system: Sequence[Entry]
+    """A system prompt that the dialect keeps outside the history array."""
+    entries: Sequence[Entry]
+    parts: Callable[[int], Sequence[Part]]
+    weigh: Callable[[str], int]
+    split_turns: bool
+    """Whether one turn of the assistant's is spread over several entries."""
+
+    @cached_property
+    def start(self) -> int:
+        """The index of the first entry after the system prompt."""
+        others = (index for index, entry in enumerate(self.entries) if entry.role is not Role.SYSTEM)
+        return next(others, len(self.entries))
+
+    @cached_property
+    def fixed(self) -> tuple[Entry, ...]:
+        return (self.tools, *self.system, *self.entries[: self.start])
+
+    @cached_property
+    def fixed_weight(self) -> int:
+        return sum(entry.weight for entry in self.fixed)
+
+    @cached_property
+    def everything(self) -> tuple[Entry, ...]:
+        return (self.tools, *self.system, *self.entries)
+
+    @cached_property
+    def weight(self) -> int:
+        return sum([entry.weight for entry in self.everything])
+
+    def text(self, index: int) -> str:
+        return "\n".join(part.text for part in self.parts(index) if part.kind is Kind.TEXT)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Keep an entry, with new texts for some of its parts, less some results, or with words added."""
+
+    index: int
+    texts: Mapping[int, str] = field(default_factory=dict)
+    without_results: frozenset[str] = frozenset()
+    suffix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NewMessage:
+    """Add a user message."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class NewResult:
+    """Add a result for a call that the entry at `caller` made."""
+
+    caller: int
+    call_id: str
+    text: str
+
+
+Edit = int | Change | NewMessage | NewResult
+"""A history is edited by listing what it is to hold. An index keeps that entry as it is."""

@@ -1,0 +1,93 @@
+"""Telling the user's own words from what an agent sends in the user's name.
+
+Agents without native tool calls return command output as user messages, and some attach files that way.
+Output may be shortened and must never pass for an instruction; words and files are never shortened.
+"""
+
+import re
+from collections.abc import Sequence
+
+from proxy.history.view import Entry, History, Role, Voice
+
+_ENDS = 600  # characters at either end of a text in which its labels are sought
+
+_OUTPUT_LABEL = re.compile(
+    r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result|(?:tool|function|command)[_-]\w+)[\s>]
+             | (?:observation|execution\ result|(?:tool|command|(?:new\ )?terminal)\ (?:output|result|response)
+                 |output|stdout|stderr)s?(?:\ (?:of|from|for)\ [^\n:]{1,80})?\s*:
+             | (?:exit|return)\ ?(?:code|status)\s*[:=]?\s*-?\d
+             | \[[^\]\n]{1,200}\]\ result:
+             | \{\s*"(?:returncode|exit_code|stdout|output)"
+             | I\ ran\ this\ command: )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SHELL_PROMPT = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")
+_NAMED_FILE = re.compile(r"^[\w./\\-]{1,300}\n(?:```|<source>)", re.MULTILINE)
+_NOD = re.compile(r"(?:ok|okay|got it|understood)\b[^\n]{0,100}\Z", re.IGNORECASE)
+_COMMAND_FENCE = re.compile(r"(?:(?:ba|z)?sh|shell|console|json|\w*(?:command|tool|action)\w*)?\n")
+_OTHER_COMMAND = re.compile(r"(?:</[\w-]+>|\})\s*\Z|^Action(?: Input)?:", re.MULTILINE)
+_PLAIN_WORD = re.compile(r"[(\"']?[^\W\d_]+(?:['\u2019-][^\W\d_]+)?[)\"'.,;:!?]*")
+
+
+def voice_of(role: Role, text: str) -> Voice:
+    if not text or text.isspace():
+        return Voice.NONE
+    if role is Role.ASSISTANT:
+        return Voice.NOD if _NOD.match(text) else Voice.ACTION if _ends_in_command(text) else Voice.WORDS
+    if role is not Role.USER:
+        return Voice.WORDS
+    if _OUTPUT_LABEL.match(text[:_ENDS]) or _SHELL_PROMPT.search(text[-_ENDS:]):
+        return Voice.OUTPUT
+    if _NAMED_FILE.search(text[: 2 * _ENDS]):
+        return Voice.FILES
+    if _plain_share(text.lstrip()[:_ENDS].partition("\n")[0]) < 0.6:
+        return Voice.DATA
+    return Voice.WORDS if len(text) <= _ENDS else Voice.PASTE
+
+
+def _ends_in_command(text: str) -> bool:
+    *before, after = text.rsplit("```", 2)
+    if len(before) == 2 and len(after.strip()) < 80:
+        return bool(_COMMAND_FENCE.match(before[1])) and ">>>>>>> REPLACE" not in before[1]
+    return bool(_OTHER_COMMAND.search(text[-_ENDS:]))
+
+
+def _plain_share(text: str) -> float:
+    words = text.split()
+    return sum(bool(_PLAIN_WORD.fullmatch(word)) for word in words) / max(len(words), 1)
+
+
+def answers_command(history: History, index: int) -> bool:
+    """Whether this user message comes where an agent without native tools would put a command's output."""
+    entries = history.entries
+    follows = index > 0 and entries[index].role is Role.USER and entries[index - 1].voice is Voice.ACTION
+    return follows and history.tools.voice is Voice.NONE
+
+
+def is_output(history: History, index: int) -> bool:
+    """Whether the entry at this index is a command's output in a user message. In doubt, it is not."""
+    entries, voice = history.entries, history.entries[index].voice
+    if voice is Voice.OUTPUT:
+        return index > 0 and (entries[index - 1].role is Role.ASSISTANT or entries[index - 1].voice is voice)
+    is_habit = voice is Voice.PASTE and answers_command(history, index - 2)
+    return (voice is Voice.DATA or is_habit) and answers_command(history, index)
+
+
+def is_instruction(history: History, index: int) -> bool:
+    """Whether this entry holds words of the user's, or of a later system message."""
+    entry = history.entries[index]
+    return (
+        entry.role is not Role.ASSISTANT and entry.voice is not Voice.NONE and not is_output(history, index)
+    )
+
+
+def attachments(entries: Sequence[Entry], start: int) -> list[int]:
+    """The last two messages of files that the agent has acknowledged in the model's name."""
+    found = [index for index in range(start, len(entries) - 2) if entries[index].voice is Voice.FILES]
+    return [
+        index
+        for index in found
+        if entries[index + 1].voice is Voice.NOD
+        and not entries[index + 1].calls
+        and entries[index + 2].role is Role.USER
+    ][-2:]

@@ -1,0 +1,80 @@
+"""Knowing a conversation again by its content, and the little that is remembered about it."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+from cachetools import LRUCache
+
+from proxy.budget.calibration import Anchor
+from proxy.budget.reserve import Budget
+from proxy.history.thread import Thread
+
+_CONVERSATIONS = 512
+_TIPS = 16384
+_TURNS_SHOWN = 120
+_RAISED_TURNS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    prompt: int
+    cached: int | None
+    compacted: bool
+
+
+@dataclass(eq=False)
+class Conversation:
+    id: int
+    agent: str
+    route: str
+    model: str
+    tip: int
+    anchor: Anchor | None = None
+    budget: Budget | None = None
+    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
+    turn_count: int = 0
+    last_seen: float = 0.0
+    _raised: int = 0
+    _raised_until: int = 0
+
+    @property
+    def raised_reserve(self) -> int:
+        return self._raised if self.turn_count <= self._raised_until else 0
+
+    def double_reserve(self, reserve: int) -> None:
+        self._raised, self._raised_until = 2 * reserve, self.turn_count + _RAISED_TURNS
+
+    def record(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        self.turn_count += 1
+
+
+class Conversations:
+    """Each request leaves a tip: the mark of its history up to the assistant's last word.
+
+    A request continues the conversation whose latest tip it holds. If it holds only an older one, it is a
+    branch, or another agent that began the same way, and becomes a conversation of its own.
+    """
+
+    def __init__(self) -> None:
+        self._by_id: LRUCache[int, Conversation] = LRUCache(_CONVERSATIONS)
+        self._tips: LRUCache[int, int] = LRUCache(_TIPS)
+        self._ids = count(1)
+
+    def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
+        seed = hash((agent, route, model, thread.history.tools.digest, thread.opening_digest))
+        tip = seed ^ thread.marks[thread.settled]
+        held = (seed ^ thread.marks[position] for position in range(thread.settled, -1, -1))
+        known = next((mark for mark in held if mark in self._tips), None)
+        found = None if known is None else self._by_id.get(self._tips[known])
+        if found is None or found.tip != known:
+            anchor = found.anchor if found else None
+            found = Conversation(next(self._ids), agent, route, model, tip, anchor)
+            self._by_id[found.id] = found
+        found.tip, found.last_seen = tip, now
+        self._tips[tip] = found.id
+        return found
+
+    def latest(self) -> list[Conversation]:
+        return sorted(self._by_id.values(), key=lambda conversation: -conversation.last_seen)

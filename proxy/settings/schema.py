@@ -1,0 +1,185 @@
+"""The settings, and the rules that hold between them."""
+
+import ipaddress
+import os
+import re
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from proxy.admission.pool import CacheKind
+from proxy.settings import values
+from proxy.settings.values import (
+    Flag,
+    Lowered,
+    Names,
+    Params,
+    Seconds,
+    Secret,
+    SecretTable,
+    SomeTokens,
+    Table,
+    Tokens,
+    Url,
+    Window,
+)
+
+DEFAULT_ROUTE = "default"
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+_INHERITED = {"completion_reserve_tokens", "compaction_threshold", "summarize", "strip_params"}
+
+
+class UpstreamSettings(BaseModel):
+    """What can be said of one upstream, at the top level or in a route."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    upstream: Url = Field("http://127.0.0.1:8080", description="llama-server, or a provider's base URL")
+    api_key: Secret | None = Field(None, description="the upstream's key")
+    api_key_env: str | None = Field(None, description="the variable that holds the upstream's key")
+    api_key_file: Path | None = Field(None, description="the file that holds the upstream's key")
+    forward_authorization: Flag | None = Field(None, description="pass on the client's own key")
+    headers: SecretTable = Field({}, description="headers to add, as name=value")
+    aliases: Table = Field({}, description="other names for models, as alias=model")
+    context_window: Window | None = Field(None, description="the window, if it is not to be discovered")
+    advertised_window: Window | None = Field(None, description="the window to report to agents")
+    max_output_tokens: SomeTokens | None = Field(None, description="the cap for requests that have none")
+    tokenizer: str | None = Field(None, description="a tokenizer.json file or a Hugging Face model name")
+    kv_cache: Annotated[CacheKind, Lowered] = Field("auto", description="auto, shared or split")
+    completion_reserve_tokens: Tokens = Field(4096, description="room kept for a reply that has no cap")
+    compaction_threshold: float = Field(1.0, gt=0, le=1, description="the share of the budget that may fill")
+    summarize: Flag = Field(False, description="have the model write a summary at each cut")
+    strip_params: Params = Field((), description="parameters to leave out of every request")
+
+    def _read_key(self) -> SecretStr | None:
+        if sum(source is not None for source in (self.api_key, self.api_key_env, self.api_key_file)) > 1:
+            raise ValueError("set only one of api_key, api_key_env and api_key_file")
+        name = "api_key_env" if self.api_key_env else "api_key_file"
+        try:
+            if self.api_key_env:
+                return values.secret(SecretStr(os.environ[self.api_key_env]))
+            if self.api_key_file:
+                return values.secret(SecretStr(self.api_key_file.expanduser().read_text("utf-8-sig")))
+        except KeyError:
+            # A key pasted here by mistake must not be printed.
+            variable = self.api_key_env if (self.api_key_env or "").isupper() else "that it names"
+            raise ValueError(f"{name}: the variable {variable} is not set") from None
+        except OSError as error:
+            raise ValueError(f"{name}: cannot read {self.api_key_file}: {error.strerror}") from None
+        except ValueError:
+            raise ValueError(f"{name}: the key must be one line of ASCII text, and not empty") from None
+        return self.api_key
+
+    @cached_property
+    def key(self) -> SecretStr | None:
+        return self._read_key()
+
+    @property
+    def secrets(self) -> list[str]:
+        named = [value for name, value in self.headers.items() if _CREDENTIAL_HEADER.search(name)]
+        return [secret.get_secret_value() for secret in (self.key, *named) if secret]
+
+    @model_validator(mode="after")
+    def _has_its_key(self) -> Self:
+        _ = self.key
+        return self
+
+
+class RouteSettings(UpstreamSettings):
+    upstream: Url
+    models: Names = Field((), description="the model names or patterns that go to this upstream")
+
+    @model_validator(mode="after")
+    def _takes_something(self) -> Self:
+        if not self.models and not self.aliases:
+            raise ValueError('needs models or aliases; models = ["*"] takes every name')
+        return self
+
+
+class Settings(UpstreamSettings):
+    host: str = Field("127.0.0.1", min_length=1, description="the address to listen on")
+    port: int = Field(8787, ge=1, le=65535, description="the port to listen on")
+    client_keys: SecretTable = Field({}, description="keys that clients must present, as agent=key")
+    allowed_origins: Names = Field((), description="web origins that may call the proxy")
+    max_queue: int = Field(256, ge=0, description="requests that may wait for one server's cache")
+    keep_alive_after: Seconds = Field(100, description="seconds of silence before keep-alives start")
+    answer_timeout: Seconds = Field(14400, description="seconds to wait for a reply to begin")
+    stall_timeout: Seconds = Field(600, description="seconds that a reply or an upload may stand still")
+    summary_timeout: Seconds = Field(60, description="seconds to wait for the model's summary")
+    shutdown_grace: Seconds = Field(30, description="seconds that running replies get after SIGTERM")
+    dry_run: Flag = Field(False, description="log what would change, and forward the original")
+    log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(
+        "info", description="debug, info, warning or error"
+    )
+    routes: dict[str, RouteSettings] = {}
+
+    @cached_property
+    def all_routes(self) -> dict[str, RouteSettings]:
+        """The routes with what they inherit. A top-level upstream is a route that takes every other name."""
+        routes = {name: self._inheriting(route) for name, route in self.routes.items()}
+        if not routes or "upstream" in self.model_fields_set:
+            own = {name: getattr(self, name) for name in UpstreamSettings.model_fields}
+            routes[DEFAULT_ROUTE] = RouteSettings(**own, models=("*",))
+        return routes
+
+    def _inheriting(self, route: RouteSettings) -> RouteSettings:
+        inherited = {name: getattr(self, name) for name in _INHERITED - route.model_fields_set}
+        return route.model_copy(
+            update=inherited | {"strip_params": (*self.strip_params, *route.strip_params)}
+        )
+
+    def route_for(self, model: str) -> str | None:
+        """The route that takes this name: by alias or name, then by pattern, then by `*`."""
+        routes = self.all_routes.items()
+        exact = (name for name, route in routes if model in route.aliases or model in route.models)
+        matching = (
+            name
+            for name, route in routes
+            if any(pattern != "*" and fnmatchcase(model, pattern) for pattern in route.models)
+        )
+        return next(chain(exact, matching, (name for name, route in routes if "*" in route.models)), None)
+
+    def forwards_authorization(self, route: RouteSettings) -> bool:
+        if route.forward_authorization is not None:
+            return route.forward_authorization
+        return len(self.all_routes) == 1 and not self.client_keys and route.key is None
+
+    @property
+    def is_local(self) -> bool:
+        try:
+            return self.host.lower() == "localhost" or ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return False
+
+    @property
+    def url(self) -> str:
+        """Where a client on this machine finds the proxy."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.routes and "upstream" not in self.model_fields_set:
+            if homeless := self.model_fields_set & (UpstreamSettings.model_fields.keys() - _INHERITED):
+                raise ValueError(f"{min(homeless)}: belongs to one upstream, so set it in a route")
+        elif DEFAULT_ROUTE in self.routes:
+            raise ValueError(f"routes.{DEFAULT_ROUTE}: this name is taken by the top-level upstream")
+        if len(takers := [name for name, route in self.all_routes.items() if "*" in route.models]) > 1:
+            second = "the top-level upstream" if takers[1] not in self.routes else takers[1]
+            raise ValueError(f"routes: both {takers[0]} and {second} take every model")
+        if len({key.get_secret_value() for key in self.client_keys.values()}) < len(self.client_keys):
+            raise ValueError("client_keys: two agents have the same key")
+        if (
+            not self.is_local
+            and not self.client_keys
+            and any(route.secrets for route in self.all_routes.values())
+        ):
+            raise ValueError(
+                f"client_keys: must be set to listen on {self.host}, or anyone there could spend the upstream's key"
+            )
+        return self

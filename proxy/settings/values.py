@@ -1,0 +1,84 @@
+"""Kinds of value, in the forms in which people type them."""
+
+import json
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import NoDecode
+
+from proxy.param_filter import strip_rule
+
+_THOUSANDS = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
+_KILO = re.compile(r"(\d+)\s*([km])", re.IGNORECASE)
+_HEADER_TEXT = re.compile(r"[\x20-\x7e]+")
+
+
+def _tokens(value: Any) -> Any:
+    if isinstance(value, bool | float) or (isinstance(value, str) and "." in value):
+        raise ValueError("must be a whole number of tokens, such as 32768 or 32k")
+    if isinstance(value, str):
+        if kilo := _KILO.fullmatch(value.strip()):
+            return int(kilo[1]) << (10 if kilo[2] in "kK" else 20)
+        if _THOUSANDS.fullmatch(value.strip()):
+            return re.sub(r"\D", "", value)
+    return value
+
+
+def _list(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [item for item in value.split(",") if item.strip()]
+
+
+def _table(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    pairs = [item.partition("=") for item in value.split(",") if item.strip()]
+    if not all(name.strip() and item.strip("= ") for name, _, item in pairs):
+        raise ValueError("must be written as name=value,name=value")
+    return {name: item for name, _, item in pairs}
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value if "://" in value else f"http://{value}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in value:
+        raise ValueError("must be an http or https URL, such as http://127.0.0.1:8080")
+    if "://" not in value and parts.port is None and parts.hostname != "localhost":
+        raise ValueError("must start with http:// or https://")
+    if parts.username or parts.password:
+        raise ValueError("must not hold a password; use api_key or headers")
+    return parts.geturl()
+
+
+def secret(value: SecretStr) -> SecretStr:
+    text = value.get_secret_value().strip()
+    if not _HEADER_TEXT.fullmatch(text):
+        raise ValueError("must be one line of ASCII text")
+    return SecretStr(text)
+
+
+def _strippable(path: str) -> str:
+    strip_rule(path)
+    return path
+
+
+Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
+
+Flag = Annotated[bool, Trimmed]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Tokens = Annotated[int, BeforeValidator(_tokens), Field(ge=0)]
+SomeTokens = Annotated[int, BeforeValidator(_tokens), Field(gt=0)]
+Window = Annotated[int, BeforeValidator(_tokens), Field(ge=256)]
+Url = Annotated[str, AfterValidator(_url)]
+Secret = Annotated[SecretStr, AfterValidator(secret)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_list)]
+Params = Annotated[tuple[Annotated[str, AfterValidator(_strippable)], ...], NoDecode, BeforeValidator(_list)]
+Table = Annotated[dict[str, str], NoDecode, BeforeValidator(_table)]
+SecretTable = Annotated[dict[str, Secret], NoDecode, BeforeValidator(_table)]

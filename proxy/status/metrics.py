@@ -1,0 +1,74 @@
+"""Prometheus metrics. Every label's values come from the settings or from a fixed list, never from a client."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from proxy.status.outcome import Outcome
+from proxy.upstream.router import Router
+
+_SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 1200)
+
+
+class Metrics:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"elbowroom_{name}", meaning, ("route", *labels), registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"elbowroom_{name}", meaning, ("route",), registry=registry, buckets=buckets)
+
+        self._requests = counter("requests", "Requests, by how they ended", "api", "outcome")
+        self._changes = counter("changes", "Changes made to requests", "kind")
+        self._replays = counter("replays", "Replays, by cause", "cause")
+        self._tokens = counter("tokens", "Tokens, as the upstream reports them", "kind")
+        self._cut_off = counter("cut_off_replies", "Replies that met the window or a cap of ours")
+        self._seconds = histogram("request_seconds", "Time from arrival to the last byte", _SECONDS)
+        self._queued = histogram("queue_seconds", "Time that queued requests waited", _SECONDS)
+        self._error = histogram(
+            "estimate_error_ratio", "The estimate's error", (0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
+        )
+
+    def count(self, outcome: Outcome) -> None:
+        route = outcome.route or "none"
+        self._requests.labels(route, outcome.dialect, outcome.error or "ok").inc()
+        self._seconds.labels(route).observe(outcome.seconds)
+        for change in () if outcome.is_dry_run else outcome.changes:
+            self._changes.labels(route, change.partition(":")[0]).inc()
+        for cause in outcome.replays:
+            self._replays.labels(route, cause).inc()
+        for kind, tokens in (
+            ("prompt", outcome.actual),
+            ("cached", outcome.cached),
+            ("reply", outcome.reply),
+        ):
+            if tokens:
+                self._tokens.labels(route, kind).inc(tokens)
+        if outcome.cut_off:
+            self._cut_off.labels(route).inc()
+        if outcome.queued:
+            self._queued.labels(route).observe(outcome.queued)
+        if outcome.actual and outcome.estimate:
+            self._error.labels(route).observe(abs(outcome.estimate / outcome.actual - 1))
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        running = GaugeMetricFamily(
+            "elbowroom_running_requests", "Requests at the upstream", labels=["route"]
+        )
+        waiting = GaugeMetricFamily("elbowroom_waiting_requests", "Requests in the queue", labels=["route"])
+        claimed = GaugeMetricFamily("elbowroom_claimed_tokens", "KV cache that is claimed", labels=["route"])
+        for route in self._router.routes.values():
+            pools = route.pools
+            running.add_metric([route.name], sum(len(pool.running) for pool in pools))
+            waiting.add_metric([route.name], sum(len(pool.waiting) for pool in pools))
+            claimed.add_metric([route.name], sum(pool.claimed for pool in pools))
+        yield from (running, waiting, claimed)
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,127 @@
+"""HTTP to one upstream. This is the only module that sees the HTTP library's exceptions.
+
+It follows no redirect and keeps no cookie, so a key goes only where it was meant to, and no agent's session
+reaches another's.
+"""
+
+import re
+import urllib.request
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import cast
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from proxy.errors import Failure, bad_gateway, unavailable
+
+Headers = list[tuple[bytes, bytes]]
+
+MAX_ANSWER = 64 << 20
+_VERSIONED = re.compile(r"/(?:v\d\w*|deployments)(?:/|$)")
+_IDLE_SECONDS = 4  # llama-server closes a connection after 5
+_TIMEOUTS = {"timeout": {"connect": 10}}  # none for reading: a prefill takes as long as it takes
+_OWN_HEADERS = re.compile(
+    rb"connection|keep-alive|transfer-encoding|content-(?:length|encoding)|date|server|set-cookie|alt-svc"
+    rb"|strict-transport-security|access-control-.*|x-elbowroom-.*"
+)
+
+
+class Dropped(Exception):
+    """The connection broke, or the answer ended, before the answer was whole."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class Response:
+    """An answer whose body is still to be read."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+        self.status = response.status_code
+        self.content_type = response.headers.get("content-type", "").lower()
+        named = ((name.lower(), value) for name, value in response.headers.raw)
+        self.headers = [(name, value) for name, value in named if not _OWN_HEADERS.fullmatch(name)]
+
+    def chunks(self) -> AsyncIterator[bytes]:
+        if "content-encoding" in self._response.headers:
+            return self._response.aiter_bytes()
+        return aiter(cast(httpx.AsyncByteStream, self._response.stream))
+
+    async def read(self) -> Answer:
+        chunks, size = [], 0
+        async for chunk in self.chunks():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_ANSWER:
+                raise bad_gateway(f"The upstream's answer is larger than {MAX_ANSWER >> 20} MiB.")
+        return Answer(self.status, self.headers, b"".join(chunks))
+
+
+class Link:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        base = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+        self.root = base.removesuffix("/v1")
+        self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
+        self._query = parts.query
+        self._url = lru_cache(maxsize=32)(self._make_url)
+        is_secure = parts.scheme == "https"
+        via = (
+            is_secure
+            and not urllib.request.proxy_bypass(parts.netloc)
+            and urllib.request.getproxies().get("https")
+        )
+        self._transport = AiohttpTransport(
+            verify=is_secure,  # loading the certificates takes time and memory that plain HTTP has no use for
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
+            proxy=httpx.Proxy(via) if via else None,
+        )
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, path: str, headers: Headers, body: bytes = b""
+    ) -> AsyncIterator[Response]:
+        """`path` is as llama-server has it, with any query. Leaving the block ends the upstream's request."""
+        request = httpx.Request(method, self._url(path), headers=headers, content=body, extensions=_TIMEOUTS)
+        try:
+            response = await self._transport.handle_async_request(request)
+            try:
+                yield Response(response)
+            finally:
+                await response.stream.aclose()  # type: ignore[union-attr]
+        except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            if isinstance(error, httpx.ConnectTimeout) or isinstance(
+                error.__cause__, aiohttp.ClientConnectorError
+            ):
+                raise self._unreachable(error.__cause__) from None
+            raise Dropped from None
+
+    async def fetch(self, method: str, path: str, headers: Headers, body: bytes = b"") -> Answer:
+        async with self.open(method, path, headers, body) as response:
+            return await response.read()
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    def _make_url(self, path: str) -> httpx.URL:
+        url = self.api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
+        try:
+            return httpx.URL(f"{url}{'&' if '?' in url else '?'}{self._query}" if self._query else url)
+        except httpx.InvalidURL:
+            raise Failure(
+                400, "invalid_request", "The path or the model's name can't be put in a URL."
+            ) from None
+
+    def _unreachable(self, cause: BaseException | None) -> Failure:
+        if isinstance(cause, aiohttp.ClientSSLError):
+            return bad_gateway(f"The TLS handshake with the upstream at {self.root} failed.")
+        return unavailable(f"The upstream at {self.root} is not answering. It may still be starting.")

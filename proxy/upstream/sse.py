@@ -1,0 +1,49 @@
+"""Framing server-sent events as bytes, so that what is forwarded is exactly what came."""
+
+import re
+
+from proxy.errors import bad_gateway
+
+MAX_EVENT = 32 << 20
+# A carriage return at the very end may yet be followed by its line feed.
+_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?=[^\n])){2}")
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+_LONGEST_BLANK_LINE = 4
+
+
+class Framer:
+    def __init__(self) -> None:
+        self.rest = bytearray()
+        """The start of an event whose end has not come."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The events that this chunk completes."""
+        if not self.rest and chunk.endswith(b"\n\n"):
+            return chunk
+        searched = max(len(self.rest) - _LONGEST_BLANK_LINE, 0)
+        self.rest += chunk
+        end = max((found.end() for found in _BLANK_LINE.finditer(self.rest, searched)), default=0)
+        whole = bytes(self.rest[:end])
+        del self.rest[:end]
+        if len(self.rest) > MAX_EVENT:
+            raise bad_gateway(f"The upstream sent an event larger than {MAX_EVENT >> 20} MiB.")
+        return whole
+
+
+def split(events: bytes) -> list[bytes]:
+    ends = [found.end() for found in _BLANK_LINE.finditer(events)]
+    return [
+        events[start:end] for start, end in zip([0, *ends], [*ends, len(events)], strict=True) if start < end
+    ]
+
+
+def data_of(event: bytes) -> bytes | None:
+    """The event's data, or None for a comment."""
+    data = []
+    for line in _LINE_END.split(event.removeprefix(b"\xef\xbb\xbf")):
+        name, _, value = line.partition(b":")
+        if name == b"error":  # how older builds of llama-server fail in mid-stream
+            return b'{"error":' + value + b"}"
+        if name == b"data":
+            data.append(value.removeprefix(b" "))
+    return b"\n".join(data) if data else None
