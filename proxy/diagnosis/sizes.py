@@ -91,7 +91,7 @@ _PROMPT = [
         r"(?<!at least )(?<!bound for )# `?(?:inputs?|prompt)`? tokens",
         r"(?:resulted in|(?:request|prompt|messages) (?:has|have|contains)|too long:|the first) # tokens",
         r"\b(?:request|prompt|input)(?:[ _]\(?(?:length|tokens|token count))?"
-        r"(?: is| of)?[ :(]{1,2}#(?! char)",
+        r"(?: is| of)?[ :(]{1,2}#",
         r"# \+ % > %|# tokens > %",
         r"(?:too long:|current length is|given:) #|(?:requested|number of) tokens \(#|n_keep[: (]{1,3}#",
     )
@@ -117,11 +117,11 @@ NOT_THE_CAP_ALONE = wording(
 )
 _COUNT = wording(r"#( \(exclusive\))?")
 # Limits are round. The odd number in "context window exceeds limit (2013)" is the error's own code.
-_ERROR_CODE = wording(r"\(\d{3}[13579]\)(?=$| \()")
+_NOT_TOKENS = wording(r"\(\d{3}[13579]\)(?=$| \()", r"% (?:char|bytes|words)")
 
 
 def read_overflow(evidence: Evidence) -> Overflow:
-    sizes, text = evidence.report.sizes, _ERROR_CODE.sub("", evidence.text)
+    sizes, text = evidence.report.sizes, _NOT_TOKENS.sub("", evidence.text)
     window = sizes.get("n_ctx") or _first_count(_WINDOW, text)
     prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", text))
     return Overflow(window if window >= _MIN_COUNT else None, prompt or None)
@@ -133,7 +133,7 @@ def read_no_room(evidence: Evidence) -> Overflow | None:
 
 def read_cap(evidence: Evidence) -> CapTooLarge | None:
     """The limit is the largest count below the cap that was refused, however the sentence runs."""
-    text = _ERROR_CODE.sub("", evidence.text)
+    text = _NOT_TOKENS.sub("", evidence.text)
     complaint = CAP_TOO_LARGE.search(text)
     line = text[complaint.start() if complaint else 0 :].partition("\n")[0]
     counts = [_integer(digits) - bool(exclusive) for digits, exclusive in _COUNT.findall(line)]
