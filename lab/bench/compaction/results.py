@@ -41,7 +41,7 @@ class Setup(BaseModel):
             self.cap and f"cap {self.cap}",
             self.system_tokens and f"{self.system_tokens} more tokens of system prompt",
             self.output_as_user and "output as user messages",
-            f"{len(self.transcripts)} transcripts" + (f" ({', '.join(folders)})" if folders else ""),
+            f"transcripts: {len(self.transcripts)}" + (f" ({', '.join(folders)})" if folders else ""),
         )
         return ", ".join(part for part in parts if part)
 
