@@ -1,12 +1,14 @@
 """The application: its parts, and the paths that lead to them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
-from prometheus_client import CONTENT_TYPE_LATEST
+from fastapi.responses import JSONResponse
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from proxy.compactor.cut import Cuts
 from proxy.dialects import DIALECTS
@@ -15,7 +17,9 @@ from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
 from proxy.settings import Settings
-from proxy.status.metrics import Metrics
+from proxy.status.metrics import CONTENT_TYPE, Metrics
+from proxy.status.page import ROOT, Page
+from proxy.status.snapshot import snapshot
 from proxy.upstream.router import Router
 
 
@@ -27,7 +31,7 @@ def create_app(settings: Settings, router: Router) -> FastAPI:
         yield
         await router.close()
 
-    # Plain ASGI endpoints come first: every request pays for the routes ahead of its own.
+    # These come first: every request pays for the routes ahead of its own.
     guarded = [
         Route(
             prefix + dialect.path,
@@ -37,18 +41,14 @@ def create_app(settings: Settings, router: Router) -> FastAPI:
         for prefix in ("/v1", "")
         for dialect in DIALECTS
     ]
+    page = _ReadOnly(Page(lambda: {"dry_run": settings.dry_run} | snapshot(router, conversations)))
+    own = [
+        Route("/health", _ReadOnly(lambda _: JSONResponse({"status": "ok"}))),
+        Route("/metrics", _ReadOnly(lambda _: Response(metrics.exposition(), media_type=CONTENT_TYPE))),
+        Route(ROOT + "{rest:path}", page),
+    ]
     app = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
-    app.router.routes += guarded
-
-    @app.api_route("/health", methods=["GET", "HEAD"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/metrics")
-    async def exposition() -> Response:
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
-
-    app.router.routes.append(Route("/{path:path}", Passthrough(settings, router)))
+    app.router.routes += [*guarded, *own, Route("/{path:path}", Passthrough(settings, router))]
     app.add_middleware(Access, settings)
     if settings.allowed_origins:
         app.add_middleware(
@@ -59,3 +59,17 @@ def create_app(settings: Settings, router: Router) -> FastAPI:
             expose_headers=["x-elbowroom-changes", "retry-after"],
         )
     return app
+
+
+@dataclass(frozen=True)
+class _ReadOnly:
+    """A path of our own. It takes every method, since one that it left would be passed to the upstream."""
+
+    respond: Callable[[str], Response]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] in ("GET", "HEAD"):
+            response = self.respond(scope["path"])
+        else:
+            response = Response(status_code=405, headers={"allow": "GET, HEAD"})
+        await response(scope, receive, send)

@@ -1,18 +1,29 @@
-"""Prometheus metrics. Every label's values come from the settings or from a fixed list, never from a client."""
+"""Prometheus metrics. A label's values come from the settings or from a fixed list, never from a client."""
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily
 
 from proxy.status.outcome import Outcome
 from proxy.upstream.router import Router
+
+CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 _SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 1200)
 
 
 class Metrics:
     def __init__(self, router: Router) -> None:
+        disable_created_metrics()  # a second series for each counter, which nothing reads
         self._router = router
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -34,6 +45,10 @@ class Metrics:
         self._error = histogram(
             "estimate_error_ratio", "The estimate's error", (0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
         )
+        # Prometheus sees no increase in a series that first appears at 1, and these two are rare.
+        for route in router.routes:
+            self._changes.labels(route, "compact")
+            self._cut_off.labels(route)
 
     def count(self, outcome: Outcome) -> None:
         route = outcome.route or "none"
