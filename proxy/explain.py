@@ -9,8 +9,8 @@ from pathlib import Path
 from proxy.budget.calibration import Calibration
 from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
+from proxy.compactor.clip import one_line
 from proxy.compactor.cut import Cuts
-from proxy.compactor.record import one_line
 from proxy.dialects import DIALECTS, guess_dialect
 from proxy.dialects.jsontree import parse
 from proxy.dialects.reader import Reader
@@ -83,9 +83,8 @@ def _arithmetic(
     ]
     lines = [f"{name:<11}{value:>8}  {remark}".rstrip() for name, value, remark in rows]
     if budget.is_crowded:
-        lines.append(
-            f"The fixed part leaves too little room. A window of {budget.window_that_would_do(policy)} would do."
-        )
+        enough = budget.window_that_would_do(policy)
+        lines.append(f"The fixed part leaves too little to work in. A window of {enough} would do.")
     return lines
 
 
@@ -103,9 +102,9 @@ def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
         text = " ".join(
             f"{part.tool} {part.text[:200]}" if part.kind in CALLS else part.text[:200] for part in parts
         )
-        return f"{index:>7}  {fates[index]:<12}{entry.role.name.lower():<10}{entry.weight:>7}  {one_line(text, 60)}"
+        return _row(index, fates[index], entry.role.name.lower(), entry.weight, one_line(text, 60))
 
-    yield f"{'Message':>7}  {'Fate':<12}{'Role':<10}{'Tokens':>7}  Begins"
+    yield _row("Message", "Fate", "Role", "Tokens", "Begins")
     for fate, grouped in groupby(fates, key=fates.__getitem__):
         run = list(grouped)
         if fate != "cut" or len(run) <= _ROWS_PER_RUN:
@@ -113,5 +112,9 @@ def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
         else:
             tokens = sum(history.entries[index].weight for index in run[2:-2])
             yield from map(row, run[:2])
-            yield f"{'...':>7}  {fate:<12}{'':<10}{tokens:>7}  ({len(run) - 4} more messages)"
+            yield _row("...", fate, "", tokens, f"({len(run) - 4} more messages)")
             yield from map(row, run[-2:])
+
+
+def _row(number: int | str, fate: str, role: str, tokens: int | str, text: str) -> str:
+    return f"{number:>7}  {fate:<12}{role:<10}{tokens:>7}  {text}"

@@ -12,7 +12,7 @@ class _Lesson:
 
 
 class Limits:
-    """The window and the largest reply. What an error taught holds for an hour, or until the server changes."""
+    """The window and the largest reply. What an error taught holds for an hour, on an unchanged server."""
 
     def __init__(self, configured: int | None) -> None:
         self.configured = configured

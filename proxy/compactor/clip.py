@@ -24,6 +24,12 @@ def clipped(text: str, characters: int) -> str:
     return f"{head}\n[... {gone} characters were cut here to fit the context window ...]\n{tail}"
 
 
+def one_line(text: str, length: int) -> str:
+    """Quoted text is kept to one line, so that it can't pass for another line of the note."""
+    text = " ".join(text[: 4 * length].split())
+    return text if len(text) <= length else f"{text[:length].rpartition(' ')[0] or text[:length]} ..."
+
+
 def shortened(history: History, index: int, characters: int) -> Change:
     texts = {
         number: (_clipped_arguments if part.kind is Kind.CALL else clipped)(part.text, characters)

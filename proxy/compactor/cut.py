@@ -73,7 +73,8 @@ class Cuts:
         """The latest cut that is true of this history.
 
         One made under the same system prompt and task comes first, so that a side request which borrows the
-        history doesn't move the conversation's own cut. A history that fits whole is cut only to keep its cache.
+        history doesn't move the conversation's own cut. A history that fits whole is cut only if it has been
+        sent that way before.
         """
         own, any_head = _seeds(scope, thread)
         if fits_whole:

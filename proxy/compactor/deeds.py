@@ -9,9 +9,10 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from itertools import pairwise
 
+from proxy.compactor.clip import one_line
 from proxy.history.thread import Thread
 from proxy.history.view import CALLS, Kind, Part, Role
-from proxy.history.voices import is_output
+from proxy.history.voices import answers_command, is_output
 
 _ENDS = 1500  # characters at either end of an output in which a failure shows
 _LONGEST_TARGET = 200
@@ -31,7 +32,9 @@ _SHELL_CHANGES = re.compile(
 _SHELL_READS = re.compile(
     rf"(?:^|&&\s*)(?:cat|head|tail|nl|open|sed\s+-n\s+\S+)\s+(?:-\w+\s+(?:\d+\s+)?)*{_FILE}"
 )
-_SHELL_NOISE = re.compile(r"^cd \S+ && |\s*2>&1|\s*\|.*")
+_IDLE_KEY = re.compile(r"timeout\w*|yield_time_ms|max_output_tokens|workdir|is_background")
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
+_SHELL_NOISE = re.compile(r"\s*2>&1|\s*\|.*")
 _WRITTEN_ACTION = re.compile(
     r"```\w*\n(?P<fenced>.*?)\n?```|(?P<tagged><(?:function|tool_call|execute).*)", re.S
 )
@@ -43,13 +46,16 @@ _LABEL = re.compile(
 _REFUSAL = re.compile(
     r"\W{0,3}(?:error|failed|fatal|cannot|could not|no such|no replacement|invalid|ENOENT)\b.*", re.I
 )
+_EXIT_STATUS = re.compile(
+    r"^.{0,40}(?:exit(?:ed with)? (?:code|status)|return ?code)[:> ]{1,3}[1-9].*", re.M | re.I
+)
 _FAILURES = (  # the most telling first
     re.compile(r"^(?:E\s+)?[\w.]{0,80}(?:Error|Exception)(?:: .*)?$", re.M),
     re.compile(
         r"^(?:\S{1,200} ){0,2}(?:error(?: TS\d+|\[\w+\])?:|ERROR\b|FAILED\b|FAIL\b|fatal:|panic:).*", re.M
     ),
     re.compile(r"^.{0,200}(?:command not found|No such file or directory|Permission denied)$", re.M),
-    re.compile(r"^.{0,40}(?:exit(?:ed with)? (?:code|status)|return ?code)[:> ]{1,3}[1-9].*", re.M | re.I),
+    _EXIT_STATUS,
 )
 
 
@@ -62,11 +68,20 @@ class Deed:
     """Its long arguments: what it wrote."""
     read: list[str]
     changed: list[str]
+    added: list[str]
+    """The lines that an edit brought in."""
     output: str = ""
     error: str = ""
     is_settled: bool = False
     """A later deed of the same kind did what this one tried, so its error or its reading is out of date."""
+    is_repeated: bool = False
+    """The very same lines were read again later."""
     mends: bool = False
+
+    @property
+    def is_open_error(self) -> bool:
+        """A bare exit status doesn't count: that is how `grep` says that it found nothing."""
+        return bool(self.error) and not self.is_settled and not _EXIT_STATUS.fullmatch(self.output)
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -88,8 +103,11 @@ def read_steps(thread: Thread, first: int) -> list[Step]:
     bounds = pairwise([*thread.steps[first:], len(thread)])
     steps = [_read_step(thread, number, range(*bound)) for number, bound in enumerate(bounds, first)]
     later: dict[tuple[str, ...], Deed] = {}
+    done_later: set[tuple[str, str]] = set()
     for step in reversed(steps):
         for deed in reversed(step.deeds):
+            deed.is_repeated = bool(deed.read) and (deed.tool, deed.target) in done_later
+            done_later.add((deed.tool, deed.target))
             if again := later.get(deed.kind):
                 deed.is_settled = True
                 again.mends = again.mends or bool(deed.error and not again.error)
@@ -104,7 +122,7 @@ def _read_step(thread: Thread, number: int, positions: range) -> Step:
     waiting: defaultdict[str, deque[Deed]] = defaultdict(deque)
     for position in positions:
         index = thread.indices[position]
-        if is_output(history, index):
+        if is_output(history, index) or answers_command(history, index):
             remark, deed = _written_deed(remark)
             deeds.append(_with_outcome(deed, history.text(index), failed=False))
             continue
@@ -159,20 +177,33 @@ def _deed(tool: str, arguments: dict[str, str]) -> Deed:
     changed = changed or [path for value in arguments.values() for path in _PATCHED.findall(value)]
     read = [] if changed else paths if _READS.search(verb) else _SHELL_READS.findall(first_line)
 
-    shown, payload = [], []
+    line = _CHANGE_OF_FOLDER.sub("", first_line)
+    shown = [one_line(line, _LONGEST_TARGET) + (" ..." if "\n" in command.strip() else "")] if line else []
+    payload = [command] if command.strip() != line else []
     for key, value in arguments.items():
-        if value is command:
-            shown.append(
-                first_line[:_LONGEST_TARGET]
-                + ("..." if value.strip() != first_line[:_LONGEST_TARGET] else "")
-            )
-        elif value in paths:
+        if value in paths:
             shown.append(value)
+        elif value is command or _IDLE_KEY.fullmatch(key):
+            continue
         elif len(value) <= 80 and "\n" not in value and not changed:
             shown.append(f"{key}={value}")
-        if value not in shown and (not shown or not shown[-1].endswith(value)):
+        else:
             payload.append(value)
-    return Deed(tool, " ".join(shown)[: 2 * _LONGEST_TARGET], "\n".join(payload), read, changed)
+    return Deed(tool, " ".join(shown), "\n".join(payload), read, changed, _added(arguments))
+
+
+def _added(arguments: dict[str, str]) -> list[str]:
+    old, new = (
+        [
+            line.strip()
+            for key, value in arguments.items()
+            if key.lower().startswith(age)
+            for line in value.split("\n")
+        ]
+        for age in ("old", "new")
+    )
+    known = set(old)
+    return [line for line in new if len(line) > 8 and line not in known]
 
 
 def _with_outcome(deed: Deed, output: str, *, failed: bool) -> Deed:
@@ -181,7 +212,9 @@ def _with_outcome(deed: Deed, output: str, *, failed: bool) -> Deed:
     ends = deed.output if len(deed.output) <= 2 * _ENDS else f"{head}\n{deed.output[-_ENDS:]}"
     # A file that was read or changed may speak of errors without being one.
     signs = () if deed.read or deed.changed else _FAILURES
-    if found := next((found for sign in signs if (found := sign.search(ends))), None):
+    if found := next(
+        (found for sign in signs if (found := sign.search(ends)) and "Broken pipe" not in found[0]), None
+    ):
         deed.error = found[0]
     elif failed or _REFUSAL.match(head):
         lines = head.split("\n")

@@ -8,21 +8,16 @@ from proxy.history.view import Kind, Role
 from proxy.history.voices import answers_command, is_instruction
 
 _EXCERPT_CHARACTERS = 600
-_DOUBTFUL_SHARE = 0.25
 
 
 class Instructions:
     def __init__(self, thread: Thread) -> None:
         self._thread, self._history = thread, thread.history
 
-    def weight(self, span: range) -> int:
-        return sum(self._thread.entries[position].weight for position in self._spoken if position in span)
-
-    def quote(self, span: range, allowance: int) -> list[str]:
+    def quote(self, span: range, allowance: int, doubtful_allowance: int) -> list[str]:
         """The task and the user's latest words are quoted whatever the allowance.
 
-        Prose that answers a command is as likely to be its output, so it comes after all that is sure, and
-        gets only a part of the allowance.
+        Prose that answers a command is as likely to be its output, so it comes after all that is sure.
         """
         # Words that were said again are quoted once, where they were said last.
         latest = {
@@ -35,7 +30,7 @@ class Instructions:
 
         spare = allowance - sum(map(self._history.weigh, lines.values()))
         spare = self._take(sure, spare, lines)
-        self._take(doubtful, min(spare, int(_DOUBTFUL_SHARE * allowance)), lines)
+        self._take(doubtful, min(spare, doubtful_allowance), lines)
         # The count comes last, so that the words before it stay in the server's cache.
         left_out = sum(position not in lines for position in others)
         gap = [f"({left_out} older user messages are left out.)"] if left_out else []

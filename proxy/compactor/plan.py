@@ -9,10 +9,18 @@ from dataclasses import dataclass, replace
 from proxy.compactor.clip import clips_to_save
 from proxy.compactor.cut import Cut
 from proxy.compactor.instructions import Instructions
-from proxy.compactor.names import P
 from proxy.compactor.note import Page, Writer, note_of
 from proxy.history.thread import Thread
 
+# Shares of the space that a history has.
+_RECENT_STEPS = 0.1  # kept whole, beside the newest
+_PAGE = 0.07  # the record that one cut adds
+_FIRST_PAGE = 0.2  # the record of a note that is written afresh
+_RECORDS = 0.42  # all of a note's records
+_WORDS = 0.4  # the user's words, in a note that is written afresh
+_NOTE = 0.66
+
+_HORIZON = 10  # a record is mined from this many times the space of history
 _FULL = 0.94  # aim this near a limit, as weights are not quite tokens
 
 
@@ -34,7 +42,7 @@ def plan(thread: Thread, previous: Cut, room: Room, summary: str | None = None) 
 
 
 def summary_allowance(room: Room) -> int:
-    return int(room.comfortable * P["page"])
+    return int(room.comfortable * _PAGE)
 
 
 class _Planner:
@@ -43,7 +51,7 @@ class _Planner:
         frame = thread.pinned_weight + history.weigh(note_of(()))
         self.thread, self.previous, self.summary = thread, previous, summary
         self.space, self.tight = max(room.comfortable - frame, 0), room.tight - frame
-        self.writer = Writer(thread, horizon=int(P["horizon"] * max(self.space, 2000)))
+        self.writer = Writer(thread, horizon=_HORIZON * max(self.space, 2000))
         self.instructions = Instructions(thread)
         self.newest = thread.steps[-1]
 
@@ -69,24 +77,21 @@ class _Planner:
         pages, span = self.previous.pages, range(self.previous.start, start)
         if not pages or self.previous.is_lean:
             return None
-        words, record = self.instructions.weight(span), self._share("page") + self._summary_weight
-        total = sum(page.weight for page in pages) + words + record
-        records = total - words - sum(page.words_weight for page in pages)
-        if records > self._share("records") or total > self._share("note") + self.thread.latest_words_weight:
+        said = self.instructions.quote(span, self.space, self._share(_PAGE))
+        words, record = self._weigh(said), self._share(_PAGE) + self._summary_weight
+        records = record + sum(page.weight - page.words_weight for page in pages)
+        total = records + words + sum(page.words_weight for page in pages)
+        if records > self._share(_RECORDS) or total > self._share(_NOTE) + self.thread.latest_words_weight:
             return None
         if span:
-            said = self.instructions.quote(span, self.space)
             pages += (self.writer.page(span, pages, said, record, self.summary),)
         return self._made(start, pages)
 
     def _fresh(self, start: int, most: int) -> Cut:
         """A cut whose note is written anew from the whole history, within `most` weight."""
-        span = range(start)
-        said = self.instructions.quote(
-            span, min(self._share("words") + self.thread.latest_words_weight, most)
-        )
-        spare = most - self.thread.history.weigh("\n".join(said))
-        record = min(self._share("fresh") + self._summary_weight, spare)
+        span, words = range(start), self._share(_WORDS) + self.thread.latest_words_weight
+        said = self.instructions.quote(span, min(words, most), self._share(_PAGE))
+        record = min(self._share(_FIRST_PAGE) + self._summary_weight, most - self._weigh(said))
         summary = self.summary if self._summary_weight <= record else None
         return self._made(start, (self.writer.page(span, (), said, record, summary),) if start else ())
 
@@ -103,7 +108,7 @@ class _Planner:
         return replace(cut, witness=self.previous.witness)
 
     def _start_of_recent_steps(self) -> int:
-        allowance, start = self._share("tail"), self.newest
+        allowance, start = self._share(_RECENT_STEPS), self.newest
         for earlier in reversed(self.thread.steps[:-1]):
             allowance -= sum(entry.weight for entry in self.thread.entries[earlier:start])
             if allowance < 0 or earlier < self.previous.start:
@@ -115,8 +120,11 @@ class _Planner:
     def _summary_weight(self) -> int:
         return self.thread.history.weigh(self.summary or "")
 
-    def _share(self, name: str) -> int:
-        return int(P[name] * max(self.space - self.thread.latest_words_weight, 0))
+    def _share(self, share: float) -> int:
+        return int(share * max(self.space - self.thread.latest_words_weight, 0))
+
+    def _weigh(self, lines: list[str]) -> int:
+        return self.thread.history.weigh("\n".join(lines))
 
     def _kept(self, start: int) -> int:
         return sum(entry.weight for entry in self.thread.entries[start:])

@@ -5,9 +5,10 @@ from proxy.dialects.request import Request
 
 _PAUSE = "I will pause here."
 _QUESTION = (
-    "The steps above are about to be removed from your context. Write the notes that you will need to carry on: "
-    "what you found, what you decided and why, what you changed, what failed, and what is left to do. Keep paths, "
-    "names and numbers exact. Don't repeat my instructions or earlier notes. Use at most {words} words, and no tool."
+    "The steps above are about to be removed from your context. Write the notes that you will need to carry "
+    "on: what you found, what you decided and why, what you changed, what failed, and what is left to do. "
+    "Keep paths, names and numbers exact. Don't repeat my instructions or earlier notes. Use at most "
+    "{words} words, and no tool."
 )
 LEAST_TOKENS = 64
 MOST_TOKENS = 1024

@@ -1,4 +1,4 @@
-"""The wire formats. Raw JSON stays in this package, and nothing is translated or rebuilt from known fields."""
+"""The wire formats. Raw JSON stays in this package; nothing is translated or rebuilt from known fields."""
 
 from proxy.dialects.base import Dialect, objects
 from proxy.dialects.chat import Chat

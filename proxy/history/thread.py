@@ -2,9 +2,9 @@
 
     system prompt | opening | step | step | … | newest step
 
-A step starts where the assistant takes its turn, and holds its calls, their results and whatever the user said
-next. So the opening followed by any later run of steps keeps the order of roles that the whole history had,
-which is why a chat template that accepts the one accepts the other.
+A step starts where the assistant takes its turn, and holds its calls, their results and whatever the user
+said next. So the opening followed by any later run of steps keeps the order of roles that the whole history
+had, which is why a chat template that accepts the one accepts the other.
 """
 
 from functools import cached_property

@@ -10,15 +10,18 @@ from collections.abc import Sequence
 from proxy.history.view import Entry, History, Role, Voice
 
 _ENDS = 600  # characters at either end of a text in which its labels are sought
+_HABIT_ENTRIES = 12
+_MORE_THAN_TYPED = 1000
 
 _OUTPUT_LABEL = re.compile(
-    r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result|(?:tool|function|command)[_-]\w+)[\s>]
-             | (?:observation|execution\ result|(?:tool|command|(?:new\ )?terminal)\ (?:output|result|response)
-                 |output|stdout|stderr)s?(?:\ (?:of|from|for)\ [^\n:]{1,80})?\s*:
+    r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result)[\s>]
+             | <(?:tool|function|command)[_-](?:result|response|output)s?[\s>]
+             | (?:observation|execution\ result|output|stdout|stderr
+                 |(?:tool|command|(?:new\ )?terminal)\ (?:output|result|response)
+               )s?(?:\ (?:of|from|for)\ [^\n:]{1,80})?\s*:
              | (?:exit|return)\ ?(?:code|status)\s*[:=]?\s*-?\d
              | \[[^\]\n]{1,200}\]\ result:
-             | \{\s*"(?:returncode|exit_code|stdout|output)"
-             | I\ ran\ this\ command: )""",
+             | \{\s*"(?:returncode|exit_code|stdout|output)" )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SHELL_PROMPT = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")
@@ -58,19 +61,32 @@ def _plain_share(text: str) -> float:
 
 
 def answers_command(history: History, index: int) -> bool:
-    """Whether this user message comes where an agent without native tools would put a command's output."""
+    """Whether this user message comes where its agent would put a command's output, with no label."""
     entries = history.entries
-    follows = index > 0 and entries[index].role is Role.USER and entries[index - 1].voice is Voice.ACTION
-    return follows and history.tools.voice is Voice.NONE
+    if index == 0 or entries[index].role is not Role.USER or entries[index - 1].voice is not Voice.ACTION:
+        return False
+    return history.tools.voice is Voice.NONE and Voice.OUTPUT not in _habits(entries, index)
 
 
 def is_output(history: History, index: int) -> bool:
     """Whether the entry at this index is a command's output in a user message. In doubt, it is not."""
-    entries, voice = history.entries, history.entries[index].voice
-    if voice is Voice.OUTPUT:
-        return index > 0 and (entries[index - 1].role is Role.ASSISTANT or entries[index - 1].voice is voice)
-    is_habit = voice is Voice.PASTE and answers_command(history, index - 2)
-    return (voice is Voice.DATA or is_habit) and answers_command(history, index)
+    entries, entry = history.entries, history.entries[index]
+    if entry.voice is Voice.OUTPUT:
+        return index > 0 and (
+            entries[index - 1].role is Role.ASSISTANT or entries[index - 1].voice is entry.voice
+        )
+    if entry.voice not in (Voice.DATA, Voice.PASTE) or not answers_command(history, index):
+        return False
+    return (
+        entry.voice is Voice.DATA
+        or entry.weight > _MORE_THAN_TYPED
+        or Voice.ACTION in _habits(entries, index)
+    )
+
+
+def _habits(entries: Sequence[Entry], index: int) -> list[Voice]:
+    """The voices of the turns before this one."""
+    return [entry.voice for entry in entries[max(index - _HABIT_ENTRIES, 0) : index - 1]]
 
 
 def is_instruction(history: History, index: int) -> bool:

@@ -89,8 +89,8 @@ def _warn_if_crowded(exchange: Exchange, prompt: Prompt) -> None:
     budget = prompt.budget
     if budget and budget.is_crowded and exchange.trial.window is None and exchange.model.is_news("crowded"):
         log.warning(
-            "route %s: an agent's system prompt and tools take %d tokens of a %d window, which leaves too little "
-            "to work in; a window of %d would do",
+            "route %s: an agent's system prompt and tools take %d tokens of a %d window, which leaves too "
+            "little to work in; a window of %d would do",
             *(
                 exchange.route.name,
                 budget.fixed,

@@ -180,6 +180,6 @@ class Settings(UpstreamSettings):
             and any(route.secrets for route in self.all_routes.values())
         ):
             raise ValueError(
-                f"client_keys: must be set to listen on {self.host}, or anyone there could spend the upstream's key"
+                f"client_keys: needed to listen on {self.host}, or anyone could spend the upstream's key"
             )
         return self

@@ -1,0 +1,158 @@
+"""It fits, it keeps the cache and it keeps the thread, for any history in any dialect."""
+
+import random
+from itertools import pairwise
+
+import pytest
+
+from proxy.dialects import DIALECTS
+from proxy.errors import Failure
+from proxy.history.repair import pair_calls
+from tests.agents import (
+    Offline,
+    assistant,
+    call,
+    calling,
+    code,
+    prose,
+    random_history,
+    request_of,
+    result,
+    step,
+    system,
+    text_of,
+    turns,
+    user,
+    work,
+)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+@pytest.mark.parametrize("seed", range(4))
+async def test_every_turn_of_a_random_history(seed, dialect):
+    rng = random.Random(seed)
+    window, messages = rng.choice([4096, 8192]), random_history(rng, 50)
+    prompts = await Offline(window).follow(messages, dialect)
+
+    assert any(prompt.compacted_from for prompt in prompts)
+    for history, prompt in zip(turns(messages), prompts, strict=True):
+        seen, words = text_of(prompt.request), [m["content"] for m in history if m["role"] == "user"]
+        assert prompt.request.history.weight <= window - window // 4
+        assert words[0] in seen
+        assert words[-1] in seen
+        assert history[-1]["content"][-40:] in seen
+        assert prompt.request.history.fixed == request_of(history, dialect).history.fixed
+        assert pair_calls(prompt.request.history) is None
+    for before, after in pairwise(prompts):
+        if after.compacted_from is None:
+            items = dialect.items(before.request.body)
+            assert dialect.items(after.request.body)[: len(items)] == items
+
+
+async def test_a_history_that_fits_is_the_same_request():
+    prompt = await Offline(8192).send([system(), user("Go."), *work(5)])
+    assert prompt.request.raw is not None
+    assert not prompt.cut
+
+
+async def test_a_result_larger_than_the_window_keeps_its_head_and_tail():
+    output = "FIRST LINE\n" + code(random.Random(0), 5000) + "\nLAST LINE"
+    proxy, messages = Offline(8192), [user("Go."), *step(0, "bash", {"command": "make"}, output)]
+    prompt = await proxy.send(messages)
+
+    shown = prompt.request.body["messages"][-1]["content"]
+    assert shown.startswith("FIRST LINE\n")
+    assert shown.endswith("\nLAST LINE")
+    assert "characters were cut here" in shown
+    assert 4000 < prompt.count.tokens <= 6144
+    later = await proxy.send(messages + step(1, "bash", {"command": "ls"}, "a.py"))
+    assert later.request.body["messages"][:3] == prompt.request.body["messages"]
+
+
+async def test_of_parallel_results_the_last_stays_whole():
+    rng = random.Random(0)
+    outputs = [code(rng, 400), code(rng, 400), code(rng, 150)]
+    calls = [call(f"c{n}", "read", {"path": f"{n}.py"}) for n in range(3)]
+    prompt = await Offline(8192).send(
+        [user("Go."), calling(*calls), *map(result, ["c0", "c1", "c2"], outputs)]
+    )
+    shown = [message["content"] for message in prompt.request.body["messages"][2:]]
+    assert [text == output for text, output in zip(shown, outputs, strict=True)] == [False, False, True]
+
+
+async def test_shortened_arguments_are_still_json_of_the_same_shape():
+    written = {"path": "big.py", "content": code(random.Random(0), 3000)}
+    prompt = await Offline(4096).send([user("Go."), *step(0, "write", written, "Written.")])
+    assert not any(entry.broken_arguments for entry in prompt.request.history.entries)
+    assert prompt.request.history.parts(1)[0].text.startswith('{"path": "big.py", "content": "def ')
+
+
+@pytest.mark.parametrize("label", ["<returncode>0</returncode>\n<output>\n", "OBSERVATION:\n", ""])
+async def test_output_in_a_user_message_is_bulk(label):
+    rng, messages = random.Random(0), [system(), user("Fix the parser.")]
+    for number in range(30):
+        messages += [assistant(f"Next.\n```bash\ncat f{number}.py\n```"), user(label + code(rng, 40))]
+    messages += [assistant("Next.\n```bash\ncat huge.py\n```"), user(label + code(rng, 3000))]
+    prompt = await Offline(8192).send(messages)
+
+    assert prompt.count.tokens <= 6144
+    assert "User" not in prompt.cut.note
+    assert "f29.py" in text_of(prompt.request)
+
+
+async def test_what_the_user_has_just_pasted_is_never_clipped():
+    rng = random.Random(0)
+    before = [user("Hello."), assistant("Here:\n```python\nprint(1)\n```")]
+    fits, too_large = (user("Review this:\n" + code(rng, lines)) for lines in (270, 2000))
+
+    prompt = await Offline(4096).send([*before, *work(9), assistant("Done."), fits])
+    assert prompt.request.body["messages"][-1] == fits
+    assert 3072 < prompt.count.tokens < 4096  # the reserve gave way
+    with pytest.raises(Failure, match="maximum context length is 4096 tokens") as refusal:
+        await Offline(4096).send([*before, too_large])
+    assert (refusal.value.status, refusal.value.code) == (400, "context_length_exceeded")
+
+
+async def test_a_large_cap_gives_way_before_a_result_is_shortened():
+    messages = [user("Go."), *work(5), *work(1, lines=2150, first=5)]
+    prompt = await Offline(32768).send({"messages": messages, "max_tokens": 32000})
+    assert prompt.count.tokens > prompt.budget.trigger
+    assert prompt.request.body["messages"][-1] == messages[-1]
+    assert prompt.reply_room >= 4096
+
+
+async def test_a_long_run_of_user_messages_can_be_cut():
+    rng = random.Random(0)
+    messages = [user(f"{prose(rng, 60)} ({number})") for number in range(200)]
+    prompt = await Offline(4096).send(messages)
+    assert prompt.count.tokens <= 3072
+    assert prompt.request.body["messages"][-1] == messages[-1]
+
+
+async def test_a_history_with_no_user_gets_its_note_as_a_user_message():
+    prompt = await Offline(4096).send([system(), *work(30)])
+    assert [message["role"] for message in prompt.request.body["messages"][:3]] == [
+        "system",
+        "user",
+        "assistant",
+    ]
+
+
+@pytest.mark.parametrize("cap", [None, 32000])
+async def test_a_large_fixed_part_does_not_thrash(cap):
+    proxy, fixed = Offline(32768), system(prose(random.Random(0), 16000))
+    prompts = [
+        await proxy.send({"messages": turn, "max_tokens": cap})
+        for turn in turns([fixed, user("Go."), *work(100)])
+    ]
+    cuts = [number for number, prompt in enumerate(prompts) if prompt.compacted_from]
+    assert 14000 < prompts[-1].budget.fixed < 16000
+    assert not prompts[-1].budget.is_crowded
+    assert len(cuts) >= 3
+    assert min(later - earlier for earlier, later in pairwise(cuts)) >= 12
+
+
+async def test_a_threshold_that_the_fixed_part_exceeds_does_not_cut_at_every_turn():
+    messages = [system(prose(random.Random(0), 4000)), user("Go."), *work(40)]
+    prompts = await Offline(16384, threshold=0.25).follow(messages)
+    assert sum(prompt.compacted_from is not None for prompt in prompts) <= 2

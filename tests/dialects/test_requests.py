@@ -1,0 +1,145 @@
+import json
+import random
+
+import pytest
+
+from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect
+from proxy.dialects.base import Report
+from proxy.errors import Failure
+from tests.agents import Offline, code, request_of, spoken_in, system, user, work
+
+HELLO = {"messages": [user("Hello.")]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cap"),
+    [
+        ({"n_predict": 1, "max_completion_tokens": 2, "max_tokens": 3}, 1),
+        ({"n_predict": -1, "max_completion_tokens": 2, "max_tokens": 3}, 2),
+        ({"max_completion_tokens": None, "max_tokens": 3.0}, 3),
+        ({"max_completion_tokens": True, "max_tokens": 0}, None),
+    ],
+)
+def test_the_cap_is_the_first_field_that_holds_one(fields, cap):
+    assert request_of(HELLO | fields).cap == cap
+
+
+@pytest.mark.parametrize(
+    ("fields", "sent"),
+    [
+        ({}, {"max_tokens": 500}),
+        (
+            {"max_completion_tokens": 900, "max_tokens": 800},
+            {"max_completion_tokens": 500, "max_tokens": 500},
+        ),
+        (
+            {"max_completion_tokens": 900, "max_tokens": 100},
+            {"max_completion_tokens": 500, "max_tokens": 100},
+        ),
+        ({"n_predict": -1, "max_tokens": 100}, {"n_predict": 100, "max_tokens": 100}),
+    ],
+)
+def test_every_cap_is_lowered_and_none_is_raised(fields, sent):
+    assert request_of(HELLO | fields).capped(500).body == HELLO | sent
+
+
+def test_a_thinking_budget_stays_below_a_lowered_cap():
+    request = request_of(
+        HELLO | {"max_tokens": 32000, "thinking": {"type": "enabled", "budget_tokens": 16000}}, MESSAGES
+    )
+    assert request.capped(20000).body["thinking"]["budget_tokens"] == 16000
+    assert request.capped(8000).body["thinking"]["budget_tokens"] == 4000
+    assert request.capped(1000).body["thinking"] == {"type": "disabled"}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({}, "'messages' must be an array, but it is missing."),
+        ({"messages": []}, "'messages' must not be empty."),
+        ({"messages": [user("a"), 7]}, "'messages[1]' must be an object, but it is a number."),
+        (
+            {"messages": [user(True)]},
+            "'messages[0].content' must be a string or an array, but it is a boolean.",
+        ),
+        (HELLO | {"stream": "yes"}, "'stream' must be a boolean, but it is a string."),
+        (HELLO | {"max_tokens": "lots"}, "'max_tokens' must be a number, but it is a string."),
+    ],
+)
+def test_a_wrong_type_is_named(body, message):
+    with pytest.raises(Failure) as refusal:
+        request_of(body)
+    assert (refusal.value.status, refusal.value.message) == (400, message)
+
+
+def test_an_image_costs_the_same_whatever_its_size():
+    def weight(size):
+        image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * size}}
+        return request_of({"messages": [user([image])]}).history.weight
+
+    assert weight(10) == weight(1_000_000) < 2000
+
+
+def test_messages_reports_cached_input_apart():
+    report = Report()
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 30}
+    MESSAGES.read_event({"type": "message_start", "message": {"usage": usage}}, report)
+    MESSAGES.read_event({"type": "message_delta", "usage": {"input_tokens": 10, "output_tokens": 5}}, report)
+    assert (report.prompt_tokens, report.cached_tokens, report.reply_tokens) == (240, 200, 5)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+def test_a_saved_request_shows_its_dialect(dialect):
+    assert guess_dialect(spoken_in(dialect, [system(), user("Go."), *work(1)])) is dialect
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+async def test_unknown_fields_survive_a_compaction(dialect):
+    body = spoken_in(dialect, [user("Go."), *work(20), *work(1, lines=2000, first=20)])
+    items = [item | {"vendor": 1 << 70} for item in dialect.items(body)]
+    prompt = await Offline(4096).send(body | {dialect.fields.history: items, "novel": [1]}, dialect)
+    assert prompt.cut.start
+    assert prompt.cut.clips
+    sent = json.loads(prompt.request.encode())
+    assert sent["novel"] == [1]
+    assert all(item["vendor"] == 1 << 70 for item in dialect.items(sent))
+
+
+async def test_a_signed_block_is_kept_whole_while_its_step_is_shortened():
+    signed = {"type": "thinking", "thinking": code(random.Random(0), 150), "signature": "abc"}
+    body = spoken_in(MESSAGES, [user("Go."), *work(1, lines=2000)])
+    body["messages"][1]["content"].insert(0, signed)
+    prompt = await Offline(4096).send(body, MESSAGES)
+    assert prompt.cut.clips
+    assert prompt.request.body["messages"][1]["content"][0] == signed
+
+
+async def test_encrypted_reasoning_goes_with_its_call_or_stays_whole():
+    items = []
+    for item in spoken_in(RESPONSES, [user("Go."), *work(30)])["input"]:
+        if item["type"] == "function_call":
+            items.append({"type": "reasoning", "summary": [], "encrypted_content": item["call_id"] * 50})
+        items.append(item)
+    sent = (await Offline(8192).send({"input": items}, RESPONSES)).request.body["input"]
+    assert sent[1]["type"] == "reasoning"
+    assert sent[1:] == items[1 - len(sent) :]
+    assert len(sent) < len(items)
+
+
+@pytest.mark.parametrize("field", ["previous_response_id", "conversation"])
+async def test_a_hosted_history_is_not_compacted(field):
+    body = spoken_in(RESPONSES, [user("Go."), *work(30)]) | {field: "abc"}
+    assert (await Offline(4096).send(body, RESPONSES)).request.body == body
+
+
+def test_an_aside_keeps_the_prefix_and_drops_the_answers_shape():
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    body = HELLO | {
+        "tools": tools,
+        "stream": True,
+        "response_format": {"type": "json_object"},
+        "max_tokens": 5,
+    }
+    aside = request_of(body, CHAT).aside("Wait.", "Why?", 200).body
+    assert aside.pop("messages")[0] == HELLO["messages"][0]
+    assert aside == {"tools": tools, "tool_choice": "none", "max_tokens": 200}

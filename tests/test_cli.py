@@ -1,0 +1,57 @@
+import json
+import socket
+
+import pytest
+
+from proxy.cli import main
+from tests.agents import system, user, work
+
+
+@pytest.fixture
+def saved(tmp_path):
+    messages = [system(), user("The task \x1b[2J\ud83d."), *work(30), *work(1, lines=2000, first=30)]
+    (tmp_path / "request.json").write_text(
+        json.dumps({"messages": messages, "max_tokens": 32000}), "utf-8-sig"
+    )
+    return str(tmp_path / "request.json")
+
+
+def test_explain_shows_the_arithmetic_and_each_fate(saved, capsys):
+    assert main(["explain", saved, "--window", "16k"]) == 0
+    shown = capsys.readouterr().out
+    assert "Trigger       12288  (16384 - 4096) x 1" in shown
+    assert all(fate in shown for fate in (" kept ", " kept + note ", " cut ", " shortened ", "Files read: "))
+    assert "\x1b" not in shown
+
+
+def test_explain_prints_the_request_that_would_be_sent(saved, capsys):
+    assert main(["explain", saved, "--window", "16384", "--json"]) == 0
+    sent = json.loads(capsys.readouterr().out)
+    assert len(sent["messages"]) < 20
+    assert 4096 <= sent["max_tokens"] < 16384
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (
+            ["serve", "--context-windw", "1"],
+            "--context-windw: no such setting; did you mean --context-window?",
+        ),
+        (["serve", "--port", "http"], "port: should be a valid integer"),
+        (["serve", "--config", "missing.toml"], "config: cannot read missing.toml"),
+        (["explain", "missing.json", "--window", "4096"], "missing.json: No such file"),
+        (["explain", __file__, "--window", "4096"], "is not valid JSON"),
+    ],
+)
+def test_a_mistake_stops_the_command_with_one_line(argv, message, capsys):
+    assert main(argv) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_port_that_is_taken_is_named(capsys, monkeypatch):
+    monkeypatch.setattr("proxy.status.logs.configure", lambda *_: None)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "--port", str(taken.getsockname()[1])]) == 2
+    assert "Address already in use" in capsys.readouterr().err
