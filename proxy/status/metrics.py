@@ -23,7 +23,8 @@ _SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 1200)
 
 class Metrics:
     def __init__(self, router: Router) -> None:
-        disable_created_metrics()  # a second series for each counter, which nothing reads
+        # Or each counter has a second series, which nothing reads.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._router = router
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

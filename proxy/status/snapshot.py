@@ -73,7 +73,7 @@ def _conversation(conversation: Conversation, state: str) -> Json:
     budget, turns = conversation.budget, conversation.turns
     prompt = turns[-1].prompt if turns else None
     # The fixed part is an estimate, and the prompt is a measurement.
-    fixed = budget and min(budget.fixed, prompt or budget.fixed)
+    fixed = min(budget.fixed, prompt or budget.fixed) if budget else None
     return {
         "id": conversation.id,
         "agent": conversation.agent,
@@ -81,9 +81,9 @@ def _conversation(conversation: Conversation, state: str) -> Json:
         "model": conversation.model[:_LONGEST_NAME],
         "state": state,
         "seconds_ago": max(round(time.time() - conversation.last_seen), 0),
-        "window": budget and budget.window,
-        "trigger": budget and budget.trigger,
-        "reserve": budget and budget.reserve,
+        "window": budget.window if budget else None,
+        "trigger": budget.trigger if budget else None,
+        "reserve": budget.reserve if budget else None,
         "prompt": prompt,
         "fixed": fixed,
         "history": None if prompt is None or fixed is None else prompt - fixed,
