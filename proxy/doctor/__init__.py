@@ -1,0 +1,34 @@
+"""`elbowroom doctor`: what the settings and the upstreams are like, and what to change.
+
+It has no token generated, makes no router load a model, and prints no key and no upstream's error text.
+
+    findings   what a check says, and how that is printed
+    listener   the proxy's own address
+    probe      the questions that are put to an upstream
+    upstream   the checks of one route, in order
+    capacity   what a window and a number of slots are good for
+"""
+
+import asyncio
+
+from proxy.doctor.findings import Finding, Level, report
+from proxy.doctor.listener import check_listener
+from proxy.doctor.upstream import check_route
+from proxy.settings import Settings
+from proxy.upstream.link import Link
+
+
+def doctor(settings: Settings) -> int:
+    """Print the report. The exit code is 1 if something must change."""
+    sections = asyncio.run(_examine(settings))
+    print(report(sections))
+    return int(any(finding.level is Level.FIX for findings in sections.values() for finding in findings))
+
+
+async def _examine(settings: Settings) -> dict[str, list[Finding]]:
+    routes = settings.all_routes
+    titles = [f"Route {name}, to {Link(route.upstream).root}" for name, route in routes.items()]
+    own, *upstreams = await asyncio.gather(
+        check_listener(settings), *(check_route(settings, name) for name in routes)
+    )
+    return {f"Elbowroom, at {settings.url}": own} | dict(zip(titles, upstreams, strict=True))

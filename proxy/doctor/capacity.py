@@ -1,0 +1,104 @@
+"""What a window and a number of slots are good for. Nothing here asks the upstream."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from proxy.admission.pool import DEFAULT_SLOTS, CacheKind
+from proxy.budget.reserve import Budget, Policy
+from proxy.doctor.findings import Finding, fix, in_words, note, ok
+from proxy.settings import RouteSettings
+
+
+class Agent(NamedTuple):
+    name: str
+    fixed: int
+    """The tokens of its system prompt and tools, roughly."""
+
+
+AGENTS = (
+    Agent("aider", 300),
+    Agent("pi", 1300),
+    Agent("opencode", 7700),
+    Agent("Codex", 9700),
+    Agent("hermes-agent", 13600),
+    Agent("qwen-code", 14900),
+)
+_HERMES, _HERMES_STARTS_AT = "hermes-agent", 64000
+
+
+def check_windows(route: RouteSettings, found: Mapping[str, int | None], is_llama: bool) -> Iterator[Finding]:
+    """`found` holds the window that the upstream gives for each model."""
+    known = {name: window for name, window in found.items() if window}
+    configured = route.context_window
+    if configured and (smaller := [name for name, window in known.items() if window < configured]):
+        least = min(known.values())
+        yield fix(
+            f"context_window is {configured:,}, but {in_words(smaller)} can take only {least:,} tokens.",
+            f"Remove context_window, or set it to {least} or less.",
+        )
+    elif configured:
+        beside = f" The upstream reports {_span(known)}." if known else ""
+        yield ok(f"The window is {configured:,} tokens, as configured.{beside}")
+    else:
+        if known:
+            yield ok(f"The window is {_span(known)} tokens.")
+        if unknown := [name for name in found if name not in known] or ([] if found else ["its models"]):
+            yield note(
+                f"The upstream gives no window for {in_words(unknown)}, so nothing is compacted until it "
+                "reports an overflow.",
+                "Set context_window. Ollama and LM Studio need it, since they truncate a prompt in silence.",
+            )
+    if window := min(filter(None, (configured, *known.values())), default=None):
+        if window == configured:
+            remedy = "Raise context_window, and the server's window with it, to {}"
+        else:
+            remedy = (
+                "Start llama-server with a -c that gives each slot {}" if is_llama else "Use a model with {}"
+            )
+        yield from _check_room(route, window, remedy)
+
+
+def _span(windows: Mapping[str, int]) -> str:
+    least, most = min(windows.values()), max(windows.values())
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Finding]:
+    policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
+    budgets = {agent.name: Budget.of(policy, window, agent.fixed, None) for agent in AGENTS}
+    crowded = {
+        name: budget.window_that_would_do(policy) for name, budget in budgets.items() if budget.is_crowded
+    }
+    if crowded:
+        groups = {size: [name for name in crowded if crowded[name] == size] for size in crowded.values()}
+        needs = ", or ".join(f"{size} tokens for {in_words(names)}" for size, names in groups.items())
+        yield note(
+            f"{window:,} tokens is too small for {in_words(crowded)}, whose system prompt and tools "
+            "leave too little room to work.",
+            f"{remedy.format(needs)}.",
+        )
+    if _HERMES not in crowded and (route.advertised_window or window) < _HERMES_STARTS_AT:
+        yield note(
+            f"{_HERMES} won't start on a window below {_HERMES_STARTS_AT:,}.",
+            'If you use it, set advertised_window = "64k".',
+        )
+
+
+def check_slots(slots: int, kv_cache: CacheKind) -> Finding:
+    """The server doesn't say whether its slots share a cache, so the user is told what is assumed."""
+    if slots == 1:
+        return ok("There is 1 slot, so requests take turns and none can abort another.")
+    if kv_cache != "auto":
+        flags = "with -kvu or with no -np" if kv_cache == "shared" else f"with -np {slots} and no -kvu"
+        return ok(f"There are {slots} slots and a {kv_cache} KV cache, as configured. That is right {flags}.")
+    if slots == DEFAULT_SLOTS:
+        return note(
+            f"There are {slots} slots, taken to share one KV cache as they do by default, so requests "
+            "wait until they fit together.",
+            'If llama-server runs with -np 4, set kv_cache = "split". With -np 1 -sps 0.9 instead, '
+            "agents that take turns keep their prompt cache.",
+        )
+    return note(
+        f"There are {slots} slots, taken to have a KV cache each.",
+        'If llama-server runs with -kvu, set kv_cache = "shared".',
+    )

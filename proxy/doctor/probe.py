@@ -1,0 +1,93 @@
+"""The questions that the doctor puts to an upstream. None of them can have a token generated."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from urllib.parse import quote
+
+from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
+from proxy.upstream.link import Answer
+from proxy.upstream.route import Route
+
+_ASK_SECONDS = 10
+_OF_A_KEY = re.compile(rb"api.?key", re.IGNORECASE)
+_TOOL = "elbowroom_probe"
+_WITH_A_TOOL = {
+    "messages": [{"role": "user", "content": "Hello"}],
+    "tools": [
+        {
+            "type": "function",
+            "function": {
+                "name": _TOOL,
+                "description": "",
+                "parameters": {"type": "object", "properties": {}},
+            },
+        }
+    ],
+}
+
+
+class Key(Enum):
+    NOT_ASKED_FOR = auto()
+    ACCEPTED = auto()
+    REFUSED = auto()
+
+
+class Tools(Enum):
+    SUPPORTED = auto()
+    NOT_IN_THE_TEMPLATE = auto()
+    NEED_JINJA = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Probe:
+    route: Route
+
+    async def ask(self, path: str, body: Json | None = None, *, lend_key: bool = True) -> Answer:
+        """Raises a Failure, Dropped or TimeoutError if there is no answer."""
+        headers = self.route.headers([], lend_key=lend_key)
+        async with asyncio.timeout(_ASK_SECONDS):
+            if body is None:
+                return await self.route.link.fetch("GET", path, headers)
+            headers.append((b"content-type", b"application/json"))
+            return await self.route.link.fetch("POST", path, headers, encode(body))
+
+    async def knock(self, *, lend_key: bool = True) -> Answer:
+        """A chat request that has no model and no messages, and so can only be rejected."""
+        return await self.ask("/v1/chat/completions", {}, lend_key=lend_key)
+
+    async def models(self, *, lend_key: bool = True) -> Answer:
+        return await self.ask("/v1/models", lend_key=lend_key)
+
+    async def key(self) -> Key:
+        """Only a door that is shut to a stranger can test a key, and many model lists are public."""
+        for door in (self.knock, self.models):
+            if _wants_a_key(await door(lend_key=False)):
+                return Key.REFUSED if _wants_a_key(await door()) else Key.ACCEPTED
+        return Key.NOT_ASKED_FOR
+
+    async def props(self, model: str | None) -> Json:
+        """Of a llama-server, or of one model behind a router."""
+        return try_parse((await self.ask(f"/props{_if_loaded(model)}")).body) or {}
+
+    async def tools(self, model: str | None, props: Json) -> Tools:
+        """llama-server reports what its template can do even under --no-jinja, so it is also tried."""
+        answer = await self.ask(f"/apply-template{_if_loaded(model)}", _WITH_A_TOOL | {"model": model or ""})
+        if answer.status != 200 and b"--jinja" in answer.body:
+            return Tools.NEED_JINJA
+        if at(props, "chat_template_caps", "supports_tool_calls") is False:
+            return Tools.NOT_IN_THE_TEMPLATE
+        if prompt := text_at(try_parse(answer.body), "prompt"):
+            return Tools.SUPPORTED if _TOOL in prompt else Tools.NOT_IN_THE_TEMPLATE
+        return Tools.UNKNOWN
+
+
+def _wants_a_key(answer: Answer) -> bool:
+    """Some providers call a wrong key a bad request."""
+    return answer.status in (401, 403) or (answer.status == 400 and bool(_OF_A_KEY.search(answer.body)))
+
+
+def _if_loaded(model: str | None) -> str:
+    return f"?model={quote(model, safe='', errors='replace')}&autoload=false" if model else ""

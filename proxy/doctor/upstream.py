@@ -1,0 +1,195 @@
+"""The checks of one route, in order. One that fails ends those that would only repeat it."""
+
+import difflib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from proxy.admission.pool import Pool
+from proxy.budget.counting import weigher
+from proxy.dialects.jsontree import Json, at, count_at, text_at
+from proxy.doctor.capacity import check_slots, check_windows
+from proxy.doctor.findings import Finding, Level, fix, in_words, note, ok
+from proxy.doctor.probe import Key, Probe, Tools
+from proxy.errors import Failure, SettingsError
+from proxy.settings import Settings
+from proxy.upstream import discovery
+from proxy.upstream.link import Dropped
+from proxy.upstream.route import Route
+
+_WILDCARDS = frozenset("*?[")
+_SET_A_KEY = "api_key, api_key_env or api_key_file"
+_TOOLS = {
+    Tools.SUPPORTED: ok("The chat template takes tools."),
+    Tools.NEED_JINJA: fix("The server refuses requests that have tools.", "Start llama-server with --jinja."),
+    Tools.NOT_IN_THE_TEMPLATE: fix(
+        "The chat template has no tool calls, which nearly every agent but aider needs.",
+        "Use a model that is trained for tools, or give llama-server a template with --chat-template-file.",
+    ),
+    Tools.UNKNOWN: note("The server does not show whether its chat template takes tools."),
+}
+
+
+async def check_route(settings: Settings, name: str) -> list[Finding]:
+    own = settings.all_routes[name]
+    findings = [_check_tokenizer(own.tokenizer)] if own.tokenizer else []
+    route = Route(name, own.model_copy(update={"tokenizer": None}), False, lambda *_: Pool("auto", 0))
+    try:
+        async for finding in _Examination(settings, route).run():
+            findings.append(finding)
+    except Failure as failure:
+        advice = (
+            "Start the server, or correct upstream." if failure.status == 503 else "Check upstream's URL."
+        )
+        findings.append(fix(failure.message, advice))
+    except (TimeoutError, Dropped, discovery.Inconclusive):
+        advice = "Check that upstream has the right port, and https:// if the server wants it."
+        findings.append(fix("The upstream takes the connection but gives no answer.", advice))
+    finally:
+        await route.link.close()
+    return findings
+
+
+def _check_tokenizer(tokenizer: str) -> Finding:
+    try:
+        weigher(tokenizer)
+    except SettingsError as error:
+        return fix(str(error), "Name a tokenizer.json file, or remove the setting: the estimate needs none.")
+    return ok(f"The tokenizer {tokenizer} loads.")
+
+
+class _Examination:
+    def __init__(self, settings: Settings, route: Route) -> None:
+        self._settings, self._route, self._probe = settings, route, Probe(route)
+
+    async def run(self) -> AsyncIterator[Finding]:
+        if obstacle := await self._obstacle():
+            yield obstacle
+            return
+        link, headers = self._route.link, self._route.headers([])
+        server = await discovery.survey_server(link, headers)
+        kind = "llama-server" if server.is_llama or server.is_router else "The upstream"
+        yield ok(f"{kind} answers{', in router mode' * server.is_router}.")
+        yield (key := self._judge_key(await self._probe.key()))
+        if key.level is not Level.OK:
+            return
+        listed = {text_at(entry, "id"): entry for entry in await discovery.list_models(link, headers)}
+        if server.is_llama:  # which answers to any name
+            findings = await self._check_llama(None)
+        else:
+            check = self._check_router if server.is_router else self._check_provider
+            findings = [*self._check_names(listed), *await check(self._served(listed))]
+        for finding in findings:
+            yield finding
+
+    async def _obstacle(self) -> Finding | None:
+        if self._route.link.root.replace("//localhost:", "//127.0.0.1:") == self._settings.url:
+            return fix(
+                "upstream is Elbowroom's own address.", "Set it to the model server's, or change port."
+            )
+        status = (await self._probe.models()).status
+        if status == 503:
+            return fix("The server is still loading, or overloaded.", "Wait, and run the doctor again.")
+        if 300 <= status < 400:
+            return fix(
+                "The upstream redirects, and no key is sent after a redirect.",
+                "Set upstream to the final URL.",
+            )
+        if status != 200 and (
+            (knocked := (await self._probe.knock()).status) in (404, 405) or knocked >= 500
+        ):
+            return fix(
+                f"Something answers, but {self._route.link.api}/chat/completions gives HTTP {knocked}.",
+                "Check that upstream is the base URL of an OpenAI-compatible API, and that it is up.",
+            )
+        return None
+
+    def _judge_key(self, key: Key) -> Finding:
+        own = self._route.settings
+        if key is Key.NOT_ASKED_FOR:
+            return ok(
+                "It asks for no key, so the one that is set is untested."
+                if own.secrets
+                else "It needs no key."
+            )
+        if key is Key.ACCEPTED:
+            return ok("It accepts the key.")
+        if own.secrets:
+            return fix("It refuses the key.", f"Correct {_SET_A_KEY if own.key else 'headers'}.")
+        if self._settings.forwards_authorization(own):
+            return note(
+                "It needs a key, and each agent's own is passed on. With none, the doctor can check no more.",
+                f"Give the key to each agent, or set {_SET_A_KEY}.",
+            )
+        return fix("It needs a key, and this route has none.", f"Set {_SET_A_KEY}.")
+
+    def _wanted(self) -> list[str]:
+        """The models that the settings name outright."""
+        own = self._route.settings
+        named = [name for name in own.models if not _WILDCARDS & set(name) and name not in own.aliases]
+        return list(dict.fromkeys([*named, *own.aliases.values()]))
+
+    def _served(self, listed: dict[str, Json]) -> dict[str, Json]:
+        """The listed models that a client can reach by this route."""
+        wanted = {_listed_as(name, listed) for name in self._wanted()}
+        return {
+            name: entry
+            for name, entry in listed.items()
+            if name in wanted or self._settings.route_for(name) == self._route.name
+        }
+
+    def _check_names(self, listed: dict[str, Json]) -> Iterator[Finding]:
+        if not listed:
+            yield note("It lists no models, so their names can't be checked.")
+            return
+        wanted = self._wanted()
+        for name in wanted:
+            if _listed_as(name, listed) is None:
+                close = difflib.get_close_matches(name, listed, n=1)
+                advice = f"Did you mean {close[0]}?" if close else f"It has {in_words(listed)}."
+                yield fix(f"It has no model called {name}.", f"{advice} Correct models or aliases.")
+        if present := [name for name in wanted if _listed_as(name, listed)]:
+            yield ok(f"It lists {in_words(present)}.")
+        for pattern in self._route.settings.models:
+            if _WILDCARDS & set(pattern) and not any(fnmatchcase(name, pattern) for name in listed):
+                yield note(f"No model in its list matches {pattern}.", "Check the pattern in models.")
+
+    async def _check_llama(self, model: str | None) -> list[Finding]:
+        own, props = self._route.settings, await self._probe.props(model)
+        window = count_at(props, "default_generation_settings", "n_ctx")
+        findings = list(check_windows(own, {"the model": window}, is_llama=True))
+        if slots := count_at(props, "total_slots"):
+            findings.append(check_slots(slots, own.kv_cache))
+        return [*findings, _TOOLS[await self._probe.tools(model, props)]]
+
+    async def _check_router(self, served: dict[str, Json]) -> list[Finding]:
+        loaded = [name for name, entry in served.items() if at(entry, "status", "value") == "loaded"]
+        findings = [
+            replace(finding, fact=f"{name}: {finding.fact}")
+            for name in loaded
+            for finding in await self._check_llama(name)
+        ]
+        if resting := [name for name in served if name not in loaded]:
+            advice = (
+                "Elbowroom looks up a model's window at its first request. Run the doctor again after that."
+            )
+            findings.append(note(f"Not loaded, and so not checked: {in_words(resting)}.", advice))
+        return findings
+
+    async def _check_provider(self, served: dict[str, Json]) -> list[Finding]:
+        windows = {name: discovery.window_of(entry) for name, entry in served.items()}
+        findings = list(check_windows(self._route.settings, windows, is_llama=False))
+        parameters = {name: entry.get("supported_parameters") for name, entry in served.items()}
+        if toolless := [
+            name for name, got in parameters.items() if isinstance(got, list) and "tools" not in got
+        ]:
+            findings.append(
+                note(f"Its list shows no tool calls for {in_words(toolless)}.", "Most agents need them.")
+            )
+        return findings
+
+
+def _listed_as(name: str, listed: dict[str, Json]) -> str | None:
+    """Gemini lists a name with a prefix, Ollama with a tag, and OpenRouter without its variant."""
+    spellings = (name, f"models/{name}", f"{name}:latest", name.rpartition(":")[0] or name)
+    return next((spelling for spelling in spellings if spelling in listed), None)
