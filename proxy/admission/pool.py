@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 CacheKind = Literal["auto", "shared", "split"]
 
@@ -40,7 +40,7 @@ class Pool:
         self.closed = False
         self._max_queue = max_queue
         self._was_exhausted = False
-        self._last_active: LRUCache[int, float] = LRUCache(64)
+        self._last_active: FIFOCache[int, float] = FIFOCache(64)
 
     @property
     def is_shared(self) -> bool:

@@ -6,7 +6,8 @@ Overhead and rate are fitted for each tool list apart, so that one agent's doesn
 conversation's last reported size anchors its next estimate, which leaves only the new text in doubt.
 """
 
-from collections.abc import Mapping
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -58,16 +59,16 @@ class Anchor:
 
     tokens: int
     weight: int
-    weights: Mapping[int, int]
-    """Of its entries, by digest."""
+    digests: Sequence[int]
 
     @classmethod
     def of(cls, history: History, tokens: int) -> "Anchor":
-        return cls(tokens, history.weight, {entry.digest: entry.weight for entry in history.everything})
+        return cls(tokens, history.weight, array("q", [entry.digest for entry in history.everything]))
 
     def distance(self, history: History) -> int:
         """The weight of all that has come or gone since."""
-        added = sum([entry.weight for entry in history.everything if entry.digest not in self.weights])
+        known = set(self.digests)
+        added = sum([entry.weight for entry in history.everything if entry.digest not in known])
         return added + abs(self.weight + added - history.weight)
 
 

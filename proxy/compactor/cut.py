@@ -47,7 +47,8 @@ class Cut:
         edits: list[Edit] = list(range(opening.stop))
         if self.start and opening:
             # As a part of the user's message, the note adds no role for a template to object to.
-            edits[-1] = Change(opening[-1], suffix=self.note)
+            task = thread.opening_words[-1]
+            edits[task] = Change(task, suffix=self.note)
         elif self.start:
             edits.append(NewMessage(self.note))
         first = thread.indices[self.start] if self.start else opening.stop

@@ -5,6 +5,7 @@ Entries hold no text.
 """
 
 import marshal
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ from proxy.history.entry import entry_of
 from proxy.history.view import Entry, History, Kind, Part, Role
 
 MAX_ENTRIES = 200_000
-_REMEMBERED_ENTRIES = 40_000
+_REMEMBERED_BYTES = 12 << 20
+_ENTRY_BYTES = 300
 _MARSHAL_VERSION = 2  # later versions write equal values differently, depending on who else holds them
 
 _Read = Callable[[Any], tuple[Role, list[Part]]]
@@ -26,6 +28,7 @@ class Reader:
         self.dialect = dialect
         self._weigh = weigh
         self._entries: dict[int, Entry] = {}
+        self._bytes = 0
 
     def history(self, body: Json) -> History:
         """The view of this body. Raises a Failure that names the first field of the wrong type."""
@@ -74,9 +77,12 @@ class Reader:
         entry = self._entries.get(key)
         if entry is None:
             check_depth(value)
-            if len(self._entries) >= _REMEMBERED_ENTRIES:
-                self._entries.clear()  # costs each live conversation one slow read, and a hit nothing
-            entry = self._entries[key] = entry_of(*read(value), self._weigh)
+            entry = entry_of(*read(value), self._weigh)
+            self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
+            if self._bytes > _REMEMBERED_BYTES:
+                # That costs each live conversation one slow read, and a hit no bookkeeping.
+                self._entries, self._bytes = {}, 0
+            self._entries[key] = entry
         return entry
 
 

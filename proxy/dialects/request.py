@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from proxy.dialects.base import Dialect
+from proxy.dialects.base import Dialect, read_content
 from proxy.dialects.jsontree import Json, WrongType, check_depth, count_at, encode, optional, parse, put
 from proxy.dialects.reader import Reader
 from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, History, NewMessage, NewResult
+from proxy.history.view import Change, Edit, History, NewMessage, NewResult, Role
 from proxy.param_filter import Rule, apply_rules
 
 _LEAST_CAP = 16  # the Responses API refuses less
@@ -125,6 +125,23 @@ class Request:
         """Replace each half of a character that a client has cut in two."""
         text = json.dumps(self.body, ensure_ascii=False)
         return self._with_body(json.loads(LONE_SURROGATE.sub(REPLACEMENT, text)))
+
+    def with_one_system_message(self) -> "Request":
+        """Join the messages of the system prompt, and put later system messages in the user's name."""
+        history, name = self.history, self.dialect.system_field
+        if name is None:
+            return (
+                self  # a chat client writes the very messages that the template sees, so they are its affair
+            )
+        items = [
+            item | {"role": "user"} if entry.role is Role.SYSTEM else item
+            for item, entry in zip(self.dialect.items(self.body), history.entries, strict=True)
+        ]
+        body = self.body | {self.dialect.fields.history: items[history.start :]}
+        if history.start:
+            own = [part.text for part in read_content(self.body.get(name), (name,))]
+            body[name] = "\n\n".join([*own, *map(history.text, range(history.start))])
+        return self if body == self.body else self._with_body(body)
 
     def edited(self, edits: Sequence[Edit]) -> "Request":
         dialect, old = self.dialect, self.dialect.items(self.body)

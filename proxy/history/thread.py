@@ -8,7 +8,7 @@ had, which is why a chat template that accepts the one accepts the other.
 """
 
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from proxy.history.view import History, Role, Voice
 from proxy.history.voices import attachments, is_output
@@ -39,13 +39,24 @@ class Thread:
         return len(self.entries)
 
     @cached_property
+    def opening_words(self) -> list[int]:
+        """The indices of the user's messages in the opening."""
+        return [index for index in self.opening if self.history.entries[index].role is Role.USER]
+
+    @cached_property
     def opening_digest(self) -> int:
-        return hash(tuple(self.history.entries[index].digest for index in self.opening))
+        return hash(tuple(self.history.entries[index].digest for index in self.opening_words))
 
     @cached_property
     def head_digest(self) -> int:
         """Identifies all that comes before the thread."""
-        return hash((self.opening_digest, *(entry.digest for entry in self.history.fixed)))
+        history = self.history
+        return hash(
+            tuple(
+                entry.digest
+                for entry in (history.tools, *history.system, *history.entries[: self.opening.stop])
+            )
+        )
 
     @cached_property
     def settled(self) -> int:
@@ -104,14 +115,10 @@ def _chain(mark: int, digest: int) -> int:
 
 
 def _end_of_opening(history: History) -> int:
-    """The index after the first run of user messages, or the start if the user doesn't open."""
+    """The index after the first run of user and system messages, or the start if the user doesn't open."""
     entries, first = history.entries, history.start
     if first < len(entries) and entries[first].role is Role.ASSISTANT and not entries[first].calls:
         first += 1  # a greeting
-    end = history.start
-    for index in range(first, min(first + _OPENING_MESSAGES, len(entries))):
-        if entries[index].role is Role.USER:
-            end = index + 1
-        elif entries[index].role is not Role.SYSTEM:
-            break
-    return end
+    roles = (entry.role for entry in entries[first : first + _OPENING_MESSAGES])
+    run = list(takewhile(lambda role: role in (Role.USER, Role.SYSTEM), roles))
+    return first + len(run) if Role.USER in run else history.start

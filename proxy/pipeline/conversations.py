@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
@@ -77,4 +77,6 @@ class Conversations:
         return found
 
     def latest(self) -> list[Conversation]:
-        return sorted(self._by_id.values(), key=lambda conversation: -conversation.last_seen)
+        # Reading through the LRU cache would count as use, and change who is forgotten first.
+        held = (Cache.__getitem__(self._by_id, key) for key in self._by_id)
+        return sorted(held, key=lambda conversation: -conversation.last_seen)

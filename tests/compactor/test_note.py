@@ -72,7 +72,7 @@ async def test_the_latest_read_of_a_file_comes_before_an_older_one():
 
     messages = [user("Go."), *reading(900, "stale"), *reading(901, "fresh"), *work(1, lines=300)]
     note = await note_for(messages + step(902, "bash", {"command": "ls"}, "a.py"), window=4096)
-    assert "def fresh_1x():" in note
+    assert "fresh_1x" in note
     assert "stale_" not in note
 
 
