@@ -18,13 +18,23 @@ from lab.cache import LabError
 from lab.clients import task, trial
 from lab.clients.catalogue import CLIENTS, Client
 from lab.clients.install import install
-from lab.clients.trial import WINDOW, Outcome, Setup, Trial
+from lab.clients.trial import WINDOW, Outcome, Run, Setup, Trial
 from lab.processes import loopback_only
 
-RUNS = ("direct", "proxy", "together")
+RUNS = {
+    "direct": Run("Directly", proxied=False),
+    "proxy": Run("Through the proxy"),
+    "together": Run(
+        "At once, through the proxy, with the flags of docker-compose.yml",
+        at_once=True,
+        server_flags=("--parallel", "1", "--slot-prompt-similarity", "0.9"),
+    ),
+    "shared": Run("At once, through the proxy, with default slots", at_once=True),
+}
+# On default slots the agents evict each other's cache, so `shared` takes far longer than the rest.
+DEFAULT_RUNS = ("direct", "proxy", "together")
 # One client for each dialect.
 TOGETHER = ("pi", "codex", "claude-code")
-_TITLES = {"direct": "Directly", "proxy": "Through the proxy", "together": "At once, through the proxy"}
 _COLUMNS = (
     *("Client", "Version", "Finished", "Requests", "Failed", "Longest request"),
     *("Largest prompt", "Refused by the server", "Prefilled", "Seconds"),
@@ -46,14 +56,15 @@ def main(argv: list[str]) -> int:
     print(f"{len(parts)} parts to read, a window of {WINDOW}, the {args.template} template")
     passed = True
     with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch:
-        for run in args.run or RUNS:
-            print(f"\n{_TITLES[run]}\n\n{_line(_COLUMNS)}\n{_line(['---'] * len(_COLUMNS))}", flush=True)
+        for name in dict.fromkeys(args.run or DEFAULT_RUNS):
+            run = RUNS[name]
+            print(f"\n{run.title}\n\n{_line(_COLUMNS)}\n{_line(['---'] * len(_COLUMNS))}", flush=True)
             for number, group in enumerate(_groups(run, clients), 1):
-                folder = Path(scratch).resolve() / f"{run}-{number}"
-                result = asyncio.run(trial.run(group, setup, folder, proxied=run != "direct"))
+                folder = Path(scratch).resolve() / f"{name}-{number}"
+                result = asyncio.run(trial.perform(run, group, setup, folder))
                 for outcome in result.outcomes:
                     print(_row(outcome, result), flush=True)
-                    if run != "direct" and (outcome.failures or not outcome.finished):
+                    if run.proxied and not outcome.flawless:
                         passed = False
                         _explain(outcome, folder)
     return 0 if passed else 1
@@ -63,7 +74,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     names = [client.name for client in CLIENTS]
     parser = argparse.ArgumentParser(prog="lab clients", description=__doc__)
     parser.add_argument("clients", nargs="*", metavar="CLIENT", help=f"default: {', '.join(names)}")
-    parser.add_argument("--run", choices=RUNS, action="append", help="only this run; may be repeated")
+    parser.add_argument(
+        "--run", choices=RUNS, action="append", help=f"may be repeated (default: {', '.join(DEFAULT_RUNS)})"
+    )
     parser.add_argument("--template", default="qwen3", help="the chat template (default: %(default)s)")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each client")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep requests, output and logs here")
@@ -77,8 +90,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _groups(run: str, clients: Sequence[Client]) -> list[list[Client]]:
-    if run != "together":
+def _groups(run: Run, clients: Sequence[Client]) -> list[list[Client]]:
+    if not run.at_once:
         return [[client] for client in clients]
     three = sorted(clients, key=lambda client: client.name not in TOGETHER)[:3]
     return [three] if len(three) > 1 else []
@@ -86,6 +99,8 @@ def _groups(run: str, clients: Sequence[Client]) -> list[list[Client]]:
 
 def _row(outcome: Outcome, result: Trial) -> str:
     finished = "yes" if outcome.finished else "timed out" if outcome.exit_code is None else "no"
+    if outcome.finished and outcome.exit_code != 0:
+        finished += f", exit code {outcome.exit_code}"
     own = (len(outcome.exchanges), len(outcome.failures), outcome.history_tokens)
     shared = (result.largest_prompt, result.rejected, result.prefilled, round(result.seconds))
     return _line([outcome.client.name, outcome.client.version, finished, *(f"{n:,}" for n in own + shared)])

@@ -9,6 +9,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -17,13 +18,13 @@ from pathlib import Path
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
+from lab.cache import LabError
 from lab.clients import task, wire
 from lab.clients.catalogue import PROMPT, Client
 from lab.clients.install import install
 from lab.clients.servers import Exchange, StandIn, Tap, serving
 from lab.llama import llama_server
-from lab.processes import elbowroom
-from proxy.connect import connect
+from lab.processes import ROOT, elbowroom
 from proxy.connect.shell import START
 
 WINDOW = 32768
@@ -37,6 +38,14 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Run:
+    title: str
+    proxied: bool = True
+    at_once: bool = False
+    server_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Outcome:
     client: Client
     exit_code: int | None
@@ -47,11 +56,15 @@ class Outcome:
 
     @property
     def finished(self) -> bool:
-        return self.exit_code == 0 and any(task.DONE.encode() in each.answer for each in self.exchanges)
+        return any(task.DONE.encode() in each.answer for each in self.exchanges)
 
     @property
     def failures(self) -> list[Exchange]:
         return [each for each in self.exchanges if each.failed]
+
+    @property
+    def flawless(self) -> bool:
+        return self.finished and self.exit_code == 0 and not self.failures
 
 
 @dataclass(frozen=True)
@@ -64,17 +77,19 @@ class Trial:
     seconds: float
 
 
-async def run(clients: Sequence[Client], setup: Setup, folder: Path, *, proxied: bool) -> Trial:
+async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Path) -> Trial:
     """Run `clients` at once. Their output and their requests stay in `folder`."""
     folder.mkdir()
     async with AsyncExitStack() as stack:
-        llama = stack.enter_context(llama_server("noise", setup.template, "-c", str(WINDOW)))
+        llama = stack.enter_context(
+            llama_server("noise", setup.template, "-c", str(WINDOW), *run.server_flags)
+        )
         # llama-server closes idle connections without warning.
         session = ClientSession(connector=TCPConnector(force_close=True), timeout=ClientTimeout())
         await stack.enter_async_context(session)
         stand_in = StandIn(session, llama.url)
         url = await stack.enter_async_context(serving(stand_in.handle))
-        if proxied:
+        if run.proxied:
             settings = {name: value for client in clients for name, value in client.proxy_settings.items()}
             # In a thread, because the proxy may ask the stand-in for its window as it starts.
             proxy = await asyncio.to_thread(stack.enter_context, elbowroom("--upstream", url, env=settings))
@@ -104,7 +119,7 @@ async def _work(client: Client, url: str, setup: Setup, folder: Path) -> int | N
         each.mkdir(parents=True)
     subprocess.run(["git", "init", "--quiet", repository], check=True)
     paths = task.write(setup.parts, repository)
-    configuration = await asyncio.to_thread(connect, client.name, url, key=None, model=None)
+    configuration = await asyncio.to_thread(_connect, client, url)
     (folder / "run.sh").write_text(_launcher(client, configuration, task.prompt(paths)))
     (folder / "input.txt").write_text("" if client.has_tools else task.typed_session(paths))
     env = {
@@ -133,6 +148,15 @@ async def _work(client: Client, url: str, setup: Setup, folder: Path) -> int | N
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
+
+
+def _connect(client: Client, url: str) -> str:
+    command = [sys.executable, "-m", "proxy", "connect", client.name, "--url", url]
+    env = {name: value for name, value in os.environ.items() if not name.upper().startswith("ELBOWROOM_")}
+    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise LabError(f"`elbowroom connect {client.name}` failed: {result.stderr.strip()}")
+    return result.stdout.strip()
 
 
 def _launcher(client: Client, configuration: str, prompt: str) -> str:
