@@ -1,0 +1,100 @@
+"""Timed requests and streams. Anything but a whole 200 stops the run, so that no failure counts as speed."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from http.client import HTTPConnection
+
+import aiohttp
+
+from lab.bench.overhead.mock import PACED_MODEL, TOKEN_SECONDS
+from lab.bench.overhead.workload import Conversation
+from lab.cache import LabError
+from lab.processes import Server
+
+PATH = "/v1/chat/completions"
+KEY = f"sk-{secrets.token_hex(32)}"
+"""LiteLLM does not start without a key of its own. Every contender is sent it."""
+_HEADERS = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
+_TIMEOUT = 120
+_STREAM_TOKENS = 3000  # a minute's worth; sixteen of them fit the mock's cache together
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    first_byte: float
+    """Seconds to the first byte of the answer's body."""
+    seconds: float
+    changes: str
+
+
+def post_all(server: Server, bodies: Iterable[bytes]) -> list[Timing]:
+    """One request after another, on one connection for as long as the server keeps it."""
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=_TIMEOUT)) as connection:
+        connection.connect()
+        return [_post(connection, body) for body in bodies]
+
+
+def post(server: Server, body: bytes) -> Timing:
+    return post_all(server, [body])[0]
+
+
+def _post(connection: HTTPConnection, body: bytes) -> Timing:
+    began = time.perf_counter()
+    connection.request("POST", PATH, body, _HEADERS)
+    response = connection.getresponse()
+    answer = response.read(1)
+    first_byte = time.perf_counter() - began
+    answer += response.read()
+    seconds = time.perf_counter() - began
+    if response.status != 200 or b'"finish_reason":"' not in answer:
+        raise LabError(f"a request got {response.status}: {answer[-500:]!r}")
+    return Timing(first_byte, seconds, response.getheader("x-elbowroom-changes", ""))
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """When each stream's events came."""
+
+    streams: list[list[float]]
+
+    def counts(self, start: float, end: float) -> list[int]:
+        return [sum(start <= moment < end for moment in stream) for stream in self.streams]
+
+    def longest_gap(self, start: float, end: float) -> float:
+        edges = ([start, *(at for at in stream if start <= at < end), end] for stream in self.streams)
+        return max(times[at] - times[at - 1] for times in edges for at in range(1, len(times)))
+
+
+@asynccontextmanager
+async def open_streams(server: Server, count: int, seed: object) -> AsyncIterator[Arrivals]:
+    """Paced streams that are all flowing when the block starts, and are hung up on when it ends."""
+    arrivals = Arrivals([[] for _ in range(count)])
+    flowing = asyncio.Semaphore(0)
+
+    async def follow(number: int, times: list[float]) -> None:
+        await asyncio.sleep(TOKEN_SECONDS * number / count)  # out of step, so each chunk is a wake-up
+        conversation = Conversation((seed, number), terse=True)
+        body = conversation.body(model=PACED_MODEL, stream=True, max_tokens=_STREAM_TOKENS)
+        async with session.post(server.url + PATH, data=body, headers=_HEADERS) as response:
+            async for line in response.content:
+                if line.startswith(b"data:"):
+                    times.append(time.perf_counter())
+                    if len(times) == 5:
+                        flowing.release()
+        raise LabError(f"a stream ended after {len(times)} events, with status {response.status}")
+
+    async with (
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
+        asyncio.timeout(_TIMEOUT),
+        asyncio.TaskGroup() as group,
+    ):
+        tasks = [group.create_task(follow(*stream)) for stream in enumerate(arrivals.streams)]
+        for _ in tasks:
+            await flowing.acquire()
+        yield arrivals
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,64 @@
+"""`lab bench overhead`: runs the chosen parts, and prints their tables as docs/overhead.md holds them."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from lab import llama
+from lab.cache import LabError
+from lab.processes import loopback_only
+
+_PARTS = ("compare", "first-token", "scale", "stall", "streams")
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(argv)
+    if sys.platform != "linux":
+        raise LabError("this benchmark reads CPU time and memory in ways that only Linux has")
+    # The mock runs as a module of this package, so it can't be imported along with the package.
+    from lab.bench.overhead import compare, contenders, first_token, strain
+
+    parts = args.only or _PARTS
+    if "first-token" in parts:
+        llama.server_binary(), llama.model_path(args.model), llama.template_path(first_token.TEMPLATE)
+    if "compare" in parts:
+        contenders.litellm_program()
+        loopback_only("bench", "overhead", *argv)
+    tables: dict[str, tuple[str, Callable[[], str]]] = {
+        "compare": ("Beside other proxies", lambda: compare.run(args.rounds)),
+        "first-token": ("Time to first token", lambda: first_token.run(args.model, args.turns)),
+        "scale": ("Ten times the history", lambda: strain.scale(args.rounds)),
+        "stall": ("A huge request beside streams", lambda: strain.stall(args.rounds)),
+        "streams": ("Many streams", strain.streams),
+    }
+    versions = f"LiteLLM {contenders.LITELLM_VERSION}, llama.cpp {llama.LLAMA_BUILD}"
+    print(f"{_machine()}, {versions}. Rounds: {args.rounds}.", flush=True)
+    for title, measure in (tables[part] for part in parts):
+        print(f"\n### {title}\n\n{measure()}", flush=True)
+    return 0
+
+
+def _machine() -> str:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    processor = named[1] if named else platform.machine()
+    return f"{processor}, {cores} cores, load {load:.1f} at the start. Python {platform.python_version()}"
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lab bench overhead", description="Measure what the proxy costs.")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, metavar="PART", help=", ".join(_PARTS))
+    parser.add_argument("--rounds", type=_positive, default=5, help="a figure is their median (default: 5)")
+    parser.add_argument("--model", choices=("noise", "smol"), default="noise", help="for first-token")
+    parser.add_argument("--turns", type=_positive, default=200, help="for first-token (default: 200)")
+    return parser

@@ -1,0 +1,97 @@
+"""Starting the mock and each proxy in front of it. Every proxy has one worker and its default logging."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from lab.bench.overhead.client import KEY
+from lab.bench.overhead.mock import PACED_MODEL
+from lab.bench.overhead.workload import MODEL
+from lab.processes import ROOT, Server, elbowroom, free_port, pypi_environment, running
+
+LITELLM_VERSION = "1.108.22"
+WINDOW = 65536
+OURS, LITELLM = "Elbowroom", "LiteLLM"
+
+Start = Callable[[Server], AbstractContextManager[Server]]
+
+_NGINX_CONFIG = """
+daemon off; pid nginx.pid; error_log stderr; worker_processes 1;
+events {{ worker_connections 1024; }}
+http {{
+    access_log off; client_max_body_size 64m; client_body_buffer_size 8m;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    uwsgi_temp_path temp; scgi_temp_path temp;
+    upstream mock {{ server 127.0.0.1:{upstream}; keepalive 32; keepalive_timeout 4s; }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection "";
+            proxy_buffering off;
+        }}
+    }}
+}}
+"""
+
+
+def mock(slots: int = 4) -> AbstractContextManager[Server]:
+    """Four slots are llama-server's default. They share one cache, so Elbowroom has admission to do."""
+    port = free_port()
+    command = [sys.executable, "-m", "lab.bench.overhead.mock", str(port), str(WINDOW), str(slots)]
+    return running(command, f"http://127.0.0.1:{port}/props", cwd=ROOT)
+
+
+def ours(upstream: Server) -> AbstractContextManager[Server]:
+    return elbowroom("--upstream", upstream.url)
+
+
+def litellm_program() -> Path:
+    return pypi_environment("litellm", f"litellm[proxy]=={LITELLM_VERSION}") / "litellm"
+
+
+@contextmanager
+def _litellm(upstream: Server) -> Iterator[Server]:
+    reach = {"api_base": f"{upstream.url}/v1", "api_key": "none"}
+    models = [
+        {"model_name": name, "litellm_params": {"model": f"openai/{name}", **reach}}
+        for name in (MODEL, PACED_MODEL)
+    ]
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.yaml")
+        config.write_text(json.dumps({"model_list": models}))
+        flags = ["--config", str(config), "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
+        with running(
+            [litellm_program(), *flags],
+            f"http://127.0.0.1:{port}/health/liveliness",
+            env={"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY},
+            cwd=Path(folder),
+            timeout=300,
+        ) as server:
+            yield server
+
+
+def _relay(upstream: Server) -> AbstractContextManager[Server]:
+    # By its path, since `-m` would import this package and charge the relay for it.
+    port, script = free_port(), Path(__file__).with_name("relay.py")
+    return running([sys.executable, "-P", script, str(port), upstream.url], f"http://127.0.0.1:{port}/")
+
+
+@contextmanager
+def _nginx(upstream: Server) -> Iterator[Server]:
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "nginx.conf").write_text(_NGINX_CONFIG.format(upstream=upstream.port, port=port))
+        # With no master it changes to no other user, which a user namespace would forbid.
+        command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr", "-g", "master_process off;"]
+        with running(command, f"http://127.0.0.1:{port}/props") as server:
+            yield server
+
+
+def available() -> dict[str, Start]:
+    floor: dict[str, Start] = {"nginx": _nginx} if shutil.which("nginx") else {}
+    return floor | {"Bare relay": _relay, LITELLM: _litellm, OURS: ours}

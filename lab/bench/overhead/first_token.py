@@ -1,0 +1,106 @@
+"""What Elbowroom adds to the time to first token, over a long conversation with a real llama-server.
+
+A tap between the two times each forwarded prompt from its own sending to the server's first byte. That is the
+direct time of the very same prompt on the very same cache. The rest of the client's wait is put down to
+Elbowroom: its own work, exact counts, compaction, and the tap's extra hop too.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from statistics import median
+
+import aiohttp
+import uvloop
+from aiohttp import web
+
+from lab.bench.overhead.client import PATH, post
+from lab.bench.overhead.table import amount, table, verdict
+from lab.bench.overhead.workload import Conversation
+from lab.llama import llama_server
+from lab.processes import Server, elbowroom, free_port
+
+TEMPLATE = "qwen3_8"
+_WINDOWS = {"noise": 32768, "smol": 8192}
+_TARGET = 0.05
+
+
+@dataclass(frozen=True)
+class Turn:
+    direct: float
+    added: float
+    was_counted: bool
+    was_compacted: bool
+
+    @property
+    def share(self) -> float:
+        return self.added / self.direct
+
+
+class _Tap:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+        self.direct = 0.0
+        self.was_counted = False
+
+    async def forward(self, request: web.BaseRequest) -> web.StreamResponse:
+        body = await request.read()
+        self.was_counted |= request.path == "/apply-template"
+        began = time.perf_counter()
+        async with self._session.request(request.method, request.path_qs, data=body) as answer:
+            response = web.StreamResponse(status=answer.status, headers={"content-type": answer.content_type})
+            first = await answer.content.readany()
+            if request.path == PATH and answer.ok:
+                self.direct = time.perf_counter() - began
+            await response.prepare(request)
+            await response.write(first)
+            await response.write_eof(await answer.content.read())
+        return response
+
+
+def run(model: str, turns: int) -> str:
+    window = _WINDOWS[model]
+    with llama_server(model, TEMPLATE, "-c", str(window)) as server:
+        taken = uvloop.run(_converse(server, turns))[1:]  # the first has no cache
+    by_added = sorted(taken, key=lambda turn: turn.added)
+    groups = {
+        "All turns": taken,
+        "Neither counted nor compacted": [t for t in taken if not t.was_counted and not t.was_compacted],
+        "Counted exactly": [turn for turn in taken if turn.was_counted and not turn.was_compacted],
+        "Compacted": [turn for turn in taken if turn.was_compacted],
+        "The 5% with most added": by_added[-max(len(taken) // 20, 1) :],
+        "The one with most added": by_added[-1:],
+    }
+    header = [f"Median turn, `{model}`, window {window}", "Turns", "Direct", "Added", "Share", "Target"]
+    return table(header, (_row(name, group, group is taken) for name, group in groups.items() if group))
+
+
+def _row(name: str, turns: list[Turn], has_target: bool) -> list[str]:
+    share = median(turn.share for turn in turns)
+    return [
+        name,
+        str(len(turns)),
+        amount(median(turn.direct for turn in turns), "ms"),
+        amount(median(turn.added for turn in turns), "ms"),
+        f"{share:.1%}",
+        verdict(f"{_TARGET:.0%}", share < _TARGET) if has_target else "",
+    ]
+
+
+async def _converse(server: Server, turns: int) -> list[Turn]:
+    port, taken = free_port(), []
+    # llama-server hangs up after a stream without saying so.
+    async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(force_close=True)) as session:
+        tap = _Tap(session)
+        runner = web.ServerRunner(web.Server(tap.forward))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port).start()
+        with elbowroom("--upstream", f"http://127.0.0.1:{port}") as proxy:
+            # The test models would write until the cap.
+            for body in Conversation("first token").turns(turns, stream=True, stop=["e", "t"]):
+                tap.was_counted = False
+                timing = await asyncio.to_thread(post, proxy, body)
+                added = timing.first_byte - tap.direct
+                taken.append(Turn(tap.direct, added, tap.was_counted, "compact:" in timing.changes))
+        await runner.cleanup()
+    return taken

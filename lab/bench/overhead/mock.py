@@ -1,0 +1,132 @@
+"""An upstream that looks like llama-server and answers at once: `python -m ...mock PORT WINDOW SLOTS`.
+
+It counts tokens by length and never parses a chat request, so a proxy that sends it less gains next to no
+time. It takes prompts past its window, which lets proxies that don't compact be measured on them.
+"""
+
+import asyncio
+import re
+import sys
+import time
+from contextlib import suppress
+
+import uvloop
+from aiohttp import web
+
+from lab.bench.overhead.workload import BYTES_PER_TOKEN, MODEL, Json, encoded
+
+PACED_MODEL = "paced"
+"""Streams until its cap or until the client leaves, one token at a time."""
+TOKEN_SECONDS = 0.02
+_WORDS = (" The", " parser", " keeps", " each", " record", " in", " order", ".")
+_STREAMS = re.compile(rb'"stream": ?true')
+_WANTS_USAGE = re.compile(rb'"include_usage": ?true')
+_PACED = re.compile(rb'"model": ?"%b"' % PACED_MODEL.encode())
+_CAP = re.compile(rb'"max_(?:completion_)?tokens": ?(\d+)')
+
+
+def tokens_in(body: bytes) -> int:
+    return int(len(body) / BYTES_PER_TOKEN)
+
+
+def props(window: int, slots: int, model: str = MODEL) -> Json:
+    return {
+        "default_generation_settings": {"n_ctx": window, "params": dict.fromkeys(map(str, range(40)), 0.5)},
+        "total_slots": slots,
+        "model_path": f"{model}.gguf",
+        "chat_template": "{%- for message in messages %}{{ message.content }}{%- endfor %}\n" * 120,
+    }
+
+
+async def _apply_template(request: web.Request) -> web.Response:
+    return web.json_response({"prompt": (await request.read()).decode("latin-1")})
+
+
+async def tokenize(request: web.Request) -> web.Response:
+    count = int(len((await request.json())["content"]) / BYTES_PER_TOKEN)
+    return _json(b'{"tokens":[%b1]}' % (b"1234," * (count - 1)))
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json")
+
+
+def _reply(kind: str, choices: list[Json], **rest: Json) -> bytes:
+    head = {"id": "chatcmpl-0123456789abcdefghijklmnopqrstuv", "object": kind, "created": int(time.time())}
+    return encoded({"choices": choices, **head, "model": MODEL, "system_fingerprint": "b9222", **rest})
+
+
+def _chunk(delta: Json | None, finish: str | None = None, **rest: Json) -> bytes:
+    choices = [] if delta is None else [{"finish_reason": finish, "index": 0, "delta": delta}]
+    return b"data: %b\n\n" % _reply("chat.completion.chunk", choices, **rest)
+
+
+def _sizes(prompt: int, written: int) -> dict[str, Json]:
+    usage = {"completion_tokens": written, "prompt_tokens": prompt, "total_tokens": prompt + written}
+    return {
+        "usage": usage | {"prompt_tokens_details": {"cached_tokens": 0}},
+        "timings": {"cache_n": 0, "prompt_n": prompt, "predicted_n": written},
+    }
+
+
+async def _chat(request: web.Request) -> web.StreamResponse:
+    body = await request.read()
+    if not _STREAMS.search(body):
+        message = {"role": "assistant", "content": "".join(_WORDS)}
+        choices = [{"finish_reason": "stop", "index": 0, "message": message}]
+        return _json(_reply("chat.completion", choices, **_sizes(tokens_in(body), len(_WORDS))))
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    response.force_close()  # as llama-server does after a stream
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await _stream(body, response)
+    return response
+
+
+async def _stream(body: bytes, response: web.StreamResponse) -> None:
+    cap = _PACED.search(body) and _CAP.search(body)
+    written = int(cap[1]) - 1 if cap else len(_WORDS)
+    chunks = [_chunk({"content": word}) for word in _WORDS]
+    await response.write(_chunk({"role": "assistant", "content": None}))
+    for number in range(written):
+        await response.write(chunks[number % len(chunks)])
+        if cap:
+            await asyncio.sleep(TOKEN_SECONDS)  # from now, so that a late token never brings on a burst
+    sizes = _sizes(tokens_in(body), written)
+    if _WANTS_USAGE.search(body):
+        await response.write(_chunk({}, "stop") + _chunk(None, None, **sizes))
+    else:
+        await response.write(_chunk({}, "stop", timings=sizes["timings"]))
+    await response.write_eof(b"data: [DONE]\n\n")
+
+
+def serve(app: web.Application, port: int) -> None:
+    web.run_app(
+        app,
+        host="127.0.0.1",
+        port=port,
+        backlog=1024,
+        keepalive_timeout=5,
+        shutdown_timeout=0.1,
+        handler_cancellation=True,
+        access_log=None,
+        loop=uvloop.new_event_loop(),
+    )
+
+
+def _app(window: int, slots: int) -> web.Application:
+    described = encoded(props(window, slots))
+
+    async def describe(_: web.Request) -> web.Response:
+        return _json(described)
+
+    app = web.Application(client_max_size=1 << 28)
+    app.router.add_get("/props", describe)
+    app.router.add_post("/apply-template", _apply_template)
+    app.router.add_post("/tokenize", tokenize)
+    app.router.add_post("/v1/chat/completions", _chat)
+    return app
+
+
+if __name__ == "__main__":
+    serve(_app(int(sys.argv[2]), int(sys.argv[3])), int(sys.argv[1]))

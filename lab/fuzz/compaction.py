@@ -1,0 +1,88 @@
+"""Compaction: whatever parses fits or is refused, and a sound conversation keeps its thread and cache."""
+
+import asyncio
+import json
+from copy import deepcopy
+from itertools import pairwise
+
+from lab.fuzz import histories
+from lab.fuzz.draw import Draw
+from proxy.budget.calibration import Calibration
+from proxy.budget.reserve import Policy
+from proxy.compactor.cut import Cuts
+from proxy.dialects import DIALECTS, Dialect
+from proxy.dialects.request import Request
+from proxy.errors import Failure
+from proxy.history.repair import mend_arguments
+from proxy.history.view import Role
+from proxy.pipeline.fitting import Fitter, Prompt, is_over
+
+_LOOP = asyncio.new_event_loop()
+_BULK = 250
+
+
+def check(draw: Draw) -> None:
+    dialect, window = draw.pick(DIALECTS), draw.pick((2048, 512, 1024, 4096))
+    policy = Policy(draw.pick((4096, 0, 200)), draw.pick((1.0, 0.5)))
+    fitter = Fitter(policy, Calibration(), Cuts(), None, window, draw.pick((None, 64, 100_000)))
+    if draw.one_in(2):
+        _converse(draw, dialect, fitter)
+        return
+    try:
+        request = _mended(dialect, histories.damaged_body(draw, dialect, steps=14, bulk=_BULK))
+    except Failure:
+        return
+    _fitted(fitter, request)
+
+
+def _converse(draw: Draw, dialect: Dialect, fitter: Fitter) -> None:
+    messages, previous = histories.opening(draw), None
+    task = messages[1]["content"]
+    for _ in range(draw.below(14)):
+        messages += histories.step(draw, _BULK)
+        request = _mended(dialect, histories.body_of(dialect, messages))
+        if (prompt := _fitted(fitter, request)) is None:
+            return
+        sent = prompt.request
+        assert any(task in text for text in histories.texts(sent, Role.USER)), "the task went"
+        assert _repeats(sent) <= _repeats(request), "roles no longer alternate"
+        newest, kept = request.history.entries[-1], sent.history.entries[-1]
+        assert (kept.role, kept.results) == (newest.role, newest.results), "the newest step went"
+        items = dialect.items(sent.body)
+        if previous and prompt.compacted_from is None:
+            assert items[: len(previous)] == previous, "the prompt changed with no compaction"
+        previous = items
+
+
+def _mended(dialect: Dialect, body: object) -> Request:
+    request = histories.read(dialect, json.dumps(body).encode())
+    return request.edited(edits) if (edits := mend_arguments(request.history)) else request
+
+
+def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
+    """None if it is refused as too long."""
+    before = deepcopy(request.body)
+    try:
+        prompt = _LOOP.run_until_complete(_fit(fitter, request))
+    except Failure as failure:
+        assert failure.code == "context_length_exceeded", failure
+        return None
+    sent = histories.as_received(prompt.request)
+    assert request.body == before, "compaction changed the original"
+    assert request.is_hosted or prompt.count.lowest < (fitter.window or 0), "it doesn't fit"
+    assert sent.history.fixed == request.history.fixed, "the system prompt or the tools changed"
+    assert histories.is_paired(sent) or not histories.is_paired(request), "a call and its result were parted"
+    assert mend_arguments(sent.history) is None, "shortening broke a call's arguments"
+    again = _LOOP.run_until_complete(_fit(fitter, request))
+    assert again.request.body == prompt.request.body, "a retry gets another prompt"
+    return prompt
+
+
+async def _fit(fitter: Fitter, request: Request) -> Prompt:
+    prompt = await fitter.recall(request)
+    return await fitter.compact(request, prompt) if is_over(prompt) else prompt
+
+
+def _repeats(request: Request) -> set[Role]:
+    """The roles that speak twice in a row."""
+    return {one.role for one, other in pairwise(request.history.entries) if one.role is other.role}

@@ -1,0 +1,12 @@
+"""A long run with faults mixed in, after which the proxy must hold no more than it did.
+
+wire      requests and replies in the three dialects
+upstream  a llama-server that misbehaves on demand
+client    sending one request, well or badly, and saying how it ended
+traffic   what is sent: agents, faults and floods, each with the ending that it must have
+command   the run, and its checks
+"""
+
+from lab.soak.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,88 @@
+"""Sending one request, well or badly, and saying how it ended as its client would see it."""
+
+import asyncio
+import io
+import re
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from enum import Enum
+
+import aiohttp
+
+from lab.soak.wire import LAST_WORD
+
+HANG_SECONDS = 90
+_ERROR = re.compile(rb'"error": ?\{')
+
+
+class Ending(Enum):
+    WHOLE = "a whole reply"
+    REFUSED = "a 4xx"
+    FAILED = "an error that says so"
+    LEFT = "a hang-up"
+    HANG = "a hang"
+    BARE_500 = "a bare 500"
+    DROPPED = "a dropped connection"
+    SILENT = "a broken reply that ends as if whole"
+
+
+DEFECTS = frozenset({Ending.HANG, Ending.BARE_500, Ending.DROPPED, Ending.SILENT})
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    path: str
+    body: bytes
+    allowed: frozenset[Ending]
+    headers: dict[str, str] = field(default_factory=dict)
+    leaves_after: float | None = None
+    reads_slowly: bool = False
+    stops_at: int | None = None
+    """The byte of the request at which its client falls silent."""
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession, port: int) -> None:
+        self._session, self._port = session, port
+
+    async def send(self, call: Call) -> tuple[Ending, bytes]:
+        """The ending, and the last of what was said."""
+        try:
+            async with asyncio.timeout(call.leaves_after or HANG_SECONDS):
+                return await (self._exchange(call) if call.stops_at is None else self._fall_silent(call))
+        except TimeoutError:
+            return Ending.LEFT if call.leaves_after else Ending.HANG, b""
+        except aiohttp.ClientError as error:
+            return Ending.DROPPED, repr(error).encode()
+
+    async def _exchange(self, call: Call) -> tuple[Ending, bytes]:
+        url = f"http://127.0.0.1:{self._port}{call.path}"
+        headers = {"content-type": "application/json"} | call.headers
+        async with self._session.post(url, data=io.BytesIO(call.body), headers=headers) as response:
+            answer = b""
+            while piece := await response.content.read(64 if call.reads_slowly else -1):
+                answer += piece
+                await asyncio.sleep(0.02 * call.reads_slowly)
+        return ending_of(response.status, answer), b"%d %b" % (response.status, answer[-200:])
+
+    async def _fall_silent(self, call: Call) -> tuple[Ending, bytes]:
+        """It is for the proxy to end this connection."""
+        head = f"POST {call.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(call.body)}\r\n\r\n"
+        reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        answer = b""
+        with closing(writer), suppress(ConnectionError):
+            writer.write((head.encode() + call.body)[: call.stops_at])
+            answer = await reader.read()
+        return ending_of(int(answer.split()[1]), answer) if answer else Ending.LEFT, answer[-200:]
+
+
+def ending_of(status: int, answer: bytes) -> Ending:
+    says_error = bool(_ERROR.search(answer))
+    if b"internal_error" in answer or (status == 500 and not says_error):
+        return Ending.BARE_500
+    if 400 <= status < 500:
+        return Ending.REFUSED
+    if status >= 500 or says_error:
+        return Ending.FAILED
+    return Ending.WHOLE if LAST_WORD.encode() in answer else Ending.SILENT
