@@ -1,4 +1,4 @@
-"""Who may call: clients that hold a key, if there are keys, and never a web page that the user merely visits."""
+"""Who may call: clients that hold a key, if there are keys, and never a web page that the user visits."""
 
 import base64
 import binascii
@@ -7,14 +7,12 @@ import re
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.dialects import CHAT, MESSAGES
 from proxy.errors import Failure
-from proxy.gateway.caller import Caller
+from proxy.gateway.caller import Caller, dialect_at
 from proxy.settings import Settings
 from proxy.upstream.link import Headers
 from proxy.upstream.route import CREDENTIALS
 
-_STATUS_PATHS = ("/elbowroom", "/metrics")
 # Names that nobody on the internet can point at this machine.
 _LOCAL_HOST = re.compile(
     rb"(?:[\d.]+|\[[\da-f:.]+\]|[\w-]+|[\w.-]+\.(?:localhost|local|internal|home\.arpa))(?::\d+)?"
@@ -35,13 +33,13 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] != "/health":
             headers = dict(scope["headers"])
-            is_status = scope["path"].startswith(_STATUS_PATHS)
+            is_status = scope["path"] == "/metrics" or scope["path"].startswith("/elbowroom")
             try:
                 if not self._is_allowed(headers.get(b"origin", b"")):
                     self._refuse_pages(headers, is_status)
                 scope["agent"] = self._agent(scope, headers, is_status)
             except Failure as failure:
-                caller = Caller(receive, send, MESSAGES if MESSAGES.path in scope["path"] else CHAT)
+                caller = Caller(receive, send, dialect_at(scope["path"]))
                 if failure.status == 401:
                     # Basic makes a browser ask for the key.
                     challenge = b'Basic realm="Elbowroom"' if is_status else b"Bearer"
@@ -61,11 +59,10 @@ class Access:
         # A page can point its own name at this machine, and then it is of the same origin.
         is_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
         if is_browser and not self._agents and not _LOCAL_HOST.fullmatch(host):
-            is_foreign = not (self._is_allowed(b"http://" + host) or self._is_allowed(b"https://" + host))
+            is_foreign |= not (self._is_allowed(b"http://" + host) or self._is_allowed(b"https://" + host))
         if is_foreign:
-            raise Failure(
-                403, "origin_not_allowed", "Web pages may not call this proxy. See allowed_origins."
-            )
+            message = "Web pages may not call this proxy. See allowed_origins."
+            raise Failure(403, "origin_not_allowed", message)
 
     def _agent(self, scope: Scope, headers: dict[bytes, bytes], is_status: bool) -> str:
         if not self._agents:

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from starlette.types import Receive, Send
 
 from proxy.diagnosis import message_of
-from proxy.dialects import Dialect
+from proxy.dialects import CHAT, MESSAGES, Dialect
+from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure
 from proxy.upstream.link import Answer, Headers
 
@@ -25,6 +26,11 @@ _EVENTS = (b"content-type", b"text/event-stream")
 
 class ClientLeft(Exception):
     pass
+
+
+def dialect_at(path: str) -> Dialect:
+    """The dialect in whose shape to give errors, where no endpoint has said."""
+    return MESSAGES if MESSAGES.path in path else CHAT
 
 
 @dataclass
@@ -38,7 +44,7 @@ class Caller:
     own_headers: Callable[[], Headers] = list
     streams: bool = False
     model: str = ""
-    has_opening: bool = False
+    openings: set[frozenset[str]] = field(default_factory=set)
     has_content: bool = False
     status: int | None = None
     _arrived: float = field(default_factory=time.monotonic)
@@ -108,12 +114,12 @@ class Caller:
         """Pass on a whole answer, or as much of it as the state of the line allows."""
         if not self.started:
             await self.start(answer.status, [*answer.headers, (b"content-length", b"%d" % len(answer.body))])
-        elif self.streams and not is_events:
-            message = message_of(answer.body) if answer.status >= 400 else ""
-            status = answer.status if answer.status >= 400 else 502
-            return await self.fail(
-                Failure(status, "upstream_error", message or "The upstream sent no stream.")
-            )
+        elif not is_events and (self.streams or (answer.status >= 400 and not try_parse(answer.body))):
+            is_error = answer.status >= 400
+            message = (
+                is_error and message_of(answer.body)
+            ) or "The upstream sent no reply that we can pass on."
+            return await self.fail(Failure(answer.status if is_error else 502, "upstream_error", message))
         return await self.finish(answer.body)
 
     async def fail(self, failure: Failure) -> None:

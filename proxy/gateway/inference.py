@@ -105,6 +105,8 @@ def failure_for(error: BaseException) -> Failure:
         return error
     if isinstance(error, asyncio.CancelledError):
         return unavailable("Elbowroom is shutting down.")
+    if isinstance(error, MemoryError):
+        return Failure(413, "request_too_large", "The request is too large for the proxy's memory.")
     # The exception's own text could quote the prompt.
     log.error(
         "internal error: %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))

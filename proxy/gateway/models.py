@@ -18,7 +18,7 @@ _WILDCARDS = frozenset("*?[")
 
 
 async def all_models(router: Router, client_headers: Headers, query: str) -> Answer:
-    """One upstream's list keeps all that it holds. Of several, one that is down lists what its route names."""
+    """One upstream's list keeps all that it holds. Of several, one that is down lists the route's names."""
     if len(router.routes) == 1:
         route = next(iter(router.routes.values()))
         answer = await _ask(route, client_headers, query)

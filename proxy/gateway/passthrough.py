@@ -7,25 +7,26 @@ from urllib.parse import parse_qs
 
 from starlette.types import Receive, Scope, Send
 
-from proxy.dialects import CHAT, MESSAGES
-from proxy.dialects.jsontree import MAX_CONTAINERS, encode, text_at, try_parse
-from proxy.errors import bad_gateway
+from proxy.dialects import MESSAGES
+from proxy.dialects.jsontree import Json, encode, parse, text_at
+from proxy.errors import Failure
 from proxy.gateway.body import read_body
-from proxy.gateway.caller import Caller, ClientLeft
+from proxy.gateway.caller import Caller, ClientLeft, dialect_at
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
 from proxy.settings import Settings
-from proxy.upstream.link import Dropped
+from proxy.upstream.link import Dropped, Headers, broken_off, timed_out
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 
 # The upstream's key opens more than inference: files, billing, llama-server's slots with their prompts.
-_INFERENCE = re.compile(
-    rb"(?:/v1)?/(?:completions?|embeddings?|rerank(?:ing)?|infill|moderations"
+_KEY_IS_LENT = re.compile(
+    rb"POST (?:/v1)?/(?:completions?|embeddings?|rerank(?:ing)?|infill|moderations"
     rb"|messages/count_tokens|responses/(?:input_tokens|compact))"
+    rb"|GET (?:/v1)?/models(?:/(?!.*\.\.)(?:[\w.:@/-]|%2[Ff])+)?"
 )
-_MODEL_LIST = re.compile(rb"(?:/v1)?/models(?:/(?!.*\.\.)[\w.:@/-]+)?")
 _LISTS = ("/v1/models", "/models")
+_MODEL_IN_A_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]*)')
 
 
 @dataclass(frozen=True)
@@ -34,54 +35,77 @@ class Passthrough:
     router: Router
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = Caller(receive, send, MESSAGES if MESSAGES.path in scope["path"] else CHAT)
+        caller = Caller(receive, send, dialect_at(scope["path"]), query_of(scope))
         try:
             body = await read_body(receive, scope["headers"], self.settings.stall_timeout)
-            async with caller.attending(), asyncio.timeout(self.settings.answer_timeout):
-                await self._relay(scope, body, caller)
+            async with caller.attending():
+                await self._serve(scope, body, caller)
         except ClientLeft:
             pass
         except (Exception, asyncio.CancelledError) as error:
-            broke = isinstance(error, Dropped | TimeoutError)
-            failure = bad_gateway("The upstream's answer broke off.") if broke else failure_for(error)
+            failure = failure_for(error)
             if not caller.started:  # otherwise the response stays unfinished, which closes the connection
                 await caller.fail(failure)
 
-    async def _relay(self, scope: Scope, body: bytes, caller: Caller) -> None:
-        method, path, query = scope["method"], scope["raw_path"], query_of(scope)
-        if method == "GET" and scope["path"] in _LISTS:
-            return await caller.answer(await all_models(self.router, scope["headers"], query))
-        route, body = await asyncio.to_thread(self._route, scope["path"], query, body)
-        lend_key = bool((_INFERENCE if method == "POST" else _MODEL_LIST).fullmatch(path)) and method in (
-            "GET",
-            "POST",
-        )
-        headers = route.headers(scope["headers"], lend_key=lend_key, anthropic=caller.dialect is MESSAGES)
-        # llama-server's own web page is served only compressed.
-        wanted = (b"content-type", b"accept-encoding") if method == "GET" else (b"content-type",)
-        headers += [
-            (name, b"gzip" if name == b"accept-encoding" else value)
-            for name, value in scope["headers"]
-            if name in wanted
-        ]
-        async with route.link.open(method, path.decode("latin-1") + query, headers, body) as response:
+    async def _serve(self, scope: Scope, body: bytes, caller: Caller) -> None:
+        if scope["method"] == "GET" and scope["path"] in _LISTS:
+            return await caller.answer(await all_models(self.router, scope["headers"], caller.query))
+        route, body = await asyncio.to_thread(self._route, scope, body)
+        for _ in range(2):  # the upstream may close an idle connection just as we take it up
+            try:
+                return await self._relay(scope, route, body, caller)
+            except TimeoutError:
+                raise timed_out("answer_timeout") from None
+            except Dropped:
+                if caller.started:
+                    break
+        raise broken_off()
+
+    async def _relay(self, scope: Scope, route: Route, body: bytes, caller: Caller) -> None:
+        target, window = scope["raw_path"].decode() + caller.query, route.settings.advertised_window
+        async with (
+            asyncio.timeout(self.settings.answer_timeout) as deadline,
+            route.link.open(scope["method"], target, _headers(scope, route), body) as response,
+        ):
             if response.status >= 400:
                 answer = await response.read()
                 return await caller.answer(replace(answer, body=route.redacted(answer.body)))
-            if scope["path"] == "/props" and route.settings.advertised_window:
-                return await caller.answer(
-                    advertised_props(await response.read(), route.settings.advertised_window)
-                )
+            if scope["path"] == "/props" and window:
+                return await caller.answer(advertised_props(await response.read(), window))
             await caller.start(response.status, response.headers)
             async for chunk in response.chunks():
                 await caller.write(chunk)
+                deadline.reschedule(asyncio.get_running_loop().time() + self.settings.stall_timeout)
         return await caller.finish()
 
-    def _route(self, path: str, query: str, body: bytes) -> tuple[Route, bytes]:
+    def _route(self, scope: Scope, body: bytes) -> tuple[Route, bytes]:
         """The route of the model that the body, the query or the path names, and the body for that route."""
-        is_small = body.count(b"[") + body.count(b"{") <= MAX_CONTAINERS
-        parsed = try_parse(body) if is_small else None
-        named = text_at(parsed, "model") or parse_qs(query[1:]).get("model", [""])[0]
-        route = self.router.resolve(named or path.partition("/models/")[2])
+        if body.startswith(b"--"):
+            field = _MODEL_IN_A_FORM.search(body)
+            return self.router.resolve(field[1].decode(errors="replace") if field else ""), body
+        fields = self._fields(body)
+        named = text_at(fields, "model") or parse_qs(query_of(scope)[1:]).get("model", [""])[0]
+        route = self.router.resolve(named or scope["path"].partition("/models/")[2])
         name = route.upstream_name(named)
-        return route, encode(parsed | {"model": name}) if parsed and named and name != named else body
+        return route, encode(fields | {"model": name}) if fields and named and name != named else body
+
+    def _fields(self, body: bytes) -> Json:
+        try:
+            return parse(body) if body else {}
+        except Failure:
+            if len(self.router.routes) > 1:  # to guess its route could send a local prompt to a provider
+                raise
+            return {}
+
+
+def _headers(scope: Scope, route: Route) -> Headers:
+    method, given = scope["method"], dict(scope["headers"])
+    lend_key = bool(_KEY_IS_LENT.fullmatch(b"%b %b" % (method.encode(), scope["raw_path"])))
+    headers = route.headers(
+        scope["headers"], lend_key=lend_key, anthropic=dialect_at(scope["path"]) is MESSAGES
+    )
+    if (content_type := given.get(b"content-type")) and content_type.isascii():
+        headers.append((b"content-type", content_type))
+    if method == "GET" and b"accept-encoding" in given:  # llama-server's own page is served only compressed
+        headers.append((b"accept-encoding", b"gzip"))
+    return headers

@@ -7,6 +7,7 @@ from proxy.budget.window import least
 from proxy.compactor.cut import Cuts
 from proxy.dialects.request import Request
 from proxy.gateway.caller import Caller
+from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.recovery import Trial
 from proxy.settings import Settings
@@ -45,6 +46,11 @@ class Exchange:
         """The reply that the client is ready for, within what the model can give."""
         asked = self.request.cap or self.route.settings.max_output_tokens
         return asked and least(asked, self.reply_limit)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """Configured, learned and on trial."""
+        return (*self.route.rules, *self.model.rules.active(), *self.trial.rules)
 
     def changed(self, change: str) -> None:
         self.outcome.changes.append(change)

@@ -1,12 +1,12 @@
 """The phases that follow an answer: diagnosing a rejection, and learning from a reply."""
 
-import asyncio
 import logging
 import time
 
 from proxy.budget.calibration import is_far_below
-from proxy.diagnosis import Overflow, PoolExhausted, diagnose
+from proxy.diagnosis import Loading, Overflow, PoolExhausted, diagnose
 from proxy.dialects.base import Report
+from proxy.errors import unavailable
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.exchange import Exchange
 from proxy.pipeline.sending import Outgoing
@@ -18,14 +18,16 @@ _AT_THE_WINDOW = 0.98
 
 
 async def find_cure(exchange: Exchange, outgoing: Outgoing, rejection: Rejection) -> bool:
-    """Put a cure for this rejection on trial, and wait if it needs time. False if there is none."""
+    """Put a cure for this rejection on trial. False if there is none."""
     sent, trial = outgoing.request, exchange.trial
     diagnosis = diagnose(rejection.answer.status, rejection.payload, sent.body, sent.dialect.fields)
+    if isinstance(diagnosis, Loading):
+        exchange.model.surveyed.clear()
+        raise unavailable(f"The upstream at {exchange.route.link.root} is still loading its model.")
     if isinstance(diagnosis, Overflow) and exchange.model.survey.is_llama:
         await exchange.route.refresh(exchange.model, exchange.headers, now=True)
     if not trial.cure(diagnosis, exchange.model, outgoing.prompt, sent, time.monotonic()):
         return False
-    await asyncio.sleep(trial.pause)
     exchange.outcome.causes.append(type(diagnosis).__name__)
     return True
 
@@ -57,8 +59,8 @@ def _believed_size(exchange: Exchange, outgoing: Outgoing, report: Report) -> in
     if is_far_below(size, outgoing.request.history, count):
         if exchange.model.is_news("truncated"):
             log.warning(
-                "route %s: the upstream counted %d tokens in a prompt of about %d. If it truncates prompts in "
-                "silence, set context_window to its real window",
+                "route %s: the upstream counted %d tokens in a prompt of about %d. If it truncates prompts "
+                "in silence, set context_window to its real window",
                 *(exchange.route.name, size, count.tokens),
             )
         return None

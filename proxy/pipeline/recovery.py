@@ -12,7 +12,6 @@ from proxy.diagnosis import (
     BrokenText,
     CapTooLarge,
     Diagnosis,
-    Loading,
     Overflow,
     PoolExhausted,
     RejectedParameters,
@@ -39,7 +38,7 @@ class Trial:
     anchor: Anchor | None = None
     """The size that an error gave for the rejected prompt."""
     pause: float = 0
-    """Seconds to wait. If none, the replay must differ from what was rejected."""
+    """Seconds to wait before the replay. If none, the replay must differ from what was rejected."""
     _pauses: int = 0
     _is_window_a_lesson: bool = False
     _is_limit_a_lesson: bool = False
@@ -70,9 +69,6 @@ class Trial:
                 model.pool.exhausted()
                 self.pause = min(_FIRST_PAUSE * 2**self._pauses, _LONGEST_PAUSE)
                 self._pauses += 1
-            case Loading():
-                model.surveyed.clear()
-                return False
             case _:
                 return False
         return True

@@ -15,7 +15,7 @@ from proxy.dialects.request import Request
 from proxy.errors import Failure, unavailable
 from proxy.pipeline.exchange import Exchange
 from proxy.pipeline.fitting import Prompt
-from proxy.upstream.link import Answer, Dropped, Headers
+from proxy.upstream.link import Answer, Dropped, Headers, timed_out
 from proxy.upstream.relay import Rejection, Stream, read_whole
 
 log = logging.getLogger("elbowroom")
@@ -50,12 +50,19 @@ def set_cap(exchange: Exchange, prompt: Prompt) -> Outgoing:
     capped = request if limit is None else request.capped(limit)
     if capped is not request:
         exchange.changed(f"cap:{request.cap or 'none'}>{capped.cap}")
+        if (
+            request.cap is None
+        ):  # the filter has not seen this field, and the model may know it by another name
+            capped, applied = capped.filtered(exchange.rules)
+            exchange.outcome.changes += map(str, applied)
     return Outgoing(prompt, capped, least(capped.cap, room))
 
 
 @asynccontextmanager
 async def admit(exchange: Exchange, outgoing: Outgoing) -> AsyncIterator[None]:
     """Wait until the prompt and its reply fit beside those running, and hold that room for the block."""
+    if exchange.trial.pause:
+        await asyncio.sleep(exchange.trial.pause)
     pool, turn, arrived = exchange.model.pool, asyncio.Event(), time.monotonic()
     tokens = outgoing.prompt.count.highest + (outgoing.room or 0) * outgoing.request.choices
     claim = Claim(exchange.conversation.id, tokens, turn.set)
@@ -79,17 +86,13 @@ async def admit(exchange: Exchange, outgoing: Outgoing) -> AsyncIterator[None]:
 async def send(exchange: Exchange, request: Request) -> Reply:
     """Send the request and relay its stream, or read its answer. Raises a Rejection, a Failure or Dropped."""
     route, dialect, report = exchange.route, request.dialect, Report()
+    path = f"/v1{dialect.path}{exchange.caller.query}"
     try:
         async with (
             asyncio.timeout(exchange.settings.answer_timeout) as deadline,
-            route.link.open(
-                "POST",
-                f"/v1{dialect.path}{exchange.caller.query}",
-                _headers(exchange, request),
-                request.encode(),
-            ) as response,
+            route.link.open("POST", path, _headers(exchange, request), request.encode()) as response,
         ):
-            if not (request.streams and response.status == 200 and "json" not in response.content_type):
+            if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
                 return Reply(report, await read_whole(response, dialect, report))
             await Stream(
                 response=response,
@@ -101,13 +104,11 @@ async def send(exchange: Exchange, request: Request) -> Reply:
                 choices=request.choices,
                 hide_usage=request.reports_usage and not exchange.request.reports_usage,
                 redact=route.redacted,
+                openings=exchange.caller.openings,
             ).relay()
             return Reply(report, None)
     except TimeoutError:
-        setting = "stall_timeout" if exchange.caller.has_content else "answer_timeout"
-        raise Failure(
-            504, "upstream_timeout", f"The upstream was silent for longer than {setting}."
-        ) from None
+        raise timed_out("stall_timeout" if exchange.caller.has_content else "answer_timeout") from None
 
 
 async def ask_aside(exchange: Exchange, prompt: Prompt) -> str | None:
@@ -129,6 +130,11 @@ async def ask_aside(exchange: Exchange, prompt: Prompt) -> str | None:
     if text := text.rpartition("</think>")[2].strip():
         exchange.changed("summary")
     return text or None
+
+
+def _may_be_events(content_type: str) -> bool:
+    """Some servers label a stream as plain text, or not at all."""
+    return "json" not in content_type and "html" not in content_type
 
 
 def _headers(exchange: Exchange, request: Request) -> Headers:

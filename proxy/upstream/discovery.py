@@ -45,10 +45,8 @@ class Survey:
 async def survey(link: Link, model: str, headers: Headers) -> Survey:
     found = await survey_server(link, headers)
     if found.is_router:
-        props = await _get(
-            link, f"/props?model={quote(model, safe='', errors='replace')}", headers, _LOAD_SECONDS
-        )
-        found = replace(_read_props(props), is_router=True)
+        path = f"/props?model={quote(model, safe='', errors='replace')}"
+        found = replace(_read_props(await _get(link, path, headers, _LOAD_SECONDS)), is_router=True)
     if found.window:
         return found
     listed = await list_models(link, headers)
@@ -59,7 +57,7 @@ async def survey(link: Link, model: str, headers: Headers) -> Survey:
 
 async def survey_server(link: Link, headers: Headers) -> Survey:
     """What can be learned without naming a model, which would make a router load it."""
-    return _read_props(await _get(link, "/props", headers))
+    return _read_props(await _get(link, "/props", headers, _ASK_SECONDS))
 
 
 def _read_props(props: Json) -> Survey:
@@ -70,7 +68,7 @@ def _read_props(props: Json) -> Survey:
 
 
 async def list_models(link: Link, headers: Headers) -> list[Json]:
-    return objects((await _get(link, "/v1/models", headers)).get("data"))
+    return objects((await _get(link, "/v1/models", headers, _ASK_SECONDS)).get("data"))
 
 
 def window_of(entry: Json) -> int | None:
@@ -89,15 +87,14 @@ async def count(link: Link, request: Request, headers: Headers) -> int | None:
             if not (prompt := text_at(counted, "prompt")):
                 return count_at(counted, "input_tokens")
             asked = {"content": prompt, "add_special": True, "model": request.body.get("model")}
-            tokens = at(
-                try_parse((await link.fetch("POST", "/tokenize", headers, encode(asked))).body), "tokens"
-            )
+            answer = await link.fetch("POST", "/tokenize", headers, encode(asked))
+            tokens = at(try_parse(answer.body), "tokens")
             return len(tokens) if isinstance(tokens, list) and tokens else None
     except (TimeoutError, Dropped):
         return None
 
 
-async def _get(link: Link, path: str, headers: Headers, seconds: float = _ASK_SECONDS) -> Json:
+async def _get(link: Link, path: str, headers: Headers, seconds: float) -> Json:
     try:
         async with asyncio.timeout(seconds):
             answer = await link.fetch("GET", path, headers)

@@ -17,7 +17,7 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from proxy.errors import Failure, bad_gateway, unavailable
+from proxy.errors import Failure, bad_gateway, invalid, unavailable
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -29,10 +29,19 @@ _OWN_HEADERS = re.compile(
     rb"connection|keep-alive|transfer-encoding|content-(?:length|encoding)|date|server|set-cookie|alt-svc"
     rb"|strict-transport-security|access-control-.*|x-elbowroom-.*"
 )
+_WELL_FORMED = re.compile(rb"[\w!#$%&'*+.^`|~-]+:[\t\x20-\x7e\x80-\xff]*")
 
 
 class Dropped(Exception):
     """The connection broke, or the answer ended, before the answer was whole."""
+
+
+def broken_off() -> Failure:
+    return bad_gateway("The upstream's connection ended before its answer was whole.")
+
+
+def timed_out(setting: str) -> Failure:
+    return Failure(504, "upstream_timeout", f"The upstream was silent for longer than {setting}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +57,15 @@ class Response:
     def __init__(self, response: httpx.Response) -> None:
         self._response = response
         self.status = response.status_code
+        if not 200 <= self.status < 600:
+            raise bad_gateway(f"The upstream answered with the status {self.status}.")
         self.content_type = response.headers.get("content-type", "").lower()
         named = ((name.lower(), value) for name, value in response.headers.raw)
-        self.headers = [(name, value) for name, value in named if not _OWN_HEADERS.fullmatch(name)]
+        self.headers = [
+            (name, value)
+            for name, value in named
+            if not _OWN_HEADERS.fullmatch(name) and _WELL_FORMED.fullmatch(name + b":" + value)
+        ]
 
     def chunks(self) -> AsyncIterator[bytes]:
         if "content-encoding" in self._response.headers:
@@ -99,10 +114,9 @@ class Link:
             finally:
                 await response.stream.aclose()  # type: ignore[union-attr]
         except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-            if isinstance(error, httpx.ConnectTimeout) or isinstance(
-                error.__cause__, aiohttp.ClientConnectorError
-            ):
-                raise self._unreachable(error.__cause__) from None
+            cause = error.__cause__
+            if isinstance(error, httpx.ConnectTimeout) or isinstance(cause, aiohttp.ClientConnectorError):
+                raise self._unreachable(cause) from None
             raise Dropped from None
 
     async def fetch(self, method: str, path: str, headers: Headers, body: bytes = b"") -> Answer:
@@ -117,9 +131,7 @@ class Link:
         try:
             return httpx.URL(f"{url}{'&' if '?' in url else '?'}{self._query}" if self._query else url)
         except httpx.InvalidURL:
-            raise Failure(
-                400, "invalid_request", "The path or the model's name can't be put in a URL."
-            ) from None
+            raise invalid("The path or the model's name can't be put in a URL.") from None
 
     def _unreachable(self, cause: BaseException | None) -> Failure:
         if isinstance(cause, aiohttp.ClientSSLError):

@@ -52,22 +52,21 @@ class Route:
         self._added = {
             name.lower().encode(): text.get_secret_value().encode() for name, text in settings.headers.items()
         }
-        self._secrets = [secret.encode() for secret in settings.secrets]
+        self._secrets = [secret.split()[-1].encode() for secret in settings.secrets]  # less any "Bearer"
 
     def headers(self, client: Headers, *, lend_key: bool = True, anthropic: bool = False) -> Headers:
         """The client's headers as this upstream may see them."""
-        sent = {
-            name: value
+        added = self._added if lend_key else {}
+        sent = [
+            (name, value)
             for name, value in client
             if (self._forwards_authorization if name in CREDENTIALS else not _NOT_FORWARDED.fullmatch(name))
             and value.isascii()
-        }
-        if lend_key:
-            if self.settings.key and not sent.keys() & CREDENTIALS:
-                key = self.settings.key.get_secret_value().encode()
-                sent |= {b"authorization": b"Bearer " + key} | ({b"x-api-key": key} if anthropic else {})
-            sent |= self._added
-        return list(sent.items())
+        ]
+        if lend_key and self.settings.key and not any(name in CREDENTIALS for name, _ in sent):
+            key = self.settings.key.get_secret_value().encode()
+            added = {b"authorization": b"Bearer " + key} | ({b"x-api-key": key} if anthropic else {}) | added
+        return [*(header for header in sent if header[0] not in added), *added.items()]
 
     def redacted(self, body: bytes) -> bytes:
         """Some providers quote a key in the error that refuses it."""
@@ -85,7 +84,7 @@ class Route:
         return self.models[name]
 
     async def refresh(self, model: Model, headers: Headers, *, now: bool = False) -> None:
-        """Follow a server that restarts with another window or model. `now` is for when there's a sign of it."""
+        """Follow a server that restarts with another window or model. `now` is for a sign of that."""
         known = model.survey
         who = hash(tuple(value for name, value in headers if name in CREDENTIALS))
         fresh = _FRESH_SECONDS["llama" if known.is_llama else "listed" if known.window else "unknown"]
