@@ -17,6 +17,7 @@ from proxy.gateway.caller import Caller, ClientLeft
 from proxy.pipeline import loop
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.exchange import Exchange
+from proxy.pipeline.replays import detached
 from proxy.settings import Settings
 from proxy.status.metrics import Metrics
 from proxy.status.outcome import Outcome
@@ -68,7 +69,7 @@ class Inference:
                 reply = await (loop.rehearse if self.settings.dry_run else loop.run)(exchange)
         except Rejection as rejection:
             outcome.error = "upstream_error"
-            answer = replace(rejection.answer, body=route.redacted(rejection.answer.body))
+            answer = replace(detached(rejection).answer, body=route.redacted(rejection.answer.body))
             return await caller.answer(answer, is_events=rejection.is_event)
         return await (caller.answer(reply.answer) if reply.answer else caller.finish())
 
@@ -102,7 +103,7 @@ def query_of(scope: Scope) -> str:
 
 def failure_for(error: BaseException) -> Failure:
     if isinstance(error, Failure):
-        return error
+        return detached(error)
     if isinstance(error, asyncio.CancelledError):
         return unavailable("Elbowroom is shutting down.")
     if isinstance(error, MemoryError):

@@ -1,6 +1,7 @@
 """What the attempts at one request have come to: whether another is worth making, and the answer if not."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from proxy.errors import Failure
 from proxy.pipeline.exchange import Exchange
@@ -11,6 +12,14 @@ from proxy.upstream.relay import Rejection
 
 MAX_ATTEMPTS = 8
 _MAX_DROPS = 2
+
+_Error = TypeVar("_Error", bound=Exception)
+
+
+def detached(error: _Error) -> _Error:
+    """An error that is safe to keep. Its frames would hold the request's body until a full collection."""
+    error.__traceback__ = error.__context__ = None
+    return error
 
 
 class Replays:
@@ -35,7 +44,7 @@ class Replays:
 
     def rejected(self, outgoing: Outgoing, rejection: Rejection) -> None:
         trial, refused = self._exchange.trial, outgoing.request.body
-        self._error = rejection
+        self._error = detached(rejection)
         self._could_do_better = lambda replay: trial.pause > 0 or replay.request.body != refused
 
     def dropped(self) -> None:
@@ -44,7 +53,7 @@ class Replays:
         self._drops += 1
         self._exchange.model.surveyed.clear()
         if self._exchange.caller.has_content or self._drops > _MAX_DROPS:
-            raise self._error
+            raise broken_off()
         self._exchange.outcome.causes.append("Dropped")
 
     def wants_more_room(self, outgoing: Outgoing, reply: Reply) -> bool:
@@ -65,7 +74,7 @@ class Replays:
         # Our refusal would name a window that was only a guess; the upstream's own is the truer one.
         is_guess = failure.code == "context_length_exceeded" and self._exchange.trial.window is not None
         if not (is_guess and isinstance(self._error, Rejection)):
-            self._error = failure
+            self._error = detached(failure)
 
     def give_up(self) -> Reply:
         self._exchange.outcome.changes = self._changes
