@@ -1,0 +1,72 @@
+"""Fixtures for the tests that put the proxy between a client and a mock upstream."""
+
+import logging
+
+import pytest
+
+from tests.support.proxy import Log, Proxy, eventually
+from tests.support.upstream import Upstream
+from tests.support.wires import STREAMED, WHOLE
+
+
+@pytest.fixture(params=[*WHOLE, *STREAMED], ids=str)
+def wire(request):
+    """Each API, streamed and not."""
+    return request.param
+
+
+@pytest.fixture(params=STREAMED, ids=str)
+def streamed(request):
+    return request.param
+
+
+@pytest.fixture(params=WHOLE, ids=str)
+def whole(request):
+    return request.param
+
+
+@pytest.fixture
+def log(caplog):
+    caplog.set_level(logging.DEBUG, "elbowroom")
+    return Log(caplog)
+
+
+@pytest.fixture
+async def upstream():
+    server = Upstream()
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.fixture
+async def cloud():
+    """A second upstream."""
+    server = Upstream()
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.fixture
+async def serve(upstream, log):
+    """Starts a proxy with the given settings, in front of `upstream` unless they hold routes.
+
+    Every test that uses it also checks that no request, upstream exchange or claim outlives the test, and
+    that nothing has crashed.
+    """
+    proxies = []
+
+    async def start(**settings):
+        proxy = Proxy(**settings if "routes" in settings else {"upstream": upstream.url} | settings)
+        await proxy.start()
+        proxies.append(proxy)
+        return proxy
+
+    yield start
+    try:
+        await eventually(lambda: all(proxy.is_at_rest for proxy in proxies) and not upstream.busy)
+    finally:
+        for proxy in proxies:
+            await proxy.stop()
+    assert not log.crashes

@@ -1,0 +1,186 @@
+"""Keeping a client waiting, and what the official SDKs make of it."""
+
+import asyncio
+
+import anthropic
+import openai
+import pytest
+
+from tests.support import acts
+from tests.support.acts import End, Gate
+from tests.support.proxy import eventually, posting, soon
+from tests.support.wires import CHAT, RESPONSES_STREAM, TASK, TEXT, Said, events_in, user, words
+
+ASKED = {"model": "m", "messages": [user(TASK)]}
+
+
+async def chat(sdk):
+    return (await sdk.chat.completions.create(**ASKED)).choices[0].message.content
+
+
+async def chat_stream(sdk):
+    chunks = await sdk.chat.completions.create(**ASKED, stream=True)
+    return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
+
+
+async def chat_helper(sdk):
+    async with sdk.chat.completions.stream(**ASKED) as stream:
+        message = (await stream.get_final_completion()).choices[0].message
+    assert message.role == "assistant"
+    return message.content
+
+
+async def responses(sdk):
+    return (await sdk.responses.create(model="m", input=TASK)).output_text
+
+
+async def responses_stream(sdk):
+    events = await sdk.responses.create(model="m", input=TASK, stream=True)
+    return "".join([event.delta async for event in events if event.type == "response.output_text.delta"])
+
+
+async def responses_helper(sdk):
+    async with sdk.responses.stream(model="m", input=TASK) as stream:
+        return (await stream.get_final_response()).output_text
+
+
+async def messages(sdk):
+    return (await sdk.messages.create(**ASKED, max_tokens=99)).content[0].text
+
+
+async def messages_stream(sdk):
+    events = await sdk.messages.create(**ASKED, max_tokens=99, stream=True)
+    return "".join([event.delta.text async for event in events if event.type == "content_block_delta"])
+
+
+async def messages_helper(sdk):
+    async with sdk.messages.stream(**ASKED, max_tokens=99) as stream:
+        return await stream.get_final_text()
+
+
+STREAMING = [chat_stream, chat_helper, responses_stream, responses_helper, messages_stream, messages_helper]
+SDK_ERRORS = (openai.APIError, anthropic.APIError)
+
+
+async def through_sdk(call, proxy, gate):
+    """Make the call, and open the gate once a few keep-alives have gone out."""
+
+    async def on_headers(_):
+        await asyncio.sleep(0.02)
+        gate.open()
+
+    is_anthropic = call.__name__.startswith("messages")
+    library, make = (anthropic, anthropic.AsyncAnthropic) if is_anthropic else (openai, openai.AsyncOpenAI)
+    http = library.DefaultAsyncHttpxClient(
+        verify=False, trust_env=False, event_hooks={"response": [on_headers]}
+    )
+    url = proxy.url if is_anthropic else f"{proxy.url}/v1"
+    async with make(base_url=url, api_key="none", max_retries=0, http_client=http) as sdk:
+        return await soon(call(sdk))
+
+
+@pytest.mark.parametrize("call", [chat, responses, messages, *STREAMING])
+async def test_the_sdks_read_a_reply_that_follows_keep_alives_and_a_replay(call, upstream, serve):
+    def opens_and_dies(request):
+        opening = acts.stream(request.wire.events(Said(prompt=9))[0], End.CLOSE)
+        return opening if request.wire.streams else [End.CLOSE]
+
+    upstream.will(acts.after(gate := Gate(), opens_and_dies))
+    proxy = await serve(keep_alive_after=0.005)
+    assert await through_sdk(call, proxy, gate) == TEXT
+
+
+@pytest.mark.parametrize("call", STREAMING)
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [(acts.reject("Out of credit", 402), "Out of credit"), (acts.interrupted(End.CLOSE), "was whole")],
+    ids=["rejected", "dies in mid-stream"],
+)
+async def test_the_sdks_raise_on_our_error_events(call, act, message, upstream, serve):
+    upstream.will(acts.after(gate := Gate(), act))
+    proxy = await serve(keep_alive_after=0.005)
+    with pytest.raises(SDK_ERRORS, match=message):
+        await through_sdk(call, proxy, gate)
+
+
+async def test_a_late_error_that_is_not_streamed_reaches_the_sdk_as_a_field(upstream, serve):
+    async def create(sdk):
+        return await sdk.chat.completions.create(**ASKED)
+
+    upstream.will(acts.after(gate := Gate(), acts.reject("Out of credit", 402)))
+    proxy = await serve(keep_alive_after=0.005)
+    reply = await through_sdk(create, proxy, gate)
+    assert (reply.choices, reply.error) == (None, {"message": "Out of credit"})
+
+
+async def test_the_responses_helper_sees_one_id_across_a_replay(upstream, serve):
+    created = RESPONSES_STREAM.events(Said())[0].replace(b"resp_1", b"resp_of_the_failed_attempt")
+    upstream.will(acts.stream(created, End.CLOSE))
+    proxy = await serve()
+    assert await through_sdk(responses_helper, proxy, Gate()) == TEXT
+
+
+@pytest.mark.parametrize(("store", "ids"), [(False, {"resp_waiting"}), (True, {"resp_waiting", "resp_1"})])
+async def test_after_keep_alives_only_a_stored_response_keeps_its_id(store, ids, upstream, serve):
+    events = b"".join(RESPONSES_STREAM.events(Said()))
+    stored = events.replace(b'"created_at"', b'"store": true, "created_at"')
+    upstream.will(acts.after(gate := Gate(), acts.stream(stored if store else events)))
+    proxy = await serve(keep_alive_after=0.005)
+
+    async with proxy.http.stream("POST", RESPONSES_STREAM.path, json=RESPONSES_STREAM.body()) as answer:
+        gate.open()
+        heard = events_in(await answer.aread())
+
+    assert {event["response"]["id"] for event in heard if "response" in event} == ids
+
+
+async def test_a_stream_in_the_queue_gets_events_and_not_comments(streamed, upstream, serve):
+    upstream.as_llama(8192, slots=4)
+    upstream.will(acts.after(gate := Gate()))
+    proxy = await serve(keep_alive_after=0.005)
+    running = proxy.begin(CHAT, [user(words(5000))])
+    await soon(gate.reached.wait())
+
+    line = await proxy.dial(posting(streamed.path, streamed.body()))
+    heard = b"".join([await line.until(b"data: {") for _ in range(3)])
+
+    assert heard.startswith(b"HTTP/1.1 200") and b"text/event-stream" in heard
+    assert proxy.waiting == 1
+    gate.open()
+    await line.until(streamed.ending)
+    await running
+
+
+async def test_keep_alives_stop_when_content_flows(streamed, upstream, serve):
+    upstream.will(acts.interrupted(gate := Gate()))
+    proxy = await serve(keep_alive_after=0.005)
+
+    asking = proxy.begin(streamed)
+    await soon(gate.reached.wait())
+    await asyncio.sleep(0.03)
+    gate.open()
+
+    events = streamed.events(Said())
+    assert b"".join(events[1:4]) in (await asking).content
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (acts.reject("Out of credit", 402), "Out of credit"),
+        (acts.answer(b"<html><title>Bad Gateway</title></html>", 502, "text/html"), "Bad Gateway"),
+    ],
+    ids=["json", "html"],
+)
+async def test_after_keep_alives_an_error_goes_in_the_body(wire, act, message, upstream, serve, log):
+    upstream.will(acts.after(gate := Gate(), act))
+    proxy = await serve(keep_alive_after=0.005)
+
+    async with proxy.http.stream("POST", wire.path, json=wire.body()) as answer:
+        gate.open()
+        await answer.aread()
+
+    assert answer.status_code == 200
+    assert wire.error(answer)["message"] == message
+    await eventually(lambda: log.requests)
+    assert log.requests[0]["error"] == "upstream_error"

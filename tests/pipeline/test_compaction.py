@@ -1,0 +1,132 @@
+"""Histories that outgrow the window or arrive damaged, in every API."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from tests.support import acts
+from tests.support.proxy import changes, kinds
+from tests.support.wires import CHAT, CHAT_STREAM, RESPONSES, RESPONSES_STREAM, TASK, TEXT, user, words
+
+UNPAIRED = acts.reject(
+    "An assistant message with 'tool_calls' must be followed by tool messages responding to each "
+    "'tool_call_id'. The following tool_call_ids did not have response messages: call_lost"
+)
+BROKEN_ARGUMENTS = acts.reject("Failed to parse tool call arguments as JSON: parse error at line 1", 500)
+
+
+async def test_a_long_history_is_compacted_and_keeps_its_thread(wire, upstream, serve):
+    upstream.as_llama(4096)
+    history = wire.work(30)
+    proxy = await serve()
+
+    answer = await proxy.ask(wire, history)
+
+    (asked,) = upstream.asked
+    assert wire.text(answer) == TEXT
+    assert asked.tokens <= 4096 - 1024
+    assert TASK in json.dumps(asked.history[0])
+    assert asked.history[-2:] == history[-2:]
+    assert "compact" in kinds(answer)
+
+
+async def test_between_compactions_each_prompt_starts_with_the_last(wire, upstream, serve):
+    upstream.as_llama(8192)
+    proxy = await serve()
+
+    answers = [await proxy.ask(wire, wire.work(steps)) for steps in range(40, 45)]
+
+    assert ["compact" in kinds(answer) for answer in answers] == [True, False, False, False, False]
+    for before, after in pairwise(upstream.asked):
+        assert after.history[:-2] == before.history
+
+
+async def test_one_result_larger_than_the_window_is_shortened(wire, upstream, serve):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    answer = await proxy.ask(wire, wire.work(1, size=9000))
+    assert wire.text(answer) == TEXT
+    assert len(upstream.asked) == 1
+    assert "shorten:1" in changes(answer)
+
+
+async def test_a_paste_that_cannot_fit_is_refused_before_any_stream(wire, upstream, serve):
+    upstream.as_llama(4096)
+    proxy = await serve(keep_alive_after=0.001)
+
+    answer = await proxy.ask(wire, [user(words(9000))])
+
+    assert answer.status_code == 400
+    assert "maximum context length is 4096 tokens" in wire.error(answer)["message"]
+    assert upstream.asked == []
+
+
+async def test_while_the_window_is_unknown_nothing_is_compacted(wire, upstream, serve):
+    proxy = await serve()
+    await proxy.ask(wire, wire.work(60))
+    assert upstream.asked[0].history == wire.work(60)
+
+
+@pytest.mark.parametrize("wire", [CHAT, CHAT_STREAM, RESPONSES, RESPONSES_STREAM], ids=str)
+@pytest.mark.parametrize("arguments", ["", '{"path": "src/ha'])
+async def test_half_a_tool_call_is_repaired_before_it_is_sent(wire, arguments, upstream, serve):
+    proxy = await serve()
+
+    answer = await proxy.ask(wire, [user(TASK), wire.call("c1", arguments), wire.result("c1", "bad call")])
+
+    (asked,) = upstream.asked
+    call = asked.history[1]
+    function = call["tool_calls"][0]["function"] if "tool_calls" in call else call
+    assert "path" not in json.loads(function["arguments"])
+    assert "repair:arguments" in changes(answer)
+
+
+async def test_a_call_with_no_result_is_repaired_once_the_upstream_has_refused_it(wire, upstream, serve):
+    history = [user(TASK), wire.call("call_lost", "{}"), user("Go on")]
+    upstream.will(UNPAIRED)
+    proxy = await serve()
+
+    answers = [await proxy.ask(wire, history) for _ in range(2)]
+
+    refused, replayed, later = upstream.asked
+    assert refused.history == history
+    assert "No result was recorded" in replayed.prompt
+    assert later.history == replayed.history
+    assert all("repair:pairs" in changes(answer) for answer in answers)
+
+
+async def test_a_repair_that_would_change_nothing_is_not_replayed(wire, upstream, serve):
+    upstream.will(UNPAIRED)
+    proxy = await serve()
+    answer = await proxy.ask(wire, wire.work(2))
+    assert (answer.status_code, len(upstream.asked)) == (400, 1)
+
+
+async def test_half_a_character_is_replaced_once_the_upstream_has_refused_it(wire, upstream, serve):
+    complaint = "parse error: invalid string: surrogate U+D800..U+DBFF must be followed by U+DC00..U+DFFF"
+    upstream.will(acts.reject(complaint, 500))
+    proxy = await serve()
+
+    answer = await proxy.ask(wire, [user("cut \ud83d")])
+
+    assert wire.text(answer) == TEXT
+    assert [asked.history for asked in upstream.asked] == [[user("cut \ud83d")], [user("cut \ufffd")]]
+
+
+async def test_broken_arguments_near_the_window_are_an_overflow_once(wire, upstream, serve):
+    upstream.usually = BROKEN_ARGUMENTS
+    proxy = await serve(context_window=16_384, completion_reserve_tokens=1024)
+
+    answer = await proxy.ask(wire, wire.work(45))
+
+    first, second = upstream.asked
+    assert second.tokens < 0.75 * first.tokens
+    assert "Failed to parse" in wire.error(answer)["message"]
+
+
+async def test_broken_arguments_far_from_the_window_are_passed_on(wire, upstream, serve):
+    upstream.will(BROKEN_ARGUMENTS)
+    proxy = await serve(context_window=16_384)
+    answer = await proxy.ask(wire, wire.work(10))
+    assert (answer.status_code, len(upstream.asked)) == (500, 1)

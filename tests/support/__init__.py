@@ -1,0 +1,7 @@
+"""What the tests that use real sockets share.
+
+wires     the three APIs, streamed and not, as a client writes and reads them
+upstream  a server that plays a provider or llama-server, and follows a script
+acts      what such a script can hold
+proxy     Elbowroom on a socket, and a client for it
+"""

@@ -1,0 +1,112 @@
+"""What a mock upstream can do with a request.
+
+An act is a list of steps, or a function from the request to an act. A step is bytes to write, a Gate to wait
+at, or an End for the connection.
+"""
+
+import asyncio
+import json
+from enum import Enum, auto
+
+from tests.support.wires import TEXT, Said
+
+JSON, EVENTS = "application/json", "text/event-stream"
+LAST_CHUNK = b"0\r\n\r\n"
+
+
+class End(Enum):
+    CLOSE = auto()
+    RESET = auto()
+
+
+class Gate:
+    """The upstream stands still here, until the test opens the gate or the proxy hangs up."""
+
+    def __init__(self):
+        self.reached, self.opened, self.abandoned = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    def open(self):
+        self.opened.set()
+
+
+def head(status=200, content_type=EVENTS, headers=None, length=None):
+    framing = {"transfer-encoding": "chunked"} if length is None else {"content-length": length}
+    fields = {"content-type": content_type} | framing | (headers or {})
+    lines = [f"HTTP/1.1 {status} Status", *(f"{name}: {value}" for name, value in fields.items())]
+    return "\r\n".join([*lines, "", ""]).encode("latin-1")
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def answer(body, status=200, content_type=JSON, headers=None):
+    data = body if isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
+    return [head(status, content_type, headers, len(data)) + data]
+
+
+def stream(*steps, content_type=EVENTS, headers=None):
+    """Each run of bytes is a chunk of its own."""
+    chunks = [chunk(step) if isinstance(step, bytes) else step for step in steps]
+    return [head(200, content_type, headers), *chunks, LAST_CHUNK]
+
+
+def reject(message, status=400, **fields):
+    return answer({"error": {"message": message, **fields}}, status)
+
+
+def reply(text=TEXT, *, headers=None, **said):
+    """A reply in the request's own API. Unless told otherwise, it reports the prompt's true size."""
+
+    def act(request):
+        wire, whole = request.wire, Said(text, **{"prompt": request.tokens} | said)
+        if wire.streams:
+            return stream(*wire.events(whole, request.json), headers=headers)
+        return answer(wire.reply(whole), headers=headers)
+
+    return act
+
+
+def cut_off(window):
+    """A reply that takes all the room that the window and its cap leave."""
+    return lambda request: reply(
+        "Half a rep", written=min(window - request.tokens, request.cap or window), cut_off=True
+    )
+
+
+def after(gate, act=None):
+    return lambda request: [gate, *steps_of(act or reply(), request)]
+
+
+def interrupted(step):
+    """A reply with this step in its middle, after some content."""
+
+    def act(request):
+        wire, said = request.wire, Said(prompt=request.tokens)
+        if wire.streams:
+            events = wire.events(said, request.json)
+            return stream(*events[:3], step, *events[3:])
+        (whole,) = answer(wire.reply(said))
+        return [whole[:-20], step, whole[-20:]]
+
+    return act
+
+
+def overflow(window):
+    """In llama-server's words."""
+    return lambda request: reject(
+        f"request ({request.tokens} tokens) exceeds the available context size ({window} tokens)",
+        type="exceed_context_size_error",
+        n_prompt_tokens=request.tokens,
+        n_ctx=window,
+    )
+
+
+def unknown_parameter(name):
+    return reject(f"Unrecognized request argument supplied: {name}", type="invalid_request_error")
+
+
+def steps_of(act, request):
+    while callable(act):
+        act = act(request)
+    return act

@@ -1,0 +1,132 @@
+"""Finding the window, and following a server that starts late or changes."""
+
+import pytest
+
+from proxy.upstream import discovery, route
+from tests.support import acts
+from tests.support.acts import End, Gate
+from tests.support.proxy import kinds
+from tests.support.wires import CHAT, RESPONSES, TEXT
+
+LOADING = acts.reject("Loading model", 503, type="unavailable_error", code=503)
+
+
+@pytest.mark.parametrize(
+    ("entry", "window"),
+    [
+        ({"context_length": 9000}, 9000),
+        ({"max_model_len": 9000}, 9000),
+        ({"meta": {"n_ctx": 9000, "n_ctx_train": 131_072}}, 9000),
+        ({"meta": {"n_ctx_train": 131_072}}, None),
+        ({"context_length": "large", "meta": 1}, None),
+    ],
+    ids=str,
+)
+async def test_the_window_comes_from_the_model_list(entry, window, upstream, serve, log):
+    upstream.will(
+        acts.answer({"data": [{"id": "other", "context_length": 1}, {"id": "m", **entry}]}), at="/v1/models"
+    )
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    assert log.requests[0].get("window") == window
+
+
+async def test_the_setting_comes_before_what_the_server_says(upstream, serve, log):
+    upstream.as_llama(8192)
+    proxy = await serve(context_window=2048)
+    await proxy.ask(CHAT)
+    assert log.requests[0]["window"] == 2048
+
+
+async def test_a_router_is_asked_about_the_model_and_counts_with_it(upstream, serve, log):
+    upstream.as_llama(4096)
+    upstream.is_router = True
+    proxy = await serve()
+
+    await proxy.ask(CHAT, CHAT.work(12), model="org/a b")
+
+    assert upstream.at("/props")[-1].target == "/props?model=org%2Fa%20b"
+    assert upstream.at("/tokenize")[0].json["model"] == "org/a b"
+    assert log.requests[0]["window"] == 4096
+
+
+async def test_until_the_upstream_is_up_the_answer_is_503(wire, upstream, serve):
+    upstream.as_llama(4096)
+    await upstream.stop()
+    proxy = await serve()
+
+    refused = await proxy.ask(wire)
+    await upstream.start()
+    upstream.will(LOADING, at="/props")
+    upstream.will(LOADING)
+    loading = await proxy.ask(wire)
+    ready = await proxy.ask(wire, wire.work(30))
+
+    for answer in (refused, loading):
+        assert (answer.status_code, answer.headers.get("retry-after")) == (503, "2")
+        assert wire.error(answer)["message"]
+    assert wire.text(ready) == TEXT
+    assert "replay" not in kinds(ready)
+
+
+@pytest.mark.parametrize(("before", "after"), [(16_384, 4096), (4096, 16_384)])
+async def test_a_restart_with_another_window_is_followed(wire, before, after, upstream, serve, log):
+    upstream.as_llama(before)
+    proxy = await serve()
+    await proxy.ask(wire)
+
+    await upstream.stop()
+    upstream.as_llama(after)
+    await upstream.start()
+    answer = await proxy.ask(wire, wire.work(30))
+
+    assert wire.text(answer) == TEXT
+    assert ("compact" in kinds(answer)) == (after < before)
+    assert log.requests[-1]["window"] == after
+
+
+async def test_a_restart_with_another_model_forgets_the_rules(upstream, serve, monkeypatch):
+    monkeypatch.setitem(route._FRESH_SECONDS, "llama", 0)
+    upstream.as_llama(4096)
+    upstream.will(acts.unknown_parameter("seed"))
+    proxy = await serve()
+
+    for model in ("m", "m", "another"):
+        upstream.models = [model]
+        await proxy.ask(CHAT, seed=7)
+
+    assert ["seed" in asked.json for asked in upstream.asked] == [True, False, False, True]
+
+
+@pytest.mark.parametrize("path", ["/props", "/apply-template", "/tokenize"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        [End.RESET],
+        acts.answer(b"<html>", 200, "text/html"),
+        acts.answer({"tokens": 1, "prompt": [], "default_generation_settings": {"n_ctx": -1}}),
+        acts.reject("No", 500),
+    ],
+    ids=["reset", "html", "nonsense", "error"],
+)
+async def test_a_fault_in_discovery_or_counting_costs_no_request(path, fault, upstream, serve):
+    upstream.as_llama(4096)
+    upstream.will(fault, fault, at=path)
+    proxy = await serve()
+    assert CHAT.text(await proxy.ask(CHAT, CHAT.work(12))) == TEXT
+    assert upstream.at(path)
+
+
+async def test_discovery_that_stalls_is_given_up(upstream, serve, monkeypatch):
+    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.05)
+    upstream.will([Gate()], at="/props")
+    proxy = await serve()
+    assert CHAT.text(await proxy.ask(CHAT)) == TEXT
+
+
+async def test_a_server_that_cannot_count_an_api_is_asked_once(upstream, serve):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    for steps in (12, 30):
+        assert RESPONSES.text(await proxy.ask(RESPONSES, RESPONSES.work(steps))) == TEXT
+    assert len(upstream.at("/v1/responses/input_tokens")) == 1
