@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -138,9 +138,12 @@ def read_content(content: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str 
         parts = [read_block(block, (*path, number), kind, call_id) for number, block in enumerate(content)]
     else:
         parts = [Part(kind, content, path, call_id)] if content else []
-    if kind is Kind.RESULT and not any(part.kind is kind for part in parts):
-        parts.append(Part(kind, "", None, call_id))  # an empty result still answers its call
-    return parts
+    if kind is not Kind.RESULT:
+        return parts
+    first = next((part for part in parts if part.kind is kind), None)
+    if first is None:
+        return [*parts, Part(kind, "", None, call_id)]  # an empty result still answers its call
+    return [part if part is first else replace(part, continues=True) for part in parts]
 
 
 def read_block(block: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str = "") -> Part:

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 Path = tuple[str | int, ...]
 
 MAX_DEPTH = 200
-MAX_CONTAINERS = 4_000_000  # each costs some 60 bytes of memory, for two of input
+MAX_VALUES = 5_000_000  # each costs some 60 bytes of memory, for two or three of input
 LARGE = 4 << 20  # bytes that take long enough to parse for other streams to notice
 
 _TOO_DEEP = f"The request is nested more than {MAX_DEPTH} levels deep."
@@ -28,10 +28,8 @@ _TYPE_NAMES = {
 def parse(data: bytes) -> Json:
     """The request's object. The standard parser is the only one that reads lone surrogates."""
     large = len(data) > LARGE
-    if large and data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
-        raise Failure(
-            413, "request_too_large", f"The request holds over {MAX_CONTAINERS:,} arrays and objects."
-        )
+    if large and sum(map(data.count, b"[{,")) > MAX_VALUES:
+        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
     try:
         # Calling back into Python lets other threads run while a large body is parsed.
         body = json.loads(data, parse_constant=_refuse, object_hook=(lambda value: value) if large else None)

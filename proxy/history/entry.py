@@ -29,7 +29,7 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
         media=_MEDIA_ITEM * sum(part.kind is Kind.MEDIA for part in parts),
         voice=voice_of(role, "\n".join(part.text for part in parts if part.kind is Kind.TEXT)),
         calls=tuple(part.call_id for part in parts if part.kind in CALLS),
-        results=tuple(dict.fromkeys(part.call_id for part in parts if part.kind is Kind.RESULT)),
+        results=tuple(part.call_id for part in parts if part.kind is Kind.RESULT and not part.continues),
         broken_arguments=any(
             part.kind is Kind.CALL and not arguments.is_whole(spelling)
             for part, spelling in zip(parts, spellings, strict=True)

@@ -52,6 +52,8 @@ class Part:
     call_id: str = ""
     tool: str = ""
     failed: bool = False
+    continues: bool = False
+    """It is a further piece of the result before it."""
 
 
 @dataclass(frozen=True, slots=True)

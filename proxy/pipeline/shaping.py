@@ -29,8 +29,7 @@ def repair(exchange: Exchange) -> Request:
 
 
 def filter_parameters(exchange: Exchange, request: Request) -> Request:
-    rules = (*exchange.route.rules, *exchange.model.rules.active(), *exchange.trial.rules)
-    filtered, applied = request.asking_for_usage().filtered(rules)
+    filtered, applied = request.asking_for_usage().filtered(exchange.rules)
     if filtered.reports_usage and not request.reports_usage:
         exchange.changed("ask:usage")
     for rule in applied:
