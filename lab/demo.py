@@ -70,7 +70,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--exit", action="store_true", help="stop the servers after the conversations")
     args = parser.parse_args(argv)
 
-    threads = min(8, max(2, (os.cpu_count() or 1) // 2))
+    # Its threads spin while they wait for each other, so taking every core makes a busy machine crawl.
+    threads = min(8, max(1, (os.cpu_count() or 1) // 2))
     flags = ("-c", str(WINDOW), "-np", "1", "-t", str(threads), "--alias", "smol")
     with (
         llama_server("smol", None, *flags) as server,
