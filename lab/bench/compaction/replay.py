@@ -16,9 +16,6 @@ from lab.bench.compaction.transcripts import Json, Transcript, text_of
 
 NAME = re.compile(r"[A-Za-z_][\w./-]{4,}\w")
 LOOKS_LIKE_CODE = re.compile(r"[_/.\d]|[a-z][A-Z]")
-# With no proxy, a history that overflows only grows, and the server takes seconds to refuse a long one.
-# So after this many refusals in a row, the transcript's other turns count as failed without being sent.
-PATIENCE = 10
 
 
 def reserve_for(window: int) -> int:
@@ -86,11 +83,9 @@ def _newest(message: Json, window: int) -> str:
 
 
 def replay(script: Script, tap: Tap, proxy: httpx.Client) -> Replayed:
-    direct = proxy.base_url.port == tap.server_port
-    outcomes, before, last_prompt, failures = [], tap.prefilled, "", 0
+    outcomes, before, last_prompt = [], tap.prefilled, ""
     for turn in script.turns:
-        prompt = None if direct and failures >= PATIENCE else _send(turn.request, tap, proxy)
-        failures = 0 if prompt else failures + 1
+        prompt = _send(turn.request, tap, proxy)
         outcomes.append(judge(turn.needs, prompt, tap.model.window))
         last_prompt = prompt.text if prompt else last_prompt
     return Replayed(

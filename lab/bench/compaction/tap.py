@@ -10,7 +10,7 @@ import threading
 from array import array
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +19,7 @@ from typing import Any
 
 import httpx
 
-from lab.bench.compaction.transcripts import Json
+from lab.bench.compaction.transcripts import Json, text_of
 
 CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
 CACHED_PROMPTS = 4
@@ -42,8 +42,20 @@ class Model:
 
     def tokenize(self, prompt: str) -> "array[int]":
         # No token spans a special one, so each message needs tokenizing once, not once per turn.
+        return self._tokenize_pieces(MESSAGE_START.split(prompt))
+
+    def tokenize_messages(self, request: Json) -> "array[int]":
+        """Less than the prompt: no markup, no tools, and none of the reasoning that a template may drop."""
+        messages = request.get("messages", [])
+        return self._tokenize_pieces(text_of([m.get("content"), m.get("tool_calls")]) for m in messages)
+
+    def overflow(self, tokens: "array[int]") -> httpx.Response:
+        """The server's own refusal of a prompt that is too long."""
+        return self.client.post("/completion", json={"prompt": tokens.tolist()})
+
+    def _tokenize_pieces(self, pieces: Iterable[str]) -> "array[int]":
         tokens = array("i")
-        for piece in MESSAGE_START.split(prompt):
+        for piece in pieces:
             tokens += self._tokenize_piece(piece)
         return tokens
 
@@ -75,14 +87,16 @@ class Tap(ThreadingHTTPServer):
         self._cache: deque[array[int]] = deque(maxlen=CACHED_PROMPTS)
 
     def complete(self, request: Json) -> httpx.Response:
+        # The template takes seconds over a long history, so one that is far too long is refused without it.
+        if len(bare := self.model.tokenize_messages(request)) > 2 * self.model.window:
+            return self.model.overflow(bare)
         try:
             text = self.model.render(request)
         except httpx.HTTPStatusError as refusal:
             return refusal.response
         tokens = self.model.tokenize(text)
         if len(tokens) >= self.model.window:
-            # The server's own overflow error, without rendering and tokenizing the prompt again.
-            return self.model.client.post("/completion", json={"prompt": tokens.tolist()})
+            return self.model.overflow(tokens)
         cached = max((common_prefix(tokens, old) for old in self._cache), default=0)
         self._cache.append(tokens)
         self.prefilled += len(tokens) - cached
