@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from proxy.admission.pool import DEFAULT_SLOTS, Pool
 from proxy.budget.counting import weigher
@@ -118,7 +118,8 @@ class Route:
 
     @property
     def pools(self) -> set[Pool]:
-        return {model.pool for model in self.models.values()}
+        # An LRUCache's own `values()` counts as a use of each, which would put the oldest model first to go.
+        return {Cache.__getitem__(self.models, name).pool for name in self.models}
 
     async def count(self, model: Model, request: Request, headers: Headers) -> int | None:
         if not model.survey.is_llama or request.dialect.name in model.uncountable:

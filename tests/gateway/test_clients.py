@@ -1,14 +1,16 @@
 """Clients that leave, dawdle or never finish. The `serve` fixture checks that each leaves nothing behind."""
 
 import asyncio
+import threading
 from contextlib import suppress
 
 import pytest
 
 from proxy.gateway import connection
+from proxy.upstream import route
 from tests.support import acts
 from tests.support.acts import Gate
-from tests.support.proxy import eventually, posting, soon
+from tests.support.proxy import PATIENCE, eventually, posting, soon
 from tests.support.wires import CHAT, CHAT_STREAM, TEXT, Said, user, words
 
 # More than the sockets' buffers on both sides of the proxy can hold.
@@ -111,6 +113,31 @@ async def test_a_client_that_stops_reading_is_cut_off(wire, upstream, serve):
     await eventually(lambda: upstream.asked)
     await eventually(lambda: not proxy.connections)
     assert len(upstream.asked) == 1
+
+
+async def test_a_stream_flows_while_a_huge_request_is_read(upstream, serve, monkeypatch):
+    reading, stream_has_ended, in_time = threading.Event(), threading.Event(), []
+
+    def weigh(text):
+        if len(text) > 1 << 20:
+            reading.set()
+            in_time.append(stream_has_ended.wait(PATIENCE))
+        return len(text) // 5
+
+    monkeypatch.setattr(route, "weigher", lambda _: weigh)
+    upstream.will(acts.interrupted(gate := Gate()))
+    proxy = await serve()
+    flowing = proxy.begin(CHAT_STREAM)
+    await soon(gate.reached.wait())
+    huge = proxy.begin(CHAT, [user(words(600_000))])
+    await eventually(reading.is_set)
+
+    gate.open()
+    assert CHAT_STREAM.text(await flowing) == TEXT
+    stream_has_ended.set()
+
+    assert CHAT.text(await huge) == TEXT
+    assert in_time == [True]
 
 
 async def test_a_body_that_stops_arriving_gets_408(whole, serve):

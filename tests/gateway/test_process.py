@@ -13,7 +13,7 @@ from lab.processes import elbowroom
 from proxy.gateway.body import MAX_BODY
 from tests.support import acts
 from tests.support.acts import Gate
-from tests.support.proxy import Client, eventually, posting, soon
+from tests.support.proxy import Client, eventually, soon
 from tests.support.wires import CHAT, CHAT_STREAM, TEXT, Said, user, words
 
 MEMORY_CAP = 512 << 20
@@ -91,30 +91,3 @@ async def test_large_bodies_under_a_memory_cap(upstream, launch, tmp_path):
     upstream.will(acts.answer(CHAT.reply(Said())))
     assert CHAT.text(await proxy.ask(CHAT, [user([image])])) == TEXT
     assert "Traceback" not in process.log()
-
-
-async def test_a_stream_flows_while_a_huge_request_is_read(upstream, launch):
-    event, relayed = CHAT_STREAM.events(Said())[1], 0
-    gates = [Gate()]
-
-    def one_at_a_time(_):
-        yield acts.head()
-        while True:
-            yield from (acts.chunk(event), gates[-1])
-
-    upstream.will(one_at_a_time)
-    _, proxy = await launch("--upstream", upstream.url, "--context-window", "16k")
-    flowing = await proxy.dial(posting(CHAT.path, CHAT_STREAM.body()))
-    await flowing.until(event)
-    huge = await proxy.dial(posting(CHAT.path, CHAT.body(CHAT.work(2500))))
-    huge.writer.transport.set_write_buffer_limits(0)
-    await huge.writer.drain()
-
-    while len(upstream.asked) < 2:
-        gates.append(Gate())
-        gates[-2].open()
-        await flowing.until(event)
-        relayed += 1
-
-    assert (await huge.until(b"Hello")).startswith(b"HTTP/1.1 200")
-    assert relayed > 10

@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.upstream import route
 from tests.support import acts
 from tests.support.proxy import changes
 from tests.support.wires import CHAT, TEXT
@@ -149,9 +150,16 @@ async def test_the_upstreams_url_may_take_any_usual_form(given, target, upstream
     assert upstream.asked[0].target == target
 
 
-async def test_a_flood_of_model_names_leaves_state_and_labels_bounded(serve):
+async def test_a_flood_of_model_names_is_bounded_and_spares_the_model_in_use(serve, monkeypatch):
+    monkeypatch.setattr(route, "_MODELS", 4)
     proxy = await serve()
-    for number in range(70):
+    models = proxy.server.router.routes["default"].models
+
+    for number in range(6):
+        await proxy.ask(CHAT)
+        metrics = await proxy.get("/metrics")
         await proxy.ask(CHAT, model=f"flood-{number}")
-    assert len(proxy.server.router.routes["default"].models) == 64
-    assert "flood" not in (await proxy.get("/metrics")).text
+        assert "m" in models
+
+    assert len(models) == 4
+    assert "flood" not in metrics.text
