@@ -1,6 +1,6 @@
 """Elbowroom keeps coding agents alive on a small context window.
 
-A request goes this way, and `pipeline.py` names the phases in this order:
+A request goes this way, and `pipeline/loop.py` names the phases in this order:
 
     accept → route → repair → filter → budget → compact → admit → send → relay → learn
                         ↑                                          │
@@ -18,7 +18,8 @@ These packages decide. They are synchronous and know no socket:
 
 These do:
 
-    gateway       the client's side: access, the body, keep-alives
+    gateway       the client's side: access, the body, the endpoints
+    pipeline      the phases, the replay loop, keep-alives
     upstream      the server's side: routes, discovery, counting, relay
-    status        the log line, metrics and the status page
+    status        logs, metrics and the status page
 """

@@ -67,7 +67,7 @@ def work(count, seed=0, lines=30, first=0):
 
 
 def random_history(rng, steps, *, tools=True, parallel=True, interrupts=True):
-    """Calls, replies and instructions in any order that the options allow, with now and then a huge result."""
+    """Calls, replies and instructions in any order that the options allow, and now and then a huge result."""
     messages = [system()] * rng.randrange(2) + [user(f"The task: {prose(rng, 30)}")]
     for number in range(steps):
         if not tools or rng.random() < 0.25:

@@ -8,6 +8,7 @@ from proxy.history.view import Kind, Role
 from proxy.history.voices import answers_command, is_instruction
 
 _EXCERPT_CHARACTERS = 600
+_LONGEST_GUESSED_TASK = 1000  # a model can say "OK" too, and what follows must not then be kept at any price
 
 
 class Instructions:
@@ -66,6 +67,9 @@ class Instructions:
 
     @cached_property
     def _required(self) -> set[int]:
-        by_user = [at for at in self._spoken if self._thread.entries[at].role is not Role.SYSTEM]
-        sure = [at for at in by_user if not self._is_doubtful(at)]
-        return {*by_user[-1:], *sure[-1:], *(at for at in by_user if at == self._thread.task)}
+        """The task, and the latest words by each reading of what counts as the user's."""
+        entries = self._thread.entries
+        possible = [at for at in self._spoken if entries[at].role is not Role.SYSTEM]
+        sure = [at for at in possible if entries[at].role is Role.USER and not self._is_doubtful(at)]
+        task = [at for at in sure if at == self._thread.task and entries[at].weight <= _LONGEST_GUESSED_TASK]
+        return {*task, *sure[-1:], *possible[-1:]}

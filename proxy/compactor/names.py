@@ -25,6 +25,7 @@ _HALF_LIFE = 8  # steps
 # What one appearance of a name is worth, if saying it or passing it to a tool is worth 1.
 _WRITTEN = 0.6
 _SEEN = 0.35
+_HANDLE = 3.0  # one call returned it and a later call took it, as with an id; this fades slowly
 _FOCUS = 30  # names in an output, beyond which each gets less attention
 
 
@@ -59,6 +60,8 @@ def interest(steps: Sequence[Step]) -> dict[str, float]:
     """A score for each name in these steps."""
     scores: defaultdict[str, float] = defaultdict(float)
 
+    returned: set[str] = set()
+
     def credit(text: str, amount: float) -> None:
         whole = set(names_in(text))
         for name in shown_by(text):
@@ -70,7 +73,10 @@ def interest(steps: Sequence[Step]) -> dict[str, float]:
         for deed in step.deeds:
             credit(deed.target, fresh)
             credit(mined(deed.payload), fresh * _WRITTEN)
+            for name in returned.intersection(names_in(deed.target)):
+                scores[name] += _HANDLE * math.sqrt(fresh)
             output = mined(deed.output)
+            returned.update(names_in(output))
             amount = fresh * _attention(deed, output)
             credit(output, amount)
             for name in names_in("\n".join(DECLARATION.findall(output))):

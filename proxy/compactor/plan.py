@@ -5,6 +5,8 @@ one. So a cut keeps few whole steps, and adds one short page to a note that is o
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import median
 
 from proxy.compactor.clip import clips_to_save
 from proxy.compactor.cut import Cut
@@ -21,6 +23,7 @@ _WORDS = 0.4  # the user's words, in a note that is written afresh
 _NOTE = 0.66
 
 _HORIZON = 10  # a record is mined from this many times the space of history
+_STEPS_PER_SPACE = 20
 _FULL = 0.94  # aim this near a limit, as weights are not quite tokens
 
 
@@ -45,6 +48,15 @@ def summary_allowance(room: Room) -> int:
     return int(room.comfortable * _PAGE)
 
 
+def _thrift(thread: Thread, space: int) -> float:
+    """Where few steps fill the space, records and recent steps get less, so that cuts stay turns apart."""
+    bounds = [*thread.steps[-_STEPS_PER_SPACE:], len(thread)]
+    typical = median(
+        sum(entry.weight for entry in thread.entries[start:end]) for start, end in pairwise(bounds)
+    )
+    return min(max(space / (_STEPS_PER_SPACE * typical), 0.5), 1)
+
+
 class _Planner:
     def __init__(self, thread: Thread, previous: Cut, room: Room, summary: str | None) -> None:
         history = thread.history
@@ -54,6 +66,7 @@ class _Planner:
         self.writer = Writer(thread, horizon=_HORIZON * max(self.space, 2000))
         self.instructions = Instructions(thread)
         self.newest = thread.steps[-1]
+        self.thrift = _thrift(thread, self.space)
 
     def cut(self) -> Cut:
         usual = self._usual()
@@ -81,7 +94,7 @@ class _Planner:
         words, record = self._weigh(said), self._share(_PAGE) + self._summary_weight
         records = record + sum(page.weight - page.words_weight for page in pages)
         total = records + words + sum(page.words_weight for page in pages)
-        if records > self._share(_RECORDS) or total > self._share(_NOTE) + self.thread.latest_words_weight:
+        if records > self._share(_RECORDS) or total > _NOTE * self._free + self.thread.latest_words_weight:
             return None
         if span:
             pages += (self.writer.page(span, pages, said, record, self.summary),)
@@ -89,7 +102,7 @@ class _Planner:
 
     def _fresh(self, start: int, most: int) -> Cut:
         """A cut whose note is written anew from the whole history, within `most` weight."""
-        span, words = range(start), self._share(_WORDS) + self.thread.latest_words_weight
+        span, words = range(start), int(_WORDS * self._free) + self.thread.latest_words_weight
         said = self.instructions.quote(span, min(words, most), self._share(_PAGE))
         record = min(self._share(_FIRST_PAGE) + self._summary_weight, most - self._weigh(said))
         summary = self.summary if self._summary_weight <= record else None
@@ -120,8 +133,12 @@ class _Planner:
     def _summary_weight(self) -> int:
         return self.thread.history.weigh(self.summary or "")
 
+    @property
+    def _free(self) -> int:
+        return max(self.space - self.thread.latest_words_weight, 0)
+
     def _share(self, share: float) -> int:
-        return int(share * max(self.space - self.thread.latest_words_weight, 0))
+        return int(share * self.thrift * self._free)
 
     def _weigh(self, lines: list[str]) -> int:
         return self.thread.history.weigh("\n".join(lines))

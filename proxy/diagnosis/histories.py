@@ -1,4 +1,4 @@
-"""Errors about a damaged history: broken arguments, unpaired calls and half a character.
+"""Errors about a damaged history: broken arguments, unpaired calls, half a character, misplaced roles.
 
 Some upstreams name the damage. Others only say that they could not read the request, and that is taken for
 damage only if the request can have it.
@@ -39,6 +39,10 @@ ANOTHER_LACK = wording(r"signature|reasoning|thinking|pattern|not (?:permitted|s
 
 # Strict templates see a call with no result as two user turns in a row.
 OUT_OF_TURN = wording(r"roles? (?:must|should) alternate")
+
+MISPLACED_SYSTEM = wording(
+    r"system (?:message|prompt|role)s? ~ (?:at the (?:beginning|start)|be (?:the )?first)"
+)
 
 BROKEN_TEXT = wording(
     r"surrogates? (?:U\+D|not allowed|pair|in string)",

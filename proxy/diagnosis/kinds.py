@@ -41,6 +41,11 @@ class BrokenText:
 
 
 @dataclass(frozen=True)
+class MisplacedSystem:
+    """The template takes one system message, at the start, and the server made the request into more."""
+
+
+@dataclass(frozen=True)
 class Loading:
     """The model is still loading."""
 
@@ -59,6 +64,7 @@ Diagnosis = (
     | BrokenArguments
     | UnpairedCalls
     | BrokenText
+    | MisplacedSystem
     | Loading
     | RejectedParameters
 )

@@ -16,6 +16,7 @@ from proxy.diagnosis.kinds import (
     BrokenText,
     Diagnosis,
     Loading,
+    MisplacedSystem,
     PoolExhausted,
     UnpairedCalls,
 )
@@ -57,6 +58,7 @@ SIGNATURES = (
     Signature(lambda _: BrokenText(), histories.BROKEN_TEXT),
     Signature(lambda _: PoolExhausted(), _POOL_EXHAUSTED),
     Signature(lambda _: Loading(), _LOADING),
+    Signature(lambda _: MisplacedSystem(), histories.MISPLACED_SYSTEM),
     Signature(sizes.read_no_room, sizes.NO_ROOM),
     Signature(sizes.read_cap, sizes.CAP_TOO_LARGE, unless=sizes.NOT_THE_CAP_ALONE),
     Signature(sizes.read_overflow, sizes.OVERFLOW, unless=sizes.OUT_OF_MEMORY, codes=sizes.OVERFLOW_CODES),

@@ -118,6 +118,14 @@ class Dialect(ABC):
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         """An event that says nothing. A comment won't do: some clients don't count it as life."""
 
+    def reply_id(self, event: Json) -> str:
+        """The id by which the SDK will know the reply for the rest of this stream, if the event gives one."""
+        return ""
+
+    def is_stored(self, event: Json) -> bool:
+        """Whether a later request may refer to that id."""
+        return False
+
     def error_body(self, failure: Failure) -> Json:
         kind = "invalid_request_error" if failure.status < 500 else "server_error"
         return {

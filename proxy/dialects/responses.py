@@ -99,6 +99,12 @@ class Responses(Dialect):
         kind = "response.created" if first else "response.in_progress"
         return _response_event(kind, {"model": model, "status": "in_progress"})
 
+    def reply_id(self, event: Json) -> str:
+        return text_at(event, "response", "id")
+
+    def is_stored(self, event: Json) -> bool:
+        return bool(at(event, "response", "store"))
+
     def error_event(self, failure: Failure) -> bytes:
         # The SDKs raise on an `error` key, and Codex heeds only `response.failed`.
         error = self.error_body(failure)["error"]

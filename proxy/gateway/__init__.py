@@ -1,1 +1,1 @@
-"""The client's side: who may call, what they sent, and how they are answered and kept waiting."""
+"""The client's side: who may call, what they sent, and the endpoints that answer."""

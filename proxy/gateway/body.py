@@ -6,7 +6,7 @@ import zlib
 from starlette.types import Receive
 
 from proxy.errors import Failure, invalid
-from proxy.gateway.caller import ClientLeft
+from proxy.pipeline.caller import ClientLeft
 from proxy.upstream.link import Headers
 
 MAX_BODY = 64 << 20

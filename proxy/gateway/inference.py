@@ -13,14 +13,14 @@ from proxy.dialects import MESSAGES, Dialect
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, unavailable
 from proxy.gateway.body import read_body
-from proxy.gateway.caller import Caller, ClientLeft
 from proxy.pipeline import loop
+from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.exchange import Exchange
+from proxy.pipeline.outcome import Outcome
 from proxy.pipeline.replays import detached
 from proxy.settings import Settings
 from proxy.status.metrics import Metrics
-from proxy.status.outcome import Outcome
 from proxy.upstream.link import Headers
 from proxy.upstream.relay import Rejection
 from proxy.upstream.route import Route

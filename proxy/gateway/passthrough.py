@@ -11,9 +11,9 @@ from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure
 from proxy.gateway.body import read_body
-from proxy.gateway.caller import Caller, ClientLeft, dialect_at
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
+from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
 from proxy.settings import Settings
 from proxy.upstream.link import Dropped, Headers, broken_off, timed_out
 from proxy.upstream.route import Route

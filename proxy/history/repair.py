@@ -46,7 +46,8 @@ def pair_calls(history: History) -> list[Edit] | None:
         same_turn = entry.role is Role.ASSISTANT and entries[index - 1].role is Role.ASSISTANT
         if entry.role is not Role.TOOL and not (same_turn and history.split_turns):
             close_step()
-        unasked = frozenset(call_id for call_id in entry.results if not _answer(open_calls, call_id))
+        answered = {call_id for call_id in entry.results if _answer(open_calls, call_id)}
+        unasked = frozenset(entry.results) - answered
         if unasked:
             parts = history.parts(index)
             strays += (part.text for part in parts if part.kind is Kind.RESULT and part.call_id in unasked)

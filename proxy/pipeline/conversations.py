@@ -4,11 +4,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
-from cachetools import Cache, LRUCache
-
 from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
+from proxy.lru import LRU
 
 _CONVERSATIONS = 512
 _TIPS = 16384
@@ -58,8 +57,8 @@ class Conversations:
     """
 
     def __init__(self) -> None:
-        self._by_id: LRUCache[int, Conversation] = LRUCache(_CONVERSATIONS)
-        self._tips: LRUCache[int, int] = LRUCache(_TIPS)
+        self._by_id: LRU[int, Conversation] = LRU(_CONVERSATIONS)
+        self._tips: LRU[int, int] = LRU(_TIPS)
         self._ids = count(1)
 
     def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
@@ -77,6 +76,4 @@ class Conversations:
         return found
 
     def latest(self) -> list[Conversation]:
-        # Reading through the LRU cache would count as use, and change who is forgotten first.
-        held = (Cache.__getitem__(self._by_id, key) for key in self._by_id)
-        return sorted(held, key=lambda conversation: -conversation.last_seen)
+        return sorted(self._by_id.values(), key=lambda conversation: -conversation.last_seen)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from proxy.budget.window import least
 from proxy.compactor.cut import Cuts
 from proxy.dialects.request import Request
-from proxy.gateway.caller import Caller
 from proxy.param_filter import Rule
+from proxy.pipeline.caller import Caller
 from proxy.pipeline.conversations import Conversation
+from proxy.pipeline.outcome import Outcome
 from proxy.pipeline.recovery import Trial
 from proxy.settings import Settings
-from proxy.status.outcome import Outcome
 from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 
 from proxy.budget.calibration import Anchor, Calibration, Count
 from proxy.budget.reserve import Budget, Policy
-from proxy.compactor import summary
 from proxy.compactor.cut import Cut, Cuts
 from proxy.compactor.plan import Room, plan, summary_allowance
 from proxy.dialects.request import Request
 from proxy.errors import too_long
 from proxy.history.thread import Thread
+from proxy.pipeline import summary
 
 _ROUNDS = 3  # of planning and counting
 _LEAST_SAVING = 0.1
@@ -75,6 +75,9 @@ class Fitter:
     async def compact(self, request: Request, current: Prompt) -> Prompt:
         """The prompt under a new cut. Raises a Failure if nothing can make it fit."""
         thread, best, written = request.thread, current, None
+        assert current.budget
+        if current.cut and current.cut.made_at == len(thread) and current.count.high <= current.budget.limit:
+            return current  # a retry: this cut gave up reserve on purpose
         for round_number in range(_ROUNDS):
             room = self._room(best)
             cut = await asyncio.to_thread(plan, thread, current.cut, room, written)
@@ -89,7 +92,7 @@ class Fitter:
             best = smaller
             if not is_over(best):
                 break
-        assert best.budget and current.budget
+        assert best.budget
         if best.count.lowest >= best.budget.window:
             raise too_long(best.budget.window, best.count.tokens)
         still_fits = current.count.high <= current.budget.window - max(current.budget.reserve, 1)

@@ -12,6 +12,7 @@ from proxy.diagnosis import (
     BrokenText,
     CapTooLarge,
     Diagnosis,
+    MisplacedSystem,
     Overflow,
     PoolExhausted,
     RejectedParameters,
@@ -55,6 +56,8 @@ class Trial:
                 self.repairs.add(Repair.PAIRS)
             case BrokenText():
                 self.repairs.add(Repair.TEXT)
+            case MisplacedSystem():
+                self.repairs.add(Repair.SYSTEM)
             case CapTooLarge(limit) if sent.cap:
                 self.reply_limit = limit if limit and limit < sent.cap else sent.cap // 2
                 self._is_limit_a_lesson = True

@@ -19,6 +19,9 @@ def repair(exchange: Exchange) -> Request:
     if Repair.TEXT in wanted and any(entry.broken_text for entry in request.history.everything):
         request = request.with_whole_text()
         exchange.changed(Repair.TEXT.value)
+    if Repair.SYSTEM in wanted and (joined := request.with_one_system_message()) is not request:
+        request = joined
+        exchange.changed(Repair.SYSTEM.value)
     if edits := repairs.mend_arguments(request.history):
         request = request.edited(edits)
         exchange.changed("repair:arguments")

@@ -1,1 +1,1 @@
-"""Saying what was done: the header and the log line, metrics, and the status page. None holds prompt text."""
+"""Showing what was done: logs, metrics and the status page. None holds prompt text."""

@@ -13,7 +13,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
-from proxy.status.outcome import Outcome
+from proxy.pipeline.outcome import Outcome
 from proxy.upstream.router import Router
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST

@@ -17,6 +17,7 @@ class Repair(Enum):
     """Repairs that are made only for a model that has refused the history as it was."""
 
     PAIRS = "repair:pairs"
+    SYSTEM = "repair:system"
     TEXT = "repair:text"
 
 

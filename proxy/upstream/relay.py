@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from proxy.dialects.base import Dialect, Report, Signal
-from proxy.dialects.jsontree import Json, at, text_at, try_parse
+from proxy.dialects.jsontree import Json, try_parse
 from proxy.errors import bad_gateway
 from proxy.upstream import sse
 from proxy.upstream.link import Answer, Dropped, Headers, Response
@@ -144,7 +144,7 @@ class Stream:
             await self.sink.start(self.response.status, self.response.headers)
         if self._reply_id and not self._has_started_line:  # a keep-alive has named the reply already
             keep_alive = sse.data_of(self.dialect.keep_alive("", first=True)) or b""
-            out = out.replace(self._reply_id, _id_in(try_parse(keep_alive)) or self._reply_id)
+            out = out.replace(self._reply_id, self._id_in(try_parse(keep_alive) or {}) or self._reply_id)
         await self.sink.write(out)
 
     def _forwarded(self, event: bytes) -> bytes:
@@ -169,14 +169,13 @@ class Stream:
 
     def _is_news(self, opening: Json) -> bool:
         """Take note of an opening. One that gives an id is held until content shows that the id is final."""
-        if not (reply_id := _id_in(opening)):
+        if not (reply_id := self._id_in(opening)):
             self._opened.add(frozenset(opening))
-        elif not at(opening, "response", "store"):  # a stored reply's id is needed to go on from it
+        elif not self.dialect.is_stored(opening):
             self._reply_id = reply_id
         return frozenset(opening) not in self._had
 
-
-def _id_in(event: Json | None) -> bytes:
-    """The reply's id as the event spells it, or nothing."""
-    reply_id = text_at(event, "response", "id")
-    return json.dumps(reply_id).encode() if reply_id else b""
+    def _id_in(self, event: Json) -> bytes:
+        """The reply's id as the event spells it, or nothing."""
+        reply_id = self.dialect.reply_id(event)
+        return json.dumps(reply_id).encode() if reply_id else b""

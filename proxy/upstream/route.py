@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from cachetools import Cache, LRUCache
-
 from proxy.admission.pool import DEFAULT_SLOTS, Pool
 from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
@@ -15,6 +13,7 @@ from proxy.dialects import DIALECTS
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Request
 from proxy.errors import Failure
+from proxy.lru import LRU
 from proxy.param_filter import strip_rule
 from proxy.settings import RouteSettings
 from proxy.upstream import discovery
@@ -32,7 +31,7 @@ _NOT_FORWARDED = re.compile(
 _MODELS = 64
 _CREDENTIALS_PER_MODEL = 64
 # llama-server is restarted with other flags all the time, and answers in a millisecond.
-_FRESH_SECONDS = {"llama": 2, "unknown": 60, "listed": 600}
+_FRESH_SECONDS = {"llama": 0.25, "unknown": 60, "listed": 600}
 
 
 class Route:
@@ -45,7 +44,7 @@ class Route:
         self.rules = tuple(map(strip_rule, settings.strip_params))
         weigh = weigher(settings.tokenizer)
         self.readers = {dialect: Reader(dialect, weigh) for dialect in DIALECTS}
-        self.models: LRUCache[str, Model] = LRUCache(_MODELS)
+        self.models: LRU[str, Model] = LRU(_MODELS)
         self._forwards_authorization = forwards_authorization
         self._pool_for = pool_for
         self._announced: Survey | None = None
@@ -118,8 +117,7 @@ class Route:
 
     @property
     def pools(self) -> set[Pool]:
-        # An LRUCache's own `values()` counts as a use of each, which would put the oldest model first to go.
-        return {Cache.__getitem__(self.models, name).pool for name in self.models}
+        return {model.pool for model in self.models.values()}
 
     async def count(self, model: Model, request: Request, headers: Headers) -> int | None:
         if not model.survey.is_llama or request.dialect.name in model.uncountable:

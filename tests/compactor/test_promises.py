@@ -138,18 +138,34 @@ async def test_a_history_with_no_user_gets_its_note_as_a_user_message():
     ]
 
 
-@pytest.mark.parametrize("cap", [None, 32000])
-async def test_a_large_fixed_part_does_not_thrash(cap):
+@pytest.mark.parametrize(("cap", "lines", "turns_apart"), [(None, 30, 12), (32000, 30, 12), (32000, 90, 6)])
+async def test_a_large_fixed_part_does_not_thrash(cap, lines, turns_apart):
     proxy, fixed = Offline(32768), system(prose(random.Random(0), 16000))
-    prompts = [
-        await proxy.send({"messages": turn, "max_tokens": cap})
-        for turn in turns([fixed, user("Go."), *work(100)])
-    ]
+    messages = [fixed, user("Go."), *work(100, lines=lines)]
+    prompts = [await proxy.send({"messages": turn, "max_tokens": cap}) for turn in turns(messages)]
     cuts = [number for number, prompt in enumerate(prompts) if prompt.compacted_from]
     assert 14000 < prompts[-1].budget.fixed < 16000
     assert not prompts[-1].budget.is_crowded
     assert len(cuts) >= 3
-    assert min(later - earlier for earlier, later in pairwise(cuts)) >= 12
+    assert min(later - earlier for earlier, later in pairwise(cuts)) >= turns_apart
+
+
+async def test_a_retry_gets_the_same_prompt_even_above_the_trigger():
+    proxy, rng = Offline(4096), random.Random(0)
+    messages = [user("Go."), *work(9), assistant("Done."), user("Review this:\n" + code(rng, 270))]
+    first, retry = [await proxy.send(messages) for _ in range(2)]
+    assert first.count.tokens > first.budget.trigger
+    assert retry.request.body == first.request.body
+
+
+async def test_an_old_paste_gives_way_to_a_new_one():
+    rng = random.Random(0)
+    pastes = [user("Review this:\n" + code(rng, 200)) for _ in range(2)]
+    prompt = await Offline(4096).send(
+        [user("Hi."), assistant("OK."), pastes[0], assistant("Fine."), pastes[1]]
+    )
+    assert prompt.request.body["messages"][-1] == pastes[1]
+    assert prompt.count.tokens <= 3072
 
 
 async def test_a_threshold_that_the_fixed_part_exceeds_does_not_cut_at_every_turn():

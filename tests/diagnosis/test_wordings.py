@@ -16,6 +16,7 @@ from proxy.diagnosis import (
     CapTooLarge,
     Diagnosis,
     Loading,
+    MisplacedSystem,
     Overflow,
     PoolExhausted,
     RejectedParameters,
@@ -29,6 +30,7 @@ CHAT = Fields(("n_predict", "max_completion_tokens", "max_tokens"), "messages", 
 RESPONSES = Fields(("max_output_tokens",), "input", frozenset({"instructions", "text"}))
 
 PLAIN_KINDS = {
+    MisplacedSystem: "misplaced system",
     BrokenArguments: "broken arguments",
     BrokenText: "broken text",
     Loading: "loading",

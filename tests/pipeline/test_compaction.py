@@ -130,3 +130,46 @@ async def test_broken_arguments_far_from_the_window_are_passed_on(wire, upstream
     proxy = await serve(context_window=16_384)
     answer = await proxy.ask(wire, wire.work(10))
     assert (answer.status_code, len(upstream.asked)) == (500, 1)
+
+
+async def test_a_crowded_window_is_warned_about_once(upstream, serve, log):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    for _ in range(2):
+        await proxy.ask(CHAT, [{"role": "system", "content": words(3300)}, user(TASK)])
+    (warning,) = log.warnings
+    assert "of a 4096 window" in warning
+    assert "a window of 16384 would do" in warning
+
+
+async def test_a_summary_goes_into_the_note(wire, upstream, serve):
+    upstream.as_llama(4096)
+    proxy = await serve(summarize=True)
+
+    answer = await _first_compacted(proxy, wire)
+
+    previous, question, compacted = upstream.asked[-3:]
+    assert "summary" in changes(answer)
+    assert question.history[:-2] == previous.history
+    assert question.tokens + question.cap <= 4096
+    assert json.dumps(TEXT)[1:-1] in json.dumps(compacted.history[0])
+
+
+@pytest.mark.parametrize("act", [acts.reject("No.", 500), acts.reply(" "), acts.after(acts.Gate())])
+async def test_a_summary_that_fails_is_empty_or_is_late_costs_nothing_else(act, upstream, serve):
+    upstream.as_llama(4096)
+    await _first_compacted(await serve(), CHAT)
+    *before, plain = upstream.asked
+    upstream.will(*[acts.reply()] * len(before), act)
+
+    answer = await _first_compacted(await serve(summarize=True, summary_timeout=0.3), CHAT)
+
+    assert CHAT.text(answer) == TEXT
+    assert upstream.asked[-1].history == plain.history
+
+
+async def _first_compacted(proxy, wire):
+    for steps in range(1, 60):
+        if "compact" in kinds(answer := await proxy.ask(wire, wire.work(steps))):
+            return answer
+    raise AssertionError("nothing was compacted")

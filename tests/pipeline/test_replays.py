@@ -246,3 +246,12 @@ async def test_replays_are_bounded_and_the_last_error_is_passed_on(wire, upstrea
     assert wire.error(answer)["message"].endswith(names[MAX_ATTEMPTS - 1])
     assert log.requests[0]["replays"] == MAX_ATTEMPTS - 1
     assert log.warnings == []
+
+
+async def test_system_messages_that_a_chat_client_placed_itself_are_not_moved(upstream, serve):
+    upstream.will(acts.reject("Jinja Exception: System message must be at the beginning.", 500))
+    proxy = await serve()
+    answer = await proxy.ask(
+        CHAT, [{"role": role, "content": "Hi."} for role in ("system", "user", "system")]
+    )
+    assert (answer.status_code, len(upstream.asked)) == (500, 1)

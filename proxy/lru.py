@@ -1,0 +1,15 @@
+"""A bounded table that can be listed without changing who is forgotten first."""
+
+from collections.abc import ValuesView
+from typing import TypeVar
+
+from cachetools import Cache, LRUCache
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class LRU(LRUCache[_Key, _Value]):
+    def values(self) -> ValuesView[_Value]:
+        """The library's own counts as a use of each item, so a look at the status page would reorder them."""
+        return {key: Cache.__getitem__(self, key) for key in self}.values()
