@@ -103,7 +103,8 @@ def _row(outcome: Outcome, result: Trial) -> str:
         finished += f", exit code {outcome.exit_code}"
     own = (len(outcome.exchanges), len(outcome.failures), outcome.history_tokens)
     shared = (result.largest_prompt, result.rejected, result.prefilled, round(result.seconds))
-    return _line([outcome.client.name, outcome.client.version, finished, *(f"{n:,}" for n in own + shared)])
+    numbers = ["" if number is None else f"{number:,}" for number in own + shared]
+    return _line([outcome.client.name, outcome.client.version, finished, *numbers])
 
 
 def _line(cells: Sequence[str]) -> str:
@@ -115,6 +116,8 @@ def _explain(outcome: Outcome, folder: Path) -> None:
     if outcome.failures:
         first = outcome.failures[0]
         reason = f"{first.status} {first.answer[-500:].decode(errors='replace')}"
+    elif outcome.exit_code is None:
+        reason = "it ran out of time; raise --timeout"
     else:
         reason = (folder / name / "output.txt").read_text(errors="replace")[-500:]
     print(f"lab: {name} failed through the proxy: {reason}", file=sys.stderr)

@@ -51,8 +51,8 @@ class Outcome:
     exit_code: int | None
     """None when it ran out of time."""
     exchanges: Sequence[Exchange]
-    history_tokens: int
-    """The real size of the longest request that the client sent."""
+    history_tokens: int | None
+    """The real size of the longest request that the client sent, if the template renders it."""
 
     @property
     def finished(self) -> bool:
@@ -171,11 +171,12 @@ def _launcher(client: Client, configuration: str, prompt: str) -> str:
     return "\n".join([*lines, f"exec {command} {shlex.join(arguments)}\n"])
 
 
-async def _longest(exchanges: Sequence[Exchange], stand_in: StandIn) -> int:
+async def _longest(exchanges: Sequence[Exchange], stand_in: StandIn) -> int | None:
     if not exchanges:
-        return 0
+        return None
     longest = max(exchanges, key=lambda each: len(each.request))
-    return wire.prompt_tokens((await stand_in.judge(longest.path, json.loads(longest.request))).answer)[0]
+    verdict = await stand_in.judge(longest.path, json.loads(longest.request))
+    return wire.prompt_tokens(verdict.answer)[0] or None
 
 
 def _save(exchanges: Sequence[Exchange], folder: Path) -> None:
