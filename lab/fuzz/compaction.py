@@ -18,11 +18,11 @@ from proxy.history.view import Role
 from proxy.pipeline.fitting import Fitter, Prompt, is_over
 
 _LOOP = asyncio.new_event_loop()
-_BULK = 250
+_BULK = 120
 
 
 def check(draw: Draw) -> None:
-    dialect, window = draw.pick(DIALECTS), draw.pick((2048, 512, 1024, 4096))
+    dialect, window = draw.pick(DIALECTS), draw.pick((1024, 512, 768, 2048))
     policy = Policy(draw.pick((4096, 0, 200)), draw.pick((1.0, 0.5)))
     fitter = Fitter(policy, Calibration(), Cuts(), None, window, draw.pick((None, 64, 100_000)))
     if draw.one_in(2):

@@ -103,7 +103,10 @@ def _message(draw: Draw) -> str:
     words = " ".join(draw.pick(_WORDINGS) for _ in range(1 + draw.below(2))).split(" ")
     for _ in range(draw.below(3)):
         at = draw.below(len(words))
-        words[at] = draw.pick((draw.text(), draw.pick(words), f"{words[at]} " * 3000, words[at] * 3000))
+        words[at] = draw.pick((draw.text(), draw.pick(words), ""))
+    if draw.one_in(32):  # a long run is what makes a pattern backtrack
+        at = draw.below(len(words))
+        words[at] = (words[at] + draw.pick((" ", ""))) * 3000
     fillings = {"#": _NUMBERS, "@": _FIELDS}
     text = "".join(draw.pick(fillings[char]) if char in fillings else char for char in " ".join(words))
     return text[:100_000]

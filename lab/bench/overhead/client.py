@@ -10,8 +10,7 @@ from http.client import HTTPConnection
 
 import aiohttp
 
-from lab.bench.overhead.mock import PACED_MODEL, TOKEN_SECONDS
-from lab.bench.overhead.workload import Conversation
+from lab.bench.overhead.mock import paced_request
 from lab.cache import LabError
 from lab.processes import Server
 
@@ -20,7 +19,6 @@ KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own. Every contender is sent it."""
 _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
 _TIMEOUT = 120
-_STREAM_TOKENS = 3000  # a minute's worth; sixteen of them fit the mock's cache together
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +68,13 @@ class Arrivals:
 
 
 @asynccontextmanager
-async def open_streams(server: Server, count: int, seed: object) -> AsyncIterator[Arrivals]:
-    """Paced streams that are all flowing when the block starts, and are hung up on when it ends."""
+async def open_streams(server: Server, count: int, pace: int, seed: object) -> AsyncIterator[Arrivals]:
+    """Streams of a chunk every `pace` ms. All are flowing when the block starts, and its end hangs up."""
     arrivals = Arrivals([[] for _ in range(count)])
     flowing = asyncio.Semaphore(0)
 
     async def follow(number: int, times: list[float]) -> None:
-        await asyncio.sleep(TOKEN_SECONDS * number / count)  # out of step, so each chunk is a wake-up
-        conversation = Conversation((seed, number), terse=True)
-        body = conversation.body(model=PACED_MODEL, stream=True, max_tokens=_STREAM_TOKENS)
+        body = paced_request((seed, number), count, pace)
         async with session.post(server.url + PATH, data=body, headers=_HEADERS) as response:
             async for line in response.content:
                 if line.startswith(b"data:"):
@@ -87,14 +83,20 @@ async def open_streams(server: Server, count: int, seed: object) -> AsyncIterato
                         flowing.release()
         raise LabError(f"a stream ended after {len(times)} events, with status {response.status}")
 
-    async with (
-        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
-        asyncio.timeout(_TIMEOUT),
-        asyncio.TaskGroup() as group,
-    ):
-        tasks = [group.create_task(follow(*stream)) for stream in enumerate(arrivals.streams)]
-        for _ in tasks:
-            await flowing.acquire()
-        yield arrivals
-        for task in tasks:
-            task.cancel()
+    try:
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
+            asyncio.TaskGroup() as group,
+        ):
+            tasks = [group.create_task(follow(*stream)) for stream in enumerate(arrivals.streams)]
+            async with asyncio.timeout(_TIMEOUT):
+                for _ in tasks:
+                    await flowing.acquire()
+            yield arrivals
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as failures:
+        advice = "A proxy that can't keep up starves some streams; see --pace."
+        raise LabError(
+            f"streams through {server.process.args!r}: {failures.exceptions[0]!r}. {advice}"
+        ) from None

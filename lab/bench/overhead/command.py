@@ -29,14 +29,14 @@ def main(argv: list[str]) -> int:
         contenders.litellm_program()
         loopback_only("bench", "overhead", *argv)
     tables: dict[str, tuple[str, Callable[[], str]]] = {
-        "compare": ("Beside other proxies", lambda: compare.run(args.rounds)),
+        "compare": ("Beside other proxies", lambda: compare.run(args.rounds, args.pace)),
         "first-token": ("Time to first token", lambda: first_token.run(args.model, args.turns)),
         "scale": ("Ten times the history", lambda: strain.scale(args.rounds)),
         "stall": ("A huge request beside streams", lambda: strain.stall(args.rounds)),
         "streams": ("Many streams", strain.streams),
     }
     versions = f"LiteLLM {contenders.LITELLM_VERSION}, llama.cpp {llama.LLAMA_BUILD}"
-    print(f"{_machine()}, {versions}. Rounds: {args.rounds}.", flush=True)
+    print(f"{_machine()}, {versions}. Rounds: {args.rounds}. Pace: {args.pace} ms.", flush=True)
     for title, measure in (tables[part] for part in parts):
         print(f"\n### {title}\n\n{measure()}", flush=True)
     return 0
@@ -59,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lab bench overhead", description="Measure what the proxy costs.")
     parser.add_argument("--only", nargs="+", choices=_PARTS, metavar="PART", help=", ".join(_PARTS))
     parser.add_argument("--rounds", type=_positive, default=5, help="a figure is their median (default: 5)")
+    parser.add_argument(
+        "--pace", type=_positive, default=20, help="ms between chunks, for compare (default: 20)"
+    )
     parser.add_argument("--model", choices=("noise", "smol"), default="noise", help="for first-token")
-    parser.add_argument("--turns", type=_positive, default=200, help="for first-token (default: 200)")
+    parser.add_argument("--turns", type=_positive, default=150, help="for first-token (default: 150)")
     return parser

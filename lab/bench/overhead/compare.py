@@ -22,7 +22,7 @@ from lab.cache import LabError
 from lab.processes import Server
 
 _STREAMS = 16
-_STREAM_SECONDS = 1.5
+_CHUNKS_WATCHED = 75  # of each stream
 _SETTLE_SECONDS = 0.1  # for the work that a proxy does after it has answered
 _STARTS = 3
 _DIRECT = "direct"
@@ -84,15 +84,16 @@ class Row:
         ]
 
 
-def run(rounds: int) -> str:
+def run(rounds: int, pace: int) -> str:
     starts = contenders.available()
     with contenders.mock() as upstream, ExitStack() as stack:
-        starting = _starting(upstream, starts, min(rounds, _STARTS))
         servers = {name: stack.enter_context(start(upstream)) for name, start in starts.items()}
         bench = _Bench(upstream, servers, rounds)
         cpu, latency = zip(*map(bench.requests, _WORKS), strict=True)
         paused_cpu, paused_latency = bench.after_a_pause()
-        rows = [*cpu, paused_cpu, bench.chunks(), *latency, paused_latency, bench.memory(), *starting]
+        rows = [*cpu, paused_cpu, bench.chunks(pace), *latency, paused_latency, bench.memory()]
+        stack.close()
+        rows += _starting(upstream, starts, min(rounds, _STARTS))  # last, so that no start is a first one
     names = list(starts)
     return table(["Work", *names, "Share of LiteLLM's", "Target"], (row.cells(names) for row in rows))
 
@@ -139,12 +140,12 @@ class _Bench:
             self._round(Batch([], [body]), *rows, is_cut=False)
         return rows
 
-    def chunks(self) -> Row:
+    def chunks(self, pace: int) -> Row:
         _announce("streamed chunks")
         row = Row(f"CPU per streamed chunk, {_STREAMS} streams", "µs", 8)
         for number in range(self._rounds):
             for name, server in self._shuffled(self._proxies):
-                row.samples[name].append(uvloop.run(_cpu_per_chunk(server, number)))
+                row.samples[name].append(uvloop.run(_cpu_per_chunk(server, pace, number)))
                 time.sleep(3 * _SETTLE_SECONDS)
         return row
 
@@ -182,10 +183,10 @@ def _request_rows(name: str, target: int | None) -> tuple[Row, Row]:
     return Row(f"CPU per request, {name}", "ms", target), Row(f"Added latency, {name}", "ms")
 
 
-async def _cpu_per_chunk(server: Server, seed: int) -> float:
+async def _cpu_per_chunk(server: Server, pace: int, seed: int) -> float:
     """In the middle of the streams, so that the cost of their requests is left out."""
-    async with open_streams(server, _STREAMS, seed) as arrivals:
+    async with open_streams(server, _STREAMS, pace, seed) as arrivals:
         before, start = meter.cpu_seconds(server), time.perf_counter()
-        await asyncio.sleep(_STREAM_SECONDS)
+        await asyncio.sleep(_CHUNKS_WATCHED * pace / 1000)
         spent, end = meter.cpu_seconds(server) - before, time.perf_counter()
     return spent / sum(arrivals.counts(start, end))

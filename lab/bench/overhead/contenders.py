@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from lab.bench.overhead.client import KEY
-from lab.bench.overhead.mock import PACED_MODEL
 from lab.bench.overhead.workload import MODEL
+from lab.cache import cache_dir
 from lab.processes import ROOT, Server, elbowroom, free_port, pypi_environment, running
 
 LITELLM_VERSION = "1.108.22"
@@ -42,11 +42,16 @@ def mock(slots: int = 4) -> AbstractContextManager[Server]:
     """Four slots are llama-server's default. They share one cache, so Elbowroom has admission to do."""
     port = free_port()
     command = [sys.executable, "-m", "lab.bench.overhead.mock", str(port), str(WINDOW), str(slots)]
-    return running(command, f"http://127.0.0.1:{port}/props", cwd=ROOT)
+    return running(command, f"http://127.0.0.1:{port}/props", env=_keeping_bytecode(), cwd=ROOT)
 
 
 def ours(upstream: Server) -> AbstractContextManager[Server]:
-    return elbowroom("--upstream", upstream.url)
+    return elbowroom("--upstream", upstream.url, env=_keeping_bytecode())
+
+
+def _keeping_bytecode() -> dict[str, str]:
+    """LiteLLM is installed with its bytecode. A checkout has none, until a first start leaves it here."""
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(cache_dir() / "bytecode")}
 
 
 def litellm_program() -> Path:
@@ -55,11 +60,8 @@ def litellm_program() -> Path:
 
 @contextmanager
 def _litellm(upstream: Server) -> Iterator[Server]:
-    reach = {"api_base": f"{upstream.url}/v1", "api_key": "none"}
-    models = [
-        {"model_name": name, "litellm_params": {"model": f"openai/{name}", **reach}}
-        for name in (MODEL, PACED_MODEL)
-    ]
+    reach = {"model": f"openai/{MODEL}", "api_base": f"{upstream.url}/v1", "api_key": "none"}
+    models = [{"model_name": MODEL, "litellm_params": reach}]
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.yaml")
@@ -78,7 +80,8 @@ def _litellm(upstream: Server) -> Iterator[Server]:
 def _relay(upstream: Server) -> AbstractContextManager[Server]:
     # By its path, since `-m` would import this package and charge the relay for it.
     port, script = free_port(), Path(__file__).with_name("relay.py")
-    return running([sys.executable, "-P", script, str(port), upstream.url], f"http://127.0.0.1:{port}/")
+    command = [sys.executable, "-P", str(script), str(port), upstream.url]
+    return running(command, f"http://127.0.0.1:{port}/", env=_keeping_bytecode())
 
 
 @contextmanager

@@ -9,20 +9,29 @@ import re
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 
 import uvloop
 from aiohttp import web
 
-from lab.bench.overhead.workload import BYTES_PER_TOKEN, MODEL, Json, encoded
+from lab.bench.overhead.workload import BYTES_PER_TOKEN, MODEL, Conversation, Json, encoded
 
-PACED_MODEL = "paced"
-"""Streams until its cap or until the client leaves, one token at a time."""
-TOKEN_SECONDS = 0.02
+_PACED_TOKENS = 3000  # sixteen such replies fit the cache together
 _WORDS = (" The", " parser", " keeps", " each", " record", " in", " order", ".")
 _STREAMS = re.compile(rb'"stream": ?true')
 _WANTS_USAGE = re.compile(rb'"include_usage": ?true')
-_PACED = re.compile(rb'"model": ?"%b"' % PACED_MODEL.encode())
-_CAP = re.compile(rb'"max_(?:completion_)?tokens": ?(\d+)')
+_PACED = re.compile(rb"Write a token every (\d+) ms, as one of (\d+)")
+_BARRIERS = cache(asyncio.Barrier)
+
+
+def paced_request(seed: object, streams: int, pace: int) -> bytes:
+    """A request for a slow stream, which starts once this many are open.
+
+    Otherwise a proxy that is busy with the first streams might never get to the last.
+    """
+    conversation = Conversation(seed, terse=True)
+    conversation.add({"role": "user", "content": f"Write a token every {pace} ms, as one of {streams}."})
+    return conversation.body(stream=True, max_tokens=_PACED_TOKENS + 1)
 
 
 def tokens_in(body: bytes) -> int:
@@ -84,14 +93,17 @@ async def _chat(request: web.Request) -> web.StreamResponse:
 
 
 async def _stream(body: bytes, response: web.StreamResponse) -> None:
-    cap = _PACED.search(body) and _CAP.search(body)
-    written = int(cap[1]) - 1 if cap else len(_WORDS)
+    pace, streams = map(int, asked.groups()) if (asked := _PACED.search(body)) else (0, 0)
+    written = _PACED_TOKENS if pace else len(_WORDS)
     chunks = [_chunk({"content": word}) for word in _WORDS]
     await response.write(_chunk({"role": "assistant", "content": None}))
+    if pace:
+        place = await _BARRIERS(streams).wait() / streams
+        await asyncio.sleep(place * pace / 1000)  # out of step, so that each chunk is a wake-up of its own
     for number in range(written):
         await response.write(chunks[number % len(chunks)])
-        if cap:
-            await asyncio.sleep(TOKEN_SECONDS)  # from now, so that a late token never brings on a burst
+        if pace:
+            await asyncio.sleep(pace / 1000)  # from now, so that a late token never brings on a burst
     sizes = _sizes(tokens_in(body), written)
     if _WANTS_USAGE.search(body):
         await response.write(_chunk({}, "stop") + _chunk(None, None, **sizes))

@@ -8,7 +8,6 @@ import uvloop
 
 from lab.bench.overhead import contenders, meter
 from lab.bench.overhead.client import open_streams, post, post_all
-from lab.bench.overhead.mock import TOKEN_SECONDS
 from lab.bench.overhead.table import amount, table, verdict
 from lab.bench.overhead.workload import Conversation
 from lab.processes import Server
@@ -16,6 +15,7 @@ from lab.processes import Server
 _MOST_GROWTH = 12
 _WARM_TURNS = 8
 _MANY_STREAMS = 256
+_PACE = 20
 _WATCH_SECONDS = 3
 _SCALE_ROWS = (
     ("Time, first request after a restart", "ms"),
@@ -59,7 +59,7 @@ def _from_a_restart(upstream: Server, bodies: list[bytes]) -> list[float]:
 def stall(rounds: int) -> str:
     """What the other agents' streams feel. A gap includes the wait for the next token."""
     bodies: dict[str, bytes | None] = {"None": None}
-    for name, tokens in (("300K", 300_000), ("3M", 3_000_000), ("18M", 18_000_000)):
+    for name, tokens in (("300K", 300_000), ("3M", 3_000_000), ("15M", 15_000_000)):
         first, second = Conversation(name).grown_to(tokens).turns(2)
         size = amount(len(first), "MiB")
         bodies |= {f"{name} tokens ({size}), never seen": first, f"{name} tokens, next turn": second}
@@ -76,7 +76,7 @@ def stall(rounds: int) -> str:
 
 
 async def _beside_streams(server: Server, body: bytes | None) -> tuple[float, float]:
-    async with open_streams(server, 16, "beside") as arrivals:
+    async with open_streams(server, 16, _PACE, "beside") as arrivals:
         start = time.perf_counter()
         await (asyncio.to_thread(post, server, body) if body else asyncio.sleep(1))
         took = time.perf_counter() - start
@@ -90,12 +90,12 @@ def streams() -> str:
             [name, *uvloop.run(_many_streams(target))]
             for name, target in (("Direct", upstream), ("Through Elbowroom", server))
         ]
-    title = f"{_MANY_STREAMS} streams, up to {1 / TOKEN_SECONDS:.0f} chunks a second each"
+    title = f"{_MANY_STREAMS} streams, up to {1000 // _PACE} chunks a second each"
     return table([title, "Progressing", "Slowest stream", "Median stream", "Longest gap"], rows)
 
 
 async def _many_streams(server: Server) -> list[str]:
-    async with open_streams(server, _MANY_STREAMS, "many") as arrivals:
+    async with open_streams(server, _MANY_STREAMS, _PACE, "many") as arrivals:
         start = time.perf_counter()
         await asyncio.sleep(_WATCH_SECONDS)
         end = time.perf_counter()
