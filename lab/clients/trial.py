@@ -100,8 +100,11 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
             tap = Tap(session, url)
             async with serving(tap.handle) as tap_url:
                 exit_code = await _work(client, tap_url, setup, folder / client.name)
-            _save(tap.exchanges, folder / client.name / "requests")
-            return Outcome(client, exit_code, tap.exchanges, await _longest(tap.exchanges, stand_in))
+                settled = list(tap.exchanges)
+            # A request that our time-out cut off has not failed.
+            exchanges = settled if exit_code is None else tap.exchanges
+            _save(exchanges, folder / client.name / "requests")
+            return Outcome(client, exit_code, exchanges, await _longest(exchanges, stand_in))
 
         started = time.monotonic()
         outcomes = await asyncio.gather(*map(outcome, clients))
