@@ -22,7 +22,7 @@ _RECORDS = 0.42  # all of a note's records
 _WORDS = 0.4  # the user's words, in a note that is written afresh
 _NOTE = 0.66
 
-_HORIZON = 10  # a record is mined from this many times the space of history
+_HORIZON = 10  # a record is mined from this many times the space, within bounds that keep it quick
 _STEPS_PER_SPACE = 20
 _FULL = 0.94  # aim this near a limit, as weights are not quite tokens
 
@@ -63,7 +63,7 @@ class _Planner:
         frame = thread.pinned_weight + history.weigh(note_of(()))
         self.thread, self.previous, self.summary = thread, previous, summary
         self.space, self.tight = max(room.comfortable - frame, 0), room.tight - frame
-        self.writer = Writer(thread, horizon=_HORIZON * max(self.space, 2000))
+        self.writer = Writer(thread, horizon=_HORIZON * min(max(self.space, 2000), 20000))
         self.instructions = Instructions(thread)
         self.newest = thread.steps[-1]
         self.thrift = _thrift(thread, self.space)

@@ -49,7 +49,9 @@ class Messages(Dialect):
         role, content = role_of(item), item.get("content")
         if not isinstance(content, list):
             return role, read_content(content, ("content",))
-        parts = [part for number, block in enumerate(content) for part in _read(block, ("content", number))]
+        parts = [
+            part for number, block in enumerate(content) for part in _read(block, ("content", number), role)
+        ]
         return Role.TOOL if any(part.kind is Kind.RESULT for part in parts) else role, parts
 
     def without_results(self, item: Json, call_ids: frozenset[str]) -> Json | None:
@@ -109,16 +111,16 @@ class Messages(Dialect):
         return event(self.error_body(failure), "error")
 
 
-def _read(block: Any, path: Path) -> list[Part]:
+def _read(block: Any, path: Path, role: Role) -> list[Part]:
     kind = at(block, "type")
-    if kind == "tool_use":
+    if kind == "tool_use" and role is Role.ASSISTANT:
         # The input is an object already, so it can't be cut off.
         given = isinstance(block.get("input"), dict)
         call = read_call(
             block["input"] if given else {}, (*path, "input"), text_at(block, "id"), text_at(block, "name")
         )
         return [call if given else replace(call, path=None)]
-    if kind == "tool_result":
+    if kind == "tool_result" and role is Role.USER:
         parts = read_content(
             block.get("content"), (*path, "content"), Kind.RESULT, text_at(block, "tool_use_id")
         )

@@ -28,7 +28,7 @@ class Reader:
         self.dialect = dialect
         self._weigh = weigh
         self._entries: dict[int, Entry] = {}
-        self._bytes = 0
+        self._bytes, self._most_bytes = 0, _REMEMBERED_BYTES
 
     def history(self, body: Json) -> History:
         """The view of this body. Raises a Failure that names the first field of the wrong type."""
@@ -43,6 +43,7 @@ class Reader:
             raise invalid(f"'{dialect.fields.history}' must not be empty.", dialect.fields.history)
         if len(items) > MAX_ENTRIES:
             raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
+        self._make_room(len(items))
         return History(
             tools=self._entry(tools or [], _read_tools),
             system=[self._entry(text, _read_system) for text in system],
@@ -51,6 +52,12 @@ class Reader:
             weigh=self._weigh,
             split_turns=dialect.split_turns,
         )
+
+    def _make_room(self, entries: int) -> None:
+        """Forget all at once: that costs each live conversation one slow read, and a hit no bookkeeping."""
+        if self._bytes > self._most_bytes:
+            self._entries, self._bytes, self._most_bytes = {}, 0, _REMEMBERED_BYTES
+        self._most_bytes = max(self._most_bytes, 2 * entries * _ENTRY_BYTES)  # a long history must fit whole
 
     def _system(self, body: Json) -> list[str]:
         name = self.dialect.system_field
@@ -79,9 +86,6 @@ class Reader:
             check_depth(value)
             entry = entry_of(*read(value), self._weigh)
             self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
-            if self._bytes > _REMEMBERED_BYTES:
-                # That costs each live conversation one slow read, and a hit no bookkeeping.
-                self._entries, self._bytes = {}, 0
             self._entries[key] = entry
         return entry
 
