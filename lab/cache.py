@@ -4,11 +4,13 @@ A folder counts only when its builder has finished, so an interrupted build star
 makes a second process wait for the first. Deleting the cache is always safe.
 """
 
+import asyncio
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
@@ -48,3 +50,18 @@ def uv(*args: str | Path) -> None:
         raise LabError("uv is not on PATH; see https://docs.astral.sh/uv/")
     if subprocess.run([program, *args], stdout=sys.__stderr__, check=False).returncode:
         raise LabError(f"this failed, for the reason above: uv {' '.join(map(str, args))}")
+
+
+def conda(spec: str, prefix: Path) -> None:
+    """Install one package from conda-forge."""
+    import rattler  # slow to import, and needed once
+
+    async def install() -> None:
+        machine = rattler.VirtualPackage.detect()
+        await rattler.install(await rattler.solve(["conda-forge"], [spec], virtual_packages=machine), prefix)
+
+    try:
+        with ThreadPoolExecutor(1) as thread:  # an async test already runs a loop in this one
+            thread.submit(asyncio.run, install()).result()
+    except Exception as error:  # rattler's exceptions share no base class
+        raise LabError(f"could not install {spec} from conda-forge: {error}") from error

@@ -4,16 +4,14 @@ The server, the models and the templates are fetched on first use. `make_models.
 """
 
 import argparse
-import asyncio
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from lab.cache import LabError, cached, uv
+from lab.cache import LabError, cached, conda, uv
 from lab.processes import Server, free_port, running
 
 LLAMA_BUILD = "9222"
@@ -23,7 +21,10 @@ MODELS_VERSION = 1  # raise it when make_models.py writes something else
 
 
 def server_binary() -> Path:
-    return cached(f"llama.cpp-{LLAMA_BUILD}", _install_server) / "bin" / "llama-server"
+    prefix = cached(
+        f"llama.cpp-{LLAMA_BUILD}", lambda prefix: conda(f"llama.cpp =={LLAMA_BUILD} cpu*", prefix)
+    )
+    return prefix / "bin" / "llama-server"
 
 
 def model_path(name: str) -> Path:
@@ -61,21 +62,6 @@ def _command(model: str, template: str | None, *flags: str) -> list[str]:
         command += ["--chat-template-file", str(template_path(template))]
     # The default top-p would hide the rare token with which `caller` closes its string.
     return [*command, "-fa", "on", "-t", "1", "--top-p", "1", *flags]
-
-
-def _install_server(prefix: Path) -> None:
-    import rattler  # slow to import, and needed once
-
-    async def install() -> None:
-        machine = rattler.VirtualPackage.detect()
-        spec = f"llama.cpp =={LLAMA_BUILD} cpu*"
-        await rattler.install(await rattler.solve(["conda-forge"], [spec], virtual_packages=machine), prefix)
-
-    try:
-        with ThreadPoolExecutor(1) as thread:  # an async test already runs a loop in this one
-            thread.submit(asyncio.run, install()).result()
-    except Exception as error:  # rattler's exceptions share no base class
-        raise LabError(f"could not install llama.cpp {LLAMA_BUILD} from conda-forge: {error}") from error
 
 
 def _fetch_templates(folder: Path) -> None:

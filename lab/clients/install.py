@@ -1,12 +1,11 @@
 """Installs each client in a cached folder of its own, with a Node from conda-forge for those from npm."""
 
-import asyncio
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from lab.cache import LabError, cached
+from lab.cache import LabError, cached, conda
 from lab.clients.catalogue import Client
 from lab.processes import pypi_environment
 
@@ -17,23 +16,9 @@ def install(client: Client) -> list[Path]:
     """The folders that go on the client's PATH."""
     if client.registry == "pypi":
         return [pypi_environment(client.name, f"{client.package}=={client.version}")]
-    node = cached(f"node-{NODE_VERSION}", _install_node) / "bin"
+    node = cached(f"node-{NODE_VERSION}", lambda prefix: conda(f"nodejs {NODE_VERSION}.*", prefix)) / "bin"
     folder = cached(f"npm/{client.name}-{client.version}", lambda folder: _npm_install(client, node, folder))
     return [folder / "node_modules" / ".bin", node]
-
-
-def _install_node(prefix: Path) -> None:
-    import rattler  # slow to import, and needed once
-
-    async def solve_and_install() -> None:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [f"nodejs {NODE_VERSION}.*"], virtual_packages=machine)
-        await rattler.install(records, prefix)
-
-    try:
-        asyncio.run(solve_and_install())
-    except Exception as error:  # rattler's exceptions share no base class
-        raise LabError(f"could not install Node {NODE_VERSION} from conda-forge: {error}") from error
 
 
 def _npm_install(client: Client, node: Path, folder: Path) -> None:
