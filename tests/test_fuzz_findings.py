@@ -54,6 +54,12 @@ def test_a_call_with_two_results_in_one_message_does_not_lose_both():
     assert pair_calls(request.history) is None
 
 
+def test_a_call_in_a_message_of_the_users_gets_no_result():
+    request = request_of(MESSAGES, uses("a") | {"role": "user"})
+
+    assert pair_calls(request.history) is None
+
+
 def test_a_retry_keeps_a_cut_that_gave_up_reserve():
     compaction.check(Draw(b64decode(CUT_ABOVE_THE_TRIGGER)))
 

@@ -67,13 +67,13 @@ class Client:
         return ending_of(response.status, answer), b"%d %b" % (response.status, answer[-200:])
 
     async def _fall_silent(self, call: Call) -> tuple[Ending, bytes]:
-        """It is for the proxy to end this connection."""
+        """It is for the proxy to answer, or to hang up."""
         head = f"POST {call.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(call.body)}\r\n\r\n"
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
         answer = b""
         with closing(writer), suppress(ConnectionError):
             writer.write((head.encode() + call.body)[: call.stops_at])
-            answer = await reader.read()
+            answer = await reader.read(4096)
         return ending_of(int(answer.split()[1]), answer) if answer else Ending.LEFT, answer[-200:]
 
 

@@ -27,7 +27,8 @@ _PAUSE_SECONDS = 0.02
 _RESTART_SECONDS = 45
 _SETTLE_SECONDS = 8  # longer than the proxy keeps an idle connection to its upstream
 _MOST_GROWTH = 0.05
-_LEAST_SAMPLES = 120
+_LEAST_SECONDS = 120  # a shorter run says nothing of memory, so it doesn't fill the stores
+_FILL_SECONDS = 1200  # at most
 # Short, so that stalls end, and keep-alives start, many times in a run.
 _TIMEOUTS = ("--keep-alive-after", "2", "--stall-timeout", "4", "--answer-timeout", "8")
 
@@ -37,7 +38,9 @@ Check = tuple[str, str, bool | None]
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="lab soak", description="Mix faults into a long run.")
-    parser.add_argument("--minutes", type=float, default=10, help="default: 10")
+    parser.add_argument(
+        "--minutes", type=float, default=10, help="of faults, after the filling (default: 10)"
+    )
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
     if sys.platform != "linux":
@@ -84,11 +87,12 @@ class _Soak:
         self._memory: list[int] = []
 
     async def run(self, traffic: Traffic, seconds: float) -> list[Check]:
-        began, filling = time.monotonic(), traffic.filling()
         await asyncio.sleep(_SETTLE_SECONDS)
         sockets = meter.open_sockets(self._proxy)
-        await self._drive(filling, began + seconds / 2, pause=0)
-        is_full, end = next(filling, None) is None, began + seconds
+        filling = traffic.filling()
+        if seconds >= _LEAST_SECONDS:
+            await self._drive(filling, time.monotonic() + _FILL_SECONDS, pause=0)
+        is_full, end = next(filling, None) is None, time.monotonic() + seconds
         await asyncio.gather(
             self._drive(traffic.mixed(), end, _PAUSE_SECONDS), self._watch(end), self._restarts(end)
         )
@@ -142,8 +146,7 @@ class _Soak:
         quarters = [median(self._memory[at * size :][:size] or [0]) for at in range(4)]
         is_flat = quarters[3] <= (1 + _MOST_GROWTH) * quarters[1]
         found = ", ".join(amount(quarter, "MiB") for quarter in quarters)
-        can_tell = is_full and len(self._memory) >= _LEAST_SAMPLES
-        return "Resident memory in each quarter of the faults", found, is_flat if can_tell else None
+        return "Resident memory in each quarter of the faults", found, is_flat if is_full else None
 
 
 def _none(name: str, found: int) -> Check:

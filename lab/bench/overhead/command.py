@@ -58,7 +58,7 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lab bench overhead", description="Measure what the proxy costs.")
     parser.add_argument("--only", nargs="+", choices=_PARTS, metavar="PART", help=", ".join(_PARTS))
-    parser.add_argument("--rounds", type=_positive, default=5, help="a figure is their median (default: 5)")
+    parser.add_argument("--rounds", type=_positive, default=3, help="a figure is their median (default: 3)")
     parser.add_argument(
         "--pace", type=_positive, default=20, help="ms between chunks, for compare (default: 20)"
     )

@@ -36,7 +36,7 @@ class Batch:
 
 
 def _small(seed: object, *, stream: bool = False) -> Batch:
-    conversations = (Conversation((seed, number), terse=True) for number in range(30))
+    conversations = (Conversation((seed, number), terse=True) for number in range(15))
     return Batch(
         [],
         [body for one in conversations for body in (one.body(stream=stream), *one.turns(3, stream=stream))],

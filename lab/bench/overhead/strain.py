@@ -32,7 +32,7 @@ def scale(rounds: int) -> str:
         list(Conversation(size).grown_to(size).turns(1 + _WARM_TURNS)) for size in (300_000, 3_000_000)
     ]
     with contenders.mock() as upstream:
-        runs = [[_from_a_restart(upstream, bodies) for bodies in histories] for _ in range(rounds)]
+        runs = [[_from_a_restart(upstream, bodies) for bodies in histories] for _ in range(min(rounds, 3))]
     rows = []
     for number, (name, unit) in enumerate(_SCALE_ROWS):
         short, long = (median(run[size][number] for run in runs) for size in (0, 1))
@@ -65,7 +65,7 @@ def stall(rounds: int) -> str:
         bodies |= {f"{name} tokens ({size}), never seen": first, f"{name} tokens, next turn": second}
     runs = []
     with contenders.mock(slots=_MANY_STREAMS) as upstream:
-        for _ in range(min(rounds, 3)):
+        for _ in range(min(rounds, 2)):
             with contenders.ours(upstream) as server:
                 runs.append([uvloop.run(_beside_streams(server, body)) for body in bodies.values()])
     rows = [
