@@ -12,7 +12,7 @@ from itertools import pairwise
 from proxy.compactor.clip import one_line
 from proxy.history.thread import Thread
 from proxy.history.view import CALLS, Kind, Part, Role
-from proxy.history.voices import answers_command, is_output
+from proxy.history.voices import answers_command, is_output, is_paste
 
 _ENDS = 1500  # characters at either end of an output in which a failure shows
 _LONGEST_TARGET = 200
@@ -126,6 +126,8 @@ def _read_step(thread: Thread, number: int, positions: range) -> Step:
             remark, deed = _written_deed(remark)
             deeds.append(_with_outcome(deed, history.text(index), failed=False))
             continue
+        if is_paste(history.entries[index]):
+            deeds.append(_with_outcome(_deed("The user pasted text", {}), history.text(index), failed=False))
         parts = history.parts(index)
         outputs: defaultdict[str, list[Part]] = defaultdict(list)
         for part in parts:

@@ -5,7 +5,7 @@ from functools import cached_property
 from proxy.compactor.clip import clipped
 from proxy.history.thread import Thread
 from proxy.history.view import Kind, Role
-from proxy.history.voices import answers_command, is_instruction
+from proxy.history.voices import answers_command, is_instruction, is_paste
 
 _EXCERPT_CHARACTERS = 600
 _LONGEST_GUESSED_TASK = 1000  # a model can say "OK" too, and what follows must not then be kept at any price
@@ -19,19 +19,22 @@ class Instructions:
         """The task and the user's latest words are quoted whatever the allowance.
 
         Prose that answers a command is as likely to be its output, so it comes after all that is sure.
+        So do pasted logs and code, once there is no room for everything.
         """
+        entries = self._thread.entries
         # Words that were said again are quoted once, where they were said last.
-        latest = {
-            self._thread.entries[position].digest: position for position in self._spoken if position in span
-        }
+        latest = {entries[position].digest: position for position in self._spoken if position in span}
         lines = {position: self._line(position) for position in self._required if position in span}
         others = sorted((position for position in latest.values() if position not in lines), reverse=True)
-        sure = [position for position in others if not self._is_doubtful(position)]
         doubtful = [position for position in others if self._is_doubtful(position)]
-
+        sure = [position for position in others if not self._is_doubtful(position)]
         spare = allowance - sum(map(self._history.weigh, lines.values()))
+        if sum(entries[position].weight for position in sure) > spare:
+            doubtful += [position for position in sure if is_paste(entries[position])]
+            sure = [position for position in sure if not is_paste(entries[position])]
+
         spare = self._take(sure, spare, lines)
-        self._take(doubtful, min(spare, doubtful_allowance), lines)
+        self._take(sorted(doubtful, reverse=True), min(spare, doubtful_allowance), lines)
         # The count comes last, so that the words before it stay in the server's cache.
         left_out = sum(position not in lines for position in others)
         gap = [f"({left_out} older user messages are left out.)"] if left_out else []

@@ -34,8 +34,8 @@ class Voice(Enum):
     """What the text of an entry sounds like."""
 
     NONE = auto()
-    WORDS = auto()  # a little prose
-    PASTE = auto()  # prose, and then much more
+    WORDS = auto()  # prose
+    PASTE = auto()  # prose, and then data
     DATA = auto()  # code, a log or a listing
     OUTPUT = auto()  # labelled as a command's output
     FILES = auto()  # files attached for editing

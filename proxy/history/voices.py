@@ -11,6 +11,7 @@ from proxy.history.view import Entry, History, Role, Voice
 
 _ENDS = 600  # characters at either end of a text in which its labels are sought
 _HABIT_ENTRIES = 12
+_A_FEW_LINES = 150  # weight
 _MORE_THAN_TYPED = 1000
 
 _OUTPUT_LABEL = re.compile(
@@ -27,8 +28,13 @@ _OUTPUT_LABEL = re.compile(
 _SHELL_PROMPT = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")
 _NAMED_FILE = re.compile(r"^[\w./\\-]{1,300}\n(?:```|<source>)", re.MULTILINE)
 _NOD = re.compile(r"(?:ok|okay|got it|understood)\b[^\n]{0,100}\Z", re.IGNORECASE)
-_COMMAND_FENCE = re.compile(r"(?:(?:ba|z)?sh|shell|console|json|\w*(?:command|tool|action)\w*)?\n")
-_OTHER_COMMAND = re.compile(r"(?:</[\w-]+>|\})\s*\Z|^Action(?: Input)?:", re.MULTILINE)
+# A fence that names a language shows code. Any other, such as a shell's or a tool's name, runs something.
+_CODE_FENCE = re.compile(
+    r"(?:py(?:thon)?|[jt]sx?|(?:java|type)script|java|c|cpp|c\+\+|cs(?:harp)?|go|rust|rs|ruby|php|kotlin|swift"
+    r"|lua|sql|html|css|xml|ya?ml|toml|ini|diff|md|markdown|te?xt)\s",
+    re.IGNORECASE,
+)
+_OTHER_COMMAND = re.compile(r"(?:</[\w-]+>|\}\)?|^[\w.]+\(.*\))\s*\Z|^Action(?: Input)?:", re.MULTILINE)
 _PLAIN_WORD = re.compile(r"[(\"']?[^\W\d_]+(?:['\u2019-][^\W\d_]+)?[)\"'.,;:!?]*")
 
 
@@ -45,13 +51,14 @@ def voice_of(role: Role, text: str) -> Voice:
         return Voice.FILES
     if _plain_share(text.lstrip()[:_ENDS].partition("\n")[0]) < 0.6:
         return Voice.DATA
-    return Voice.WORDS if len(text) <= _ENDS else Voice.PASTE
+    is_prose = len(text) <= _ENDS or _plain_share(text[len(text) // 2 :][:_ENDS]) >= 0.6
+    return Voice.WORDS if is_prose else Voice.PASTE
 
 
 def _ends_in_command(text: str) -> bool:
     *before, after = text.rsplit("```", 2)
     if len(before) == 2 and len(after.strip()) < 80:
-        return bool(_COMMAND_FENCE.match(before[1])) and ">>>>>>> REPLACE" not in before[1]
+        return not _CODE_FENCE.match(before[1]) and ">>>>>>> REPLACE" not in before[1]
     return bool(_OTHER_COMMAND.search(text[-_ENDS:]))
 
 
@@ -75,13 +82,15 @@ def is_output(history: History, index: int) -> bool:
         return index > 0 and (
             entries[index - 1].role is Role.ASSISTANT or entries[index - 1].voice is entry.voice
         )
-    if entry.voice not in (Voice.DATA, Voice.PASTE) or not answers_command(history, index):
+    if entry.voice in (Voice.NONE, Voice.FILES) or not answers_command(history, index):
         return False
-    return (
-        entry.voice is Voice.DATA
-        or entry.weight > _MORE_THAN_TYPED
-        or Voice.ACTION in _habits(entries, index)
-    )
+    is_habit = entry.weight > _A_FEW_LINES and Voice.ACTION in _habits(entries, index)
+    return entry.voice is Voice.DATA or is_habit or entry.weight > _MORE_THAN_TYPED
+
+
+def is_paste(entry: Entry) -> bool:
+    """Whether this user message is mostly a log, a listing or code."""
+    return entry.role is Role.USER and entry.voice is not Voice.WORDS and entry.weight > 2 * _A_FEW_LINES
 
 
 def _habits(entries: Sequence[Entry], index: int) -> list[Voice]:

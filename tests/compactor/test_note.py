@@ -114,3 +114,12 @@ async def test_five_thousand_turns_are_as_healthy_as_fifty():
         assert "User: Keep the API." in note
         assert len(note) < 2 * 4096
     assert f"module_0_{prompts[-1].cut.start // 2 - 2}.py" in prompts[-1].cut.note
+
+
+async def test_output_that_nothing_marks_as_such_does_not_crowd_out_instructions():
+    rng, messages = random.Random(0), [user("Go."), assistant("Yes?"), user("Never touch setup.py.")]
+    for number in range(40):
+        messages += [assistant(f"Show me file {number}."), user(code(rng, 40))]
+    note = await note_for(messages)
+    assert "User: Never touch setup.py." in note
+    assert len(note) < 8192

@@ -41,6 +41,8 @@ def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
     ("before", "text", "expected"),
     [
         (COMMAND, LISTING, True),
+        (assistant("```read\npath: a.py\n```"), LISTING, True),
+        (assistant("Looking.\nlist_files('src')"), LISTING, True),
         (COMMAND, "<returncode>0</returncode>\n<output>ok</output>", True),
         (assistant("Reading."), "[read_file for 'a.py'] Result:\nx = 1", True),
         (COMMAND, "No, use the other folder instead.", False),
