@@ -1,6 +1,6 @@
 """The application: its parts, and the paths that lead to them."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.compactor.cut import Cuts
 from proxy.dialects import DIALECTS
@@ -23,7 +23,7 @@ from proxy.status.snapshot import snapshot
 from proxy.upstream.router import Router
 
 
-def create_app(settings: Settings, router: Router) -> FastAPI:
+def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
 
     @asynccontextmanager
@@ -31,34 +31,35 @@ def create_app(settings: Settings, router: Router) -> FastAPI:
         yield
         await router.close()
 
-    # These come first: every request pays for the routes ahead of its own.
-    guarded = [
-        Route(
-            prefix + dialect.path,
-            Inference(dialect, settings, router, conversations, cuts, metrics),
-            methods=["POST"],
-        )
+    guarded = {
+        prefix + dialect.path: Inference(dialect, settings, router, conversations, cuts, metrics)
         for prefix in ("/v1", "")
         for dialect in DIALECTS
-    ]
+    }
     page = _ReadOnly(Page(lambda: {"dry_run": settings.dry_run} | snapshot(router, conversations)))
     own = [
         Route("/health", _ReadOnly(lambda _: JSONResponse({"status": "ok"}))),
         Route("/metrics", _ReadOnly(lambda _: Response(metrics.exposition(), media_type=CONTENT_TYPE))),
         Route(ROOT + "{rest:path}", page),
     ]
-    app = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
-    app.router.routes += [*guarded, *own, Route("/{path:path}", Passthrough(settings, router))]
-    app.add_middleware(Access, settings)
-    if settings.allowed_origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=[origin.rstrip("/").lower() for origin in settings.allowed_origins],
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=["x-elbowroom-changes", "retry-after"],
-        )
-    return app
+    others = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
+    others.router.routes += [*own, Route("/{path:path}", Passthrough(settings, router))]
+
+    def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """The guarded paths skip the framework, whose layers every request and every chunk would pay for."""
+        endpoint = guarded.get(scope["path"]) if scope.get("method") == "POST" else None
+        return (endpoint or others)(scope, receive, send)
+
+    app = Access(dispatch, settings)
+    if not settings.allowed_origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=[origin.rstrip("/").lower() for origin in settings.allowed_origins],
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["x-elbowroom-changes", "retry-after"],
+    )
 
 
 @dataclass(frozen=True)

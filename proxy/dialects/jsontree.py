@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from proxy.errors import Failure, invalid
 
@@ -13,7 +16,6 @@ MAX_DEPTH = 200
 MAX_VALUES = 5_000_000  # each costs some 60 bytes of memory, for two or three of input
 LARGE = 4 << 20  # bytes that take long enough to parse for other streams to notice
 
-_TOO_DEEP = f"The request is nested more than {MAX_DEPTH} levels deep."
 _TYPE_NAMES = {
     str: "a string",
     list: "an array",
@@ -26,20 +28,34 @@ _TYPE_NAMES = {
 
 
 def parse(data: bytes) -> Json:
-    """The request's object. The standard parser is the only one that reads lone surrogates."""
-    large = len(data) > LARGE
-    if large and sum(map(data.count, b"[{,")) > MAX_VALUES:
-        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
-    try:
-        # Calling back into Python lets other threads run while a large body is parsed.
-        body = json.loads(data, parse_constant=_refuse, object_hook=(lambda value: value) if large else None)
-    except RecursionError:
-        raise invalid(_TOO_DEEP) from None
-    except ValueError as error:
-        raise invalid(f"The request body is not valid JSON: {error}") from None
+    """The request's object."""
+    body = _parse_large(data) if len(data) > LARGE else _parse_small(data)
     if not isinstance(body, dict):
         raise invalid(f"The request body must be a JSON object, not {_TYPE_NAMES[type(body)]}.")
     return body
+
+
+def _parse_small(data: bytes) -> Any:
+    try:
+        return from_json(data, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        return _parse_anything(data)
+
+
+def _parse_large(data: bytes) -> Any:
+    if sum(map(data.count, b"[{,")) > MAX_VALUES:
+        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
+    return _parse_anything(data)
+
+
+def _parse_anything(data: bytes) -> Any:
+    """Half as fast, but it reads lone surrogates, and its calls back into Python let other threads run."""
+    try:
+        return json.loads(data, parse_constant=_refuse, object_hook=lambda value: value)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise invalid(f"The request body is not valid JSON: {error}") from None
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -56,6 +72,10 @@ def try_parse(data: bytes) -> Json | None:
 
 
 def encode(body: Json) -> bytes:
+    # The quick writer refuses lone surrogates, and would spell an overflowed number as no server reads it.
+    with suppress(PydanticSerializationError):
+        if b"Infinity" not in (data := to_json(body)):
+            return data
     try:
         return json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
     except ValueError:
@@ -67,6 +87,10 @@ def spelled(value: Any) -> str:
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if key != "cache_control"}
     return json.dumps(value, ensure_ascii=False)
+
+
+def too_deep() -> Failure:
+    return invalid(f"The request is nested more than {MAX_DEPTH} levels deep.")
 
 
 def check_depth(value: Any) -> None:
@@ -81,7 +105,7 @@ def check_depth(value: Any) -> None:
         ]
         if not level:
             return
-    raise invalid(_TOO_DEEP)
+    raise too_deep()
 
 
 class WrongType(Exception):

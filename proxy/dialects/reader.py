@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
-from proxy.dialects.jsontree import Json, WrongType, check_depth, optional, required, spelled
+from proxy.dialects.jsontree import Json, WrongType, check_depth, optional, required, spelled, too_deep
 from proxy.errors import Failure, invalid
 from proxy.history.entry import entry_of
 from proxy.history.view import Entry, History, Kind, Part, Role
@@ -45,8 +45,8 @@ class Reader:
             raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
         self._make_room(len(items))
         return History(
-            tools=self._entry(tools or [], _read_tools),
-            system=[self._entry(text, _read_system) for text in system],
+            tools=self._fixed_entry(tools or [], spelled),
+            system=[self._fixed_entry([text], str) for text in system],
             entries=self._history_entries(items),
             parts=lambda index: dialect.read(items[index])[1],
             weigh=self._weigh,
@@ -67,32 +67,34 @@ class Reader:
         return [part.text for part in read_content(body.get(name), (name,))]
 
     def _history_entries(self, items: list[Any]) -> list[Entry]:
-        entries: list[Entry] = []
-        try:
-            for item in items:
-                entries.append(self._entry(required(item, (), dict), self.dialect.read))
-        except WrongType as error:
-            raise error.failure(self.dialect.fields.history, len(entries)) from None
-        return entries
+        keys = _keys(items)
+        known = self._entries.get
+        return [known(key) or self._read_item(key, items, index) for index, key in enumerate(keys)]
 
-    def _entry(self, value: Any, read: _Read) -> Entry:
+    def _read_item(self, key: int, items: list[Any], index: int) -> Entry:
         try:
-            key = hash(marshal.dumps(value, _MARSHAL_VERSION))
-        except ValueError:  # only nesting can be too much for it
-            check_depth(value)
-            raise
-        entry = self._entries.get(key)
-        if entry is None:
-            check_depth(value)
-            entry = entry_of(*read(value), self._weigh)
-            self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
-            self._entries[key] = entry
+            return self._remember(key, required(items[index], (), dict), self.dialect.read)
+        except WrongType as error:
+            raise error.failure(self.dialect.fields.history, index) from None
+
+    def _fixed_entry(self, values: list[Any], spell: Callable[[Any], str]) -> Entry:
+        (key,) = _keys([tuple(values)])  # no JSON is a tuple, so no message can have this key
+        key ^= hash(spell)
+
+        def read(values: list[Any]) -> tuple[Role, list[Part]]:
+            return Role.SYSTEM, [Part(Kind.TEXT, spell(value)) for value in values]
+
+        return self._entries.get(key) or self._remember(key, values, read)
+
+    def _remember(self, key: int, value: Any, read: _Read) -> Entry:
+        check_depth(value)
+        entry = self._entries[key] = entry_of(*read(value), self._weigh)
+        self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
         return entry
 
 
-def _read_tools(tools: list[Any]) -> tuple[Role, list[Part]]:
-    return Role.SYSTEM, [Part(Kind.TEXT, spelled(tool)) for tool in tools]
-
-
-def _read_system(text: str) -> tuple[Role, list[Part]]:
-    return Role.SYSTEM, [Part(Kind.TEXT, text)]
+def _keys(values: list[Any]) -> list[int]:
+    try:
+        return [hash(marshal.dumps(value, _MARSHAL_VERSION)) for value in values]
+    except ValueError:  # only nesting can be too much for it
+        raise too_deep() from None

@@ -7,7 +7,7 @@ answer can only go in the body, and this module puts it there in a form that the
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -104,8 +104,8 @@ class Caller:
             {"type": "http.response.start", "status": status, "headers": headers + self.own_headers()}
         )
 
-    async def write(self, data: bytes) -> None:
-        await self.send({"type": "http.response.body", "body": data, "more_body": True})
+    def write(self, data: bytes) -> Awaitable[None]:
+        return self.send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def finish(self, data: bytes = b"") -> None:
         await self.send({"type": "http.response.body", "body": data})

@@ -10,7 +10,7 @@ opening once, and one id: the openai SDK refuses a stream whose response changes
 import asyncio
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -41,7 +41,7 @@ class Sink(Protocol):
 
     async def start(self, status: int, headers: Headers) -> None: ...
 
-    async def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes) -> Awaitable[None]: ...
 
 
 async def read_whole(response: Response, dialect: Dialect, report: Report) -> Answer:
