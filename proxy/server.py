@@ -5,6 +5,7 @@ import gc
 import logging
 import math
 import socket
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import cast
@@ -30,9 +31,16 @@ def serve(settings: Settings) -> None:
     server = Server(settings)
     listener = listen(settings.host, settings.port)
     log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s/elbowroom/", settings.url, settings.url)
-    gc.freeze()  # spares each collection a walk through all that was imported
+    _tune_interpreter()
     with suppress(KeyboardInterrupt):
         server.run([listener])
+
+
+def _tune_interpreter() -> None:
+    gc.freeze()  # spares each collection a walk through all that was imported
+    gc.set_threshold(20_000)  # a history is many objects and no cycles
+    # While a thread works on a large history, each read and write of a stream waits this long for its turn.
+    sys.setswitchinterval(0.0005)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -47,7 +47,7 @@ class Count:
 
     def may_be_either_side_of(self, limit: int) -> bool:
         """Even if the text is as unlike the usual as Chinese, or a row of dashes."""
-        return self.tokens - self._error(0.8) <= limit < self.tokens + self._error(2)
+        return self.tokens - self._error(0.67) <= limit < self.tokens + self._error(2)
 
     def _error(self, share: float) -> int:
         return int(self.in_doubt * share) + _FRAME_ERROR if self.in_doubt else 0

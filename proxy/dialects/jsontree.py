@@ -14,7 +14,7 @@ Path = tuple[str | int, ...]
 
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000  # each costs some 60 bytes of memory, for two or three of input
-LARGE = 4 << 20  # bytes that take long enough to parse for other streams to notice
+LARGE = 16 << 20  # bytes that take long enough to parse for other streams to notice
 
 _TYPE_NAMES = {
     str: "a string",
@@ -29,7 +29,9 @@ _TYPE_NAMES = {
 
 def parse(data: bytes) -> Json:
     """The request's object."""
-    body = _parse_large(data) if len(data) > LARGE else _parse_small(data)
+    if len(data) > 2 * MAX_VALUES and sum(data.count(mark) for mark in b"[{,") > MAX_VALUES:
+        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
+    body = _parse_anything(data) if len(data) > LARGE else _parse_small(data)
     if not isinstance(body, dict):
         raise invalid(f"The request body must be a JSON object, not {_TYPE_NAMES[type(body)]}.")
     return body
@@ -40,12 +42,6 @@ def _parse_small(data: bytes) -> Any:
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
         return _parse_anything(data)
-
-
-def _parse_large(data: bytes) -> Any:
-    if sum(map(data.count, b"[{,")) > MAX_VALUES:
-        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
-    return _parse_anything(data)
 
 
 def _parse_anything(data: bytes) -> Any:

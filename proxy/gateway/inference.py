@@ -28,7 +28,7 @@ from proxy.upstream.router import Router
 
 log = logging.getLogger("elbowroom")
 
-_READ_IN_A_THREAD = 2 << 20  # bytes; a smaller body is read before other streams would notice
+_READ_IN_A_THREAD = 512 << 10  # bytes; a smaller body is read before other streams would notice
 
 
 @dataclass(frozen=True)
