@@ -14,13 +14,13 @@ from proxy.compactor.instructions import Instructions
 from proxy.compactor.note import Page, Writer, note_of
 from proxy.history.thread import Thread
 
-# Shares of the space that a history has.
+_WORDS = 0.4  # the share of a history's space that the user's words may take
+_DOUBTFUL = 0.05  # and those that may be output, at each cut
+# Shares of the space that those leave.
 _RECENT_STEPS = 0.1  # kept whole, beside the newest
-_PAGE = 0.07  # the record that one cut adds
-_FIRST_PAGE = 0.2  # the record of a note that is written afresh
-_RECORDS = 0.42  # all of a note's records
-_WORDS = 0.4  # the user's words, in a note that is written afresh
-_NOTE = 0.66
+_PAGE = 0.08  # the record that one cut adds
+_FIRST_PAGE = 0.22  # the record of a note that is written afresh
+_RECORDS = 0.47  # all of a note's records
 
 _HORIZON = 10  # a record is mined from this many times the space, within bounds that keep it quick
 _STEPS_PER_SPACE = 20
@@ -66,44 +66,54 @@ class _Planner:
         self.writer = Writer(thread, horizon=_HORIZON * min(max(self.space, 2000), 20000))
         self.instructions = Instructions(thread)
         self.newest = thread.steps[-1]
-        self.thrift = _thrift(thread, self.space)
+        latest = thread.latest_words_weight
+        self.most_words = latest + int(_WORDS * max(self.space - latest, 0))
+        self.most_doubtful = int(_DOUBTFUL * self.space)
+        said = self.instructions.quote(range(self.newest), self.most_words, self.most_doubtful)
+        self.words = self._weigh(said)
+        free = max(self.space - self.words, 0)
+        self.free = free * _thrift(thread, free)
 
     def cut(self) -> Cut:
         usual = self._usual()
         if self._weight(usual) <= _FULL * self.space:
             return usual
-        # The newest step is large. Seeing it whole matters more than anything older.
-        spare = int(_FULL * self.space) - self._kept(self.newest)
-        lean = replace(self._fresh(self.newest, max(spare, 0)), is_lean=True)
+        # The newest step is large. Seeing it whole matters more than the record, but not more than what the
+        # user has said. That gives way only to what can't be shortened.
+        spare = max(int(_FULL * self.space) - self._kept(self.newest), 0)
+        lean = self._lean(max(spare, self.words), self.most_words)
         if self._weight(lean) <= self.tight:
             return lean
         clipped, fits = self._clipped(usual, int(_FULL * max(self.space, self.tight // 2)))
-        return clipped if fits else self._clipped(lean, int(_FULL * self.tight))[0]
+        return clipped if fits else self._clipped(self._lean(spare, spare), int(_FULL * self.tight))[0]
+
+    def _lean(self, most: int, words: int) -> Cut:
+        return replace(self._fresh(self.newest, most, min(words, self.most_words)), is_lean=True)
 
     def _usual(self) -> Cut:
         start = self._start_of_recent_steps()
         continued = self._continued(start)
-        return self._fresh(start, self.space) if continued is None else continued
+        return self._fresh(start, self.space, self.most_words) if continued is None else continued
 
     def _continued(self, start: int) -> Cut | None:
         """The previous cut with one more page, if its note may still grow."""
         pages, span = self.previous.pages, range(self.previous.start, start)
         if not pages or self.previous.is_lean:
             return None
-        said = self.instructions.quote(span, self.space, self._share(_PAGE))
-        words, record = self._weigh(said), self._share(_PAGE) + self._summary_weight
+        said = self.instructions.quote(span, self.space, self.most_doubtful)
+        words = self._weigh(said) + sum(page.words_weight for page in pages)
+        record = self._share(_PAGE) + self._summary_weight
         records = record + sum(page.weight - page.words_weight for page in pages)
-        total = records + words + sum(page.words_weight for page in pages)
-        if records > self._share(_RECORDS) or total > _NOTE * self._free + self.thread.latest_words_weight:
+        if records > self._share(_RECORDS) or words > self.most_words:
             return None
         if span:
             pages += (self.writer.page(span, pages, said, record, self.summary),)
         return self._made(start, pages)
 
-    def _fresh(self, start: int, most: int) -> Cut:
+    def _fresh(self, start: int, most: int, words: int) -> Cut:
         """A cut whose note is written anew from the whole history, within `most` weight."""
-        span, words = range(start), int(_WORDS * self._free) + self.thread.latest_words_weight
-        said = self.instructions.quote(span, min(words, most), self._share(_PAGE))
+        span = range(start)
+        said = self.instructions.quote(span, words, self.most_doubtful)
         record = min(self._share(_FIRST_PAGE) + self._summary_weight, most - self._weigh(said))
         summary = self.summary if self._summary_weight <= record else None
         return self._made(start, (self.writer.page(span, (), said, record, summary),) if start else ())
@@ -133,12 +143,8 @@ class _Planner:
     def _summary_weight(self) -> int:
         return self.thread.history.weigh(self.summary or "")
 
-    @property
-    def _free(self) -> int:
-        return max(self.space - self.thread.latest_words_weight, 0)
-
     def _share(self, share: float) -> int:
-        return int(share * self.thrift * self._free)
+        return int(share * self.free)
 
     def _weigh(self, lines: list[str]) -> int:
         return self.thread.history.weigh("\n".join(lines))

@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise, takewhile
 
 from tests.agents import Offline, assistant, code, prose, step, system, text_of, user, work
 
@@ -123,3 +124,20 @@ async def test_output_that_nothing_marks_as_such_does_not_crowd_out_instructions
     note = await note_for(messages)
     assert "User: Never touch setup.py." in note
     assert len(note) < 8192
+
+
+async def test_cuts_stay_cheap_when_the_instructions_no_longer_all_fit():
+    messages, _ = instructed(100, words=60)
+    proxy = Offline(8192)
+    prompts = [await proxy.send(messages[:end]) for end in range(302, len(messages), 6)]
+    notes = [prompt.cut.note for prompt in prompts if prompt.compacted_from]
+    cached = [len(list(takewhile(bool, map(str.__eq__, before, after)))) for before, after in pairwise(notes)]
+    assert "older user messages are left out" in notes[0]
+    assert sum(cached) > 0.6 * sum(map(len, notes[1:]))
+
+
+async def test_a_large_result_is_shortened_before_an_instruction_goes():
+    messages, said = instructed(20, words=40)
+    prompt = await Offline(8192).send(messages + work(1, lines=450, first=99))
+    assert prompt.cut.clips
+    assert all(words in text_of(prompt.request) for words in said)
