@@ -18,7 +18,7 @@ from proxy.dialects.request import Envelope, Request
 from proxy.errors import CommandError, Failure
 from proxy.history.repair import mend_arguments
 from proxy.history.view import CALLS, Change
-from proxy.pipeline.fitting import Fitter, Prompt, is_over
+from proxy.pipeline.fitting import Fitter, Prompt
 from proxy.settings import Settings
 
 _ROWS_PER_RUN = 6
@@ -39,7 +39,7 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
         request = original.edited(mended) if mended else original
         policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
         cap = request.cap or route.max_output_tokens
-        prompt = asyncio.run(_fitted(Fitter(policy, Calibration(), Cuts(), None, window, cap), request))
+        prompt = asyncio.run(Fitter(policy, Calibration(), Cuts(), None, window, cap).fit(request))
     except OSError as error:
         raise CommandError(f"{path}: {error.strerror}") from None
     except Failure as failure:
@@ -58,11 +58,6 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
         lines += ["", "The note:", "", prompt.cut.note]
     # A history holds command output, and with it the terminal's control codes.
     return "".join(char if char.isprintable() or char in "\n\t" else "?" for char in "\n".join(lines))
-
-
-async def _fitted(fitter: Fitter, request: Request) -> Prompt:
-    prompt = await fitter.recall(request)
-    return await fitter.compact(request, prompt) if is_over(prompt) else prompt
 
 
 def _arithmetic(

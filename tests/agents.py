@@ -10,7 +10,7 @@ from proxy.compactor.cut import Cuts
 from proxy.dialects import CHAT, DIALECTS, MESSAGES
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope
-from proxy.pipeline.fitting import Fitter, is_over
+from proxy.pipeline.fitting import Fitter
 
 WORDS = "the test fails when a value is read from this file before it has been set up by its owner".split()  # noqa: SIM905
 READERS = {dialect: Reader(dialect, estimate) for dialect in DIALECTS}
@@ -158,8 +158,7 @@ class Offline:
         request = request_of(body, dialect)
         fitter = Fitter(self.policy, self.calibration, self.cuts, 0, self.window, request.cap)
         fitter.count_exactly, fitter.ask = count, self.ask
-        prompt = await fitter.recall(request)
-        return await fitter.compact(request, prompt) if is_over(prompt) else prompt
+        return await fitter.fit(request)
 
     async def follow(self, messages, dialect=CHAT):
         return [await self.send(turn, dialect) for turn in turns(messages)]

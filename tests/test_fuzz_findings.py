@@ -1,31 +1,20 @@
 """What `lab fuzz` has found, and a check that its targets still run."""
 
 import json
-from base64 import b64decode
 from importlib import import_module
 from random import Random
 
 import pytest
 
-from lab.fuzz import compaction
 from lab.fuzz.command import TARGETS
 from lab.fuzz.draw import Draw
 from lab.fuzz.histories import read
-from proxy.dialects import MESSAGES
+from proxy.dialects import CHAT, MESSAGES
 from proxy.history.repair import pair_calls
+from proxy.pipeline.fitting import is_over
+from tests.agents import Offline, call, user, work
 
 TASK = {"role": "user", "content": "Fix it."}
-# The fuzzer's own input: a conversation whose last cut lies between the trigger and the window. It takes
-# seven steps of the right sizes to get there.
-CUT_ABOVE_THE_TRIGGER = """
-9ChYuhDDxNuXKSaVyya3SXgBw4f253TxJYSgPatMlUAOizzfA0FjhrhhD5fSNqDs2tBqRjwbg/7xo8bY9k6q+RugZG8kIKP5rfk3+yZ3+G4x
-TeW8hWB+u+qIMPfHXIUnzup1mu6u8oe3s1k4/Cb+Uer5GA4uplYFEOSTFseuX1qIDe8RumqddoZ9GvQ6epEPtRePyaXcvmjajvxRl9LqCx/g
-7iMLjpyQqorcvye4wslXEEg31ef5m6a6AoBLLePDm5Amss7zfP5XSQOb74m/CJUJJ4VqF2YaGrhRwSN3dvqTmXH8bPizNn1ses1+amTiF1CL
-LuxnkzARJun4aZ22ACjaYTddjthMxDaatuMh/L/wyzeP8f6N/TW9/x0J4uDatnk5ed0lblV0OyVfv9ZubIPC5tj2rMM+35VQ/4ATb5NYLHXg
-034VgokM0/iHNPSGxE81KwTEzCxnGX4ypfMtPuhjfl8rFMk7AczXG54zTcJJeuenI4yhvvLloNnoEyh/hfU+ar/uLHeqnY/CKIW8Hn3yNPcK
-+5EnuuMGaXZhmRS/g0oOFcDICU0Zc7BTO1CNeGQr5F/CLKcPtNdkDi3dZvPLxJbaWNN1U/sPSN0aI4BqMXa5wliF1/XgXEwpb8p6LP/YqKgV
-jA==
-"""
 
 
 def request_of(dialect, *messages):
@@ -60,8 +49,20 @@ def test_a_call_in_a_message_of_the_users_gets_no_result():
     assert pair_calls(request.history) is None
 
 
-def test_a_retry_keeps_a_cut_that_gave_up_reserve():
-    compaction.check(Draw(b64decode(CUT_ABOVE_THE_TRIGGER)))
+def test_a_chat_user_makes_no_calls():
+    request = request_of(CHAT, user("Hi.") | {"tool_calls": [call("a", "read", {})]})
+
+    assert request.history.entries[1].calls == ()
+
+
+async def test_a_cut_that_gave_up_reserve_is_not_planned_anew_for_a_retry(monkeypatch):
+    proxy = Offline(32768)
+    body = {"messages": [TASK, *work(5), *work(1, lines=2150, first=5)], "max_tokens": 32000}
+    first = await proxy.send(body)
+    assert is_over(first)
+
+    monkeypatch.setattr("proxy.pipeline.fitting.plan", lambda *_: pytest.fail("planned anew"))
+    assert (await proxy.send(body)).request.body == first.request.body
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -15,7 +15,7 @@ from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.history.repair import mend_arguments
 from proxy.history.view import Role
-from proxy.pipeline.fitting import Fitter, Prompt, is_over
+from proxy.pipeline.fitting import Fitter, Prompt
 
 _LOOP = asyncio.new_event_loop()
 _BULK = 120
@@ -63,7 +63,7 @@ def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
     """None if it is refused as too long."""
     before = deepcopy(request.body)
     try:
-        prompt = _LOOP.run_until_complete(_fit(fitter, request))
+        prompt = _LOOP.run_until_complete(fitter.fit(request))
     except Failure as failure:
         assert failure.code == "context_length_exceeded", failure
         return None
@@ -73,14 +73,9 @@ def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
     assert sent.history.fixed == request.history.fixed, "the system prompt or the tools changed"
     assert histories.is_paired(sent) or not histories.is_paired(request), "a call and its result were parted"
     assert mend_arguments(sent.history) is None, "shortening broke a call's arguments"
-    again = _LOOP.run_until_complete(_fit(fitter, request))
+    again = _LOOP.run_until_complete(fitter.fit(request))
     assert again.request.body == prompt.request.body, "a retry gets another prompt"
     return prompt
-
-
-async def _fit(fitter: Fitter, request: Request) -> Prompt:
-    prompt = await fitter.recall(request)
-    return await fitter.compact(request, prompt) if is_over(prompt) else prompt
 
 
 def _repeats(request: Request) -> set[Role]:

@@ -27,6 +27,8 @@ class Chat(Dialect):
         thoughts = [name for name in ("reasoning_content", "reasoning") if text_at(item, name)]
         parts = [Part(Kind.REASONING, item[name], (name,)) for name in thoughts]
         parts += read_content(item.get("content"), ("content",))
+        if role is not Role.ASSISTANT:
+            return role, parts
         calls = optional(item.get("tool_calls"), ("tool_calls",), list) or []
         parts += (_read_tool_call(call, ("tool_calls", number)) for number, call in enumerate(calls))
         if tool := text_at(item, "function_call", "name"):

@@ -22,7 +22,8 @@ _OUTPUT_LABEL = re.compile(
                )s?(?:\ (?:of|from|for)\ [^\n:]{1,80})?\s*:
              | (?:exit|return)\ ?(?:code|status)\s*[:=]?\s*-?\d
              | \[[^\]\n]{1,200}\]\ result:
-             | \{\s*"(?:returncode|exit_code|stdout|output)" )""",
+             | \{\s*"(?:returncode|exit_code|stdout|output)"
+             | I\ ran\ this\ command: )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SHELL_PROMPT = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")

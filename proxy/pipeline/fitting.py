@@ -63,6 +63,10 @@ class Fitter:
     count_exactly: Callable[[Request], Awaitable[int | None]] | None = None
     ask: Callable[[Prompt], Awaitable[str | None]] | None = None
 
+    async def fit(self, request: Request) -> Prompt:
+        prompt = await self.recall(request)
+        return await self.compact(request, prompt) if is_over(prompt) else prompt
+
     async def recall(self, request: Request) -> Prompt:
         """The request under its remembered cut, counted, with its budget."""
         thread = request.thread
@@ -76,8 +80,9 @@ class Fitter:
         """The prompt under a new cut. Raises a Failure if nothing can make it fit."""
         thread, best, written = request.thread, current, None
         assert current.budget
-        if current.cut and current.cut.made_at == len(thread) and current.count.high <= current.budget.limit:
-            return current  # a retry: this cut gave up reserve on purpose
+        is_retry = bool(current.cut) and current.cut.made_at == len(thread)
+        if is_retry and current.count.high <= current.budget.limit:
+            return current  # this cut gave up reserve on purpose
         for round_number in range(_ROUNDS):
             room = self._room(best)
             cut = await asyncio.to_thread(plan, thread, current.cut, room, written)
@@ -95,8 +100,9 @@ class Fitter:
         assert best.budget
         if best.count.lowest >= best.budget.window:
             raise too_long(best.budget.window, best.count.tokens)
-        still_fits = current.count.high <= current.budget.window - max(current.budget.reserve, 1)
-        if best is current or (still_fits and best.count.tokens > (1 - _LEAST_SAVING) * current.count.tokens):
+        window, reserve = current.budget.window, max(current.budget.reserve, 1)
+        will_do = current.count.lowest < window if is_retry else current.count.high <= window - reserve
+        if best is current or (will_do and best.count.tokens > (1 - _LEAST_SAVING) * current.count.tokens):
             return current  # not worth a prefill
         self.cuts.remember(self.scope, thread, best.cut)
         return replace(best, compacted_from=current.count.tokens)

@@ -150,14 +150,6 @@ async def test_a_large_fixed_part_does_not_thrash(cap, lines, turns_apart):
     assert min(later - earlier for earlier, later in pairwise(cuts)) >= turns_apart
 
 
-async def test_a_retry_gets_the_same_prompt_even_above_the_trigger():
-    proxy, rng = Offline(4096), random.Random(0)
-    messages = [user("Go."), *work(9), assistant("Done."), user("Review this:\n" + code(rng, 270))]
-    first, retry = [await proxy.send(messages) for _ in range(2)]
-    assert first.count.tokens > first.budget.trigger
-    assert retry.request.body == first.request.body
-
-
 async def test_an_old_paste_gives_way_to_a_new_one():
     rng = random.Random(0)
     pastes = [user("Review this:\n" + code(rng, 200)) for _ in range(2)]

@@ -41,6 +41,7 @@ def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
     ("before", "text", "expected"),
     [
         (COMMAND, LISTING, True),
+        (assistant("Done."), "I ran this command:\n\nls\n\nAnd got this output:\n\na.py", True),
         (assistant("```read\npath: a.py\n```"), LISTING, True),
         (assistant("Looking.\nlist_files('src')"), LISTING, True),
         (COMMAND, "<returncode>0</returncode>\n<output>ok</output>", True),
