@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from cachetools import FIFOCache
-
 CacheKind = Literal["auto", "shared", "split"]
 
 DEFAULT_SLOTS = 4  # what llama-server has without -np, and then its cache is shared
@@ -40,7 +38,7 @@ class Pool:
         self.closed = False
         self._max_queue = max_queue
         self._was_exhausted = False
-        self._last_active: FIFOCache[int, float] = FIFOCache(64)
+        self._last_active: OrderedDict[int, float] = OrderedDict()
 
     @property
     def is_shared(self) -> bool:
@@ -73,14 +71,14 @@ class Pool:
             raise QueueFull
         else:
             self.waiting[claim] = None
-        self._last_active[claim.conversation] = now
+        self._touch(claim, now)
 
     def leave(self, claim: Claim, now: float) -> None:
         """End the claim, running or waiting. Ending it again does nothing."""
         if claim in self.running:
             self.running.remove(claim)
             self.claimed -= claim.tokens
-            self._last_active[claim.conversation] = now
+            self._touch(claim, now)
         self.waiting.pop(claim, None)
         self._advance()
 
@@ -89,6 +87,13 @@ class Pool:
         self.closed = True
         while self.waiting:
             self.waiting.popitem(last=False)[0].wake()
+
+    def _touch(self, claim: Claim, now: float) -> None:
+        """More conversations than slots get no smaller a share, so only the latest need be remembered."""
+        self._last_active[claim.conversation] = now
+        self._last_active.move_to_end(claim.conversation)
+        if len(self._last_active) > (self.slots or DEFAULT_SLOTS):
+            self._last_active.popitem(last=False)
 
     def _fits(self, claim: Claim) -> bool:
         if not self.is_shared or self.capacity is None or not self.running:

@@ -16,6 +16,7 @@ MAX_DEPTH = 200
 MAX_VALUES = 5_000_000  # each costs some 60 bytes of memory, for two or three of input
 LARGE = 16 << 20  # bytes that take long enough to parse for other streams to notice
 
+_CONTAINERS = (dict, list)
 _TYPE_NAMES = {
     str: "a string",
     list: "an array",
@@ -90,14 +91,13 @@ def too_deep() -> Failure:
 
 
 def check_depth(value: Any) -> None:
-    level = [value]
+    level = [value] if type(value) in _CONTAINERS else []
     for _ in range(MAX_DEPTH):
         level = [
             child
             for node in level
-            if isinstance(node, dict | list)
-            for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) in _CONTAINERS
         ]
         if not level:
             return

@@ -8,9 +8,9 @@ had, which is why a chat template that accepts the one accepts the other.
 """
 
 from functools import cached_property
-from itertools import accumulate, takewhile
+from itertools import takewhile
 
-from proxy.history.view import History, Role, Voice
+from proxy.history.view import Entry, History, Role, Voice
 from proxy.history.voices import attachments, is_output
 
 _OPENING_MESSAGES = 4  # Codex opens with three: project rules, environment, task
@@ -32,7 +32,7 @@ class Thread:
             position = index - self.opening.stop
             del self.indices[position : position + 2]  # the files, and the nod that follows them
         self.entries = [history.entries[index] for index in self.indices]
-        self.marks = list(accumulate([entry.digest for entry in self.entries], _chain, initial=0))
+        self.marks = _marks(self.entries)
         """`marks[n]` identifies the text of the first n positions."""
 
     def __len__(self) -> int:
@@ -110,8 +110,9 @@ class Thread:
         return next((at + 1 for at in nods if at + 2 not in nods), None)
 
 
-def _chain(mark: int, digest: int) -> int:
-    return hash((mark, digest))
+def _marks(entries: list[Entry]) -> list[int]:
+    mark = 0
+    return [mark] + [mark := hash((mark, entry.digest)) for entry in entries]
 
 
 def _end_of_opening(history: History) -> int:

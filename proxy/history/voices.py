@@ -109,7 +109,8 @@ def is_instruction(history: History, index: int) -> bool:
 
 def attachments(entries: Sequence[Entry], start: int) -> list[int]:
     """The last two messages of files that the agent has acknowledged in the model's name."""
-    found = [index for index in range(start, len(entries) - 2) if entries[index].voice is Voice.FILES]
+    files = Voice.FILES  # looking a member up costs more than the rest of this loop
+    found = [index for index, entry in enumerate(entries[start:-2], start) if entry.voice is files]
     return [
         index
         for index in found

@@ -73,8 +73,11 @@ class Fitter:
         whole = self.calibration.estimate(request.history, self.anchor)
         if self.window is None or request.is_hosted:
             return Prompt(request, whole, whole.tokens)
-        fits_whole = whole.high <= self._budget(thread).trigger
-        return await self._measure(request, self.cuts.recall(self.scope, thread, fits_whole=fits_whole))
+        budget = self._budget(thread)
+        cut = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
+        if cut or self._doubt_matters(whole, budget):
+            return await self._measure(request, cut)
+        return Prompt(request, whole, whole.tokens, budget)
 
     async def compact(self, request: Request, current: Prompt) -> Prompt:
         """The prompt under a new cut. Raises a Failure if nothing can make it fit."""
