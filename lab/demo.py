@@ -15,9 +15,13 @@ from lab.llama import llama_server
 from lab.processes import elbowroom, free_port
 
 WINDOW = 2048
-# A model this small needs to be shown the form of the answer.
+# A model this small needs to be shown the form of the answer, in a part that no cut removes.
+SYSTEM = (
+    "You read test logs, and name the test that failed. "
+    'For a log that ends in "FAILED: test_close", answer: test_close failed.'
+)
 OPENING: list[ChatCompletionMessageParam] = [
-    {"role": "system", "content": "You read test logs, and name the test that failed."},
+    {"role": "system", "content": SYSTEM},
     {"role": "user", "content": "tests/db.py::test_open PASSED\n\nFAILED: test_close\n\nWhich test FAILED?"},
     {"role": "assistant", "content": "test_close failed."},
 ]

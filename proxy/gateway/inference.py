@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-import traceback
 from dataclasses import dataclass, replace
 
 from starlette.types import Receive, Scope, Send
@@ -108,8 +107,5 @@ def failure_for(error: BaseException) -> Failure:
         return unavailable("Elbowroom is shutting down.")
     if isinstance(error, MemoryError):
         return Failure(413, "request_too_large", "The request is too large for the proxy's memory.")
-    # The exception's own text could quote the prompt.
-    log.error(
-        "internal error: %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-    )
+    log.error("internal error", exc_info=error)
     return Failure(500, "internal_error", "Elbowroom has failed. Its log says where.")
