@@ -31,21 +31,15 @@ def log(caplog):
     return Log(caplog)
 
 
-@pytest.fixture
-async def upstream():
+async def _mock_upstream():
     server = Upstream()
     await server.start()
     yield server
     await server.stop()
 
 
-@pytest.fixture
-async def cloud():
-    """A second upstream."""
-    server = Upstream()
-    await server.start()
-    yield server
-    await server.stop()
+upstream = pytest.fixture(_mock_upstream, name="upstream")
+cloud = pytest.fixture(_mock_upstream, name="cloud")  # a second one
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from proxy.errors import Failure, invalid
+from proxy.history.arguments import refuse_constant
 
 Json = dict[str, Any]
 Path = tuple[str | int, ...]
@@ -48,15 +49,11 @@ def _parse_small(data: bytes) -> Any:
 def _parse_anything(data: bytes) -> Any:
     """Half as fast, but it reads lone surrogates, and its calls back into Python let other threads run."""
     try:
-        return json.loads(data, parse_constant=_refuse, object_hook=lambda value: value)
+        return json.loads(data, parse_constant=refuse_constant, object_hook=lambda value: value)
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
         raise invalid(f"The request body is not valid JSON: {error}") from None
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value")
 
 
 def try_parse(data: bytes) -> Json | None:

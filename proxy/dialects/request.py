@@ -130,9 +130,8 @@ class Request:
         """Join the messages of the system prompt, and put later system messages in the user's name."""
         history, name = self.history, self.dialect.system_field
         if name is None:
-            return (
-                self  # a chat client writes the very messages that the template sees, so they are its affair
-            )
+            # A chat client writes the very messages that the template sees, so they are its affair.
+            return self
         items = [
             item | {"role": "user"} if entry.role is Role.SYSTEM else item
             for item, entry in zip(self.dialect.items(self.body), history.entries, strict=True)

@@ -9,11 +9,12 @@ REPLACEMENT = "\ufffd"
 _QUOTED_CHARACTERS = 300
 
 
-def _refuse(constant: str) -> NoReturn:
+def refuse_constant(constant: str) -> NoReturn:
+    """Python reads NaN and Infinity, and servers don't."""
     raise ValueError(f"{constant} is not a JSON value")
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse).decode
+_decode = json.JSONDecoder(parse_constant=refuse_constant).decode
 _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False).encode
 
 

@@ -50,9 +50,8 @@ def set_cap(exchange: Exchange, prompt: Prompt) -> Outgoing:
     capped = request if limit is None else request.capped(limit)
     if capped is not request:
         exchange.changed(f"cap:{request.cap or 'none'}>{capped.cap}")
-        if (
-            request.cap is None
-        ):  # the filter has not seen this field, and the model may know it by another name
+        if request.cap is None:
+            # The filter has not seen this field, and the model may know it by another name.
             capped, applied = capped.filtered(exchange.rules)
             exchange.outcome.changes += map(str, applied)
     return Outgoing(prompt, capped, least(capped.cap, room))

@@ -55,7 +55,8 @@ class UpstreamSettings(BaseModel):
     summarize: Flag = Field(False, description="have the model write a summary at each cut")
     strip_params: Params = Field((), description="parameters to leave out of every request")
 
-    def _read_key(self) -> SecretStr | None:
+    @cached_property
+    def key(self) -> SecretStr | None:
         if sum(source is not None for source in (self.api_key, self.api_key_env, self.api_key_file)) > 1:
             raise ValueError("set only one of api_key, api_key_env and api_key_file")
         name = "api_key_env" if self.api_key_env else "api_key_file"
@@ -73,10 +74,6 @@ class UpstreamSettings(BaseModel):
         except ValueError:
             raise ValueError(f"{name}: the key must be one line of ASCII text, and not empty") from None
         return self.api_key
-
-    @cached_property
-    def key(self) -> SecretStr | None:
-        return self._read_key()
 
     @property
     def secrets(self) -> list[str]:
