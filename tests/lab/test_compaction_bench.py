@@ -1,17 +1,18 @@
 """The compaction benchmark measures what it says it does."""
 
 import json
+import re
+from itertools import pairwise
 from xml.etree import ElementTree
 
-import httpx
 import pytest
 
 from lab.bench.compaction import main
-from lab.bench.compaction.replay import Needs, judge, script
-from lab.bench.compaction.tap import Model, Prompt, tapping
+from lab.bench.compaction.baselines import MASK, Baseline
+from lab.bench.compaction.replay import judge, script
+from lab.bench.compaction.tap import Prompt, real_model, tapping
 from lab.bench.compaction.transcripts import Transcript, with_longer_system_prompt, with_output_as_user
 from lab.cache import LabError
-from lab.llama import llama_server
 
 WINDOW = 2048
 
@@ -30,11 +31,8 @@ def recording(steps):
 
 @pytest.fixture(scope="module")
 def model():
-    with (
-        llama_server("noise", "qwen3_8", "-c", str(WINDOW), "-np", "1") as server,
-        httpx.Client(base_url=server.url, trust_env=False) as client,
-    ):
-        yield Model(client)
+    with real_model("qwen3_8", WINDOW) as model:
+        yield model
 
 
 def test_the_tap_counts_caches_and_refuses_as_the_server_does(model):
@@ -53,21 +51,33 @@ def test_the_tap_counts_caches_and_refuses_as_the_server_does(model):
 
 
 def test_a_turn_has_needs_only_once_its_history_does_not_fit(model):
-    turns = script(recording(12), model, cap=None).turns
+    turns = script(recording(12), recording(12), model, cap=None).turns
 
     assert turns[1].needs is None
     assert turns[-1].needs.names == ["trail/11.txt"]
 
 
-def test_a_turn_is_judged_on_the_prompt_that_arrived():
-    needs = Needs(task="Fix it.", newest="Tests pass.", names=["a/kept.py", "a/lost.py"])
+def test_a_turn_is_judged_on_the_prompt_that_arrived(model):
+    needs = script(recording(12), recording(12), model, cap=None).turns[-1].needs
+    only_the_task = Prompt(recording(0).messages, "Follow the trail.", tokens=1600, room=448)
 
-    answered = judge(needs, Prompt("Fix it. a/kept.py", tokens=1600, room=448), WINDOW)
-    failed = judge(needs, None, WINDOW)
+    answered, failed = judge(needs, only_the_task, WINDOW), judge(needs, None, WINDOW)
 
-    assert (answered.cramped, answered.task, answered.newest) == (True, True, False)
-    assert answered.missed == ["a/lost.py"]
-    assert (failed.tokens, failed.cramped, failed.task, failed.missed) == (None, False, False, needs.names)
+    assert (answered.cramped, answered.met) == (True, {"ask": [1], "recall": [0], "newest": [0]})
+    assert (failed.tokens, failed.cramped, failed.met["ask"]) == (None, False, [0])
+
+
+@pytest.mark.parametrize("name", ["sliding", "masking"])
+def test_a_baseline_fits_keeps_the_task_and_cuts_seldom(model, name):
+    messages, limit = recording(16).messages, 2500
+    baseline = Baseline(name, limit, model.count)
+
+    sent = [baseline.fit({"messages": messages[:end]})["messages"] for end in range(3, len(messages) + 1, 2)]
+
+    assert max(model.count({"messages": each}) for each in sent) <= limit
+    assert (sent[-1][0], sent[-1][1]["role"], sent[-1][-1]) == (messages[0], "assistant", messages[-1])
+    assert 0 < sum(after[: len(before)] != before for before, after in pairwise(sent)) <= len(sent) / 3
+    assert any(message.get("content") == MASK for message in sent[-1]) == (name == "masking")
 
 
 def test_output_can_come_back_as_user_messages():
@@ -103,3 +113,17 @@ def test_contenders_run_apart_and_are_reported_together(tmp_path):
     assert len(ElementTree.parse(out / "prompts.svg").findall(".//{*}polyline")) == 2
     with pytest.raises(LabError, match="was measured with"):
         main([*options, "--cap", "100", "--run"])
+
+
+def test_held_out_transcripts_are_reported_apart(tmp_path, capsys):
+    folder = tmp_path / "transcripts"
+    folder.mkdir()
+    for steps in (2, 3):
+        (folder / f"{steps}.json").write_text(json.dumps({"messages": recording(steps).messages}))
+    options = [str(folder), "--window", str(WINDOW), "--out", str(tmp_path / "out"), "--run", "sliding"]
+
+    main([*options, "--held-out", "2.json"])
+
+    assert re.findall(r"sliding window \| (\d+)", capsys.readouterr().out) == ["5", "3", "2"]
+    with pytest.raises(LabError, match=r"not 4\.json"):
+        main([*options, "--held-out", "4.json"])

@@ -1,16 +1,24 @@
-"""The proxies under test. Elbowroom gets only the upstream's URL; each peer is told the window and reserve.
+"""What is under test. Elbowroom gets only the upstream's URL; the others are told the window and reserve.
 
 A peer runs from its own environment, with an empty home folder and every upstream it has set to the tap.
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab.bench.compaction.replay import reserve_for
-from lab.processes import elbowroom, free_port, pypi_environment, running
+import httpx
+
+from lab.bench.compaction import baselines
+from lab.bench.compaction.tap import MODEL, Prompt, Tap, client_of, reserve_for
+from lab.bench.compaction.transcripts import Json
+from lab.llama import model_path, server_binary, template_path
+from lab.processes import elbowroom, free_port, loopback_only, pypi_environment, running
+
+Send = Callable[[Json], Prompt | None]
+"""Sends one request, and gives the prompt that the model answered if the turn succeeded."""
 
 
 @dataclass(frozen=True)
@@ -74,17 +82,53 @@ PEERS = {
         Peer("context-guardian", "0.12.0", _guardian),
     )
 }
-TITLES = {"elbowroom": "Elbowroom", "none": "no proxy"} | {n: f"{n} {p.version}" for n, p in PEERS.items()}
+TITLES = {
+    "elbowroom": "Elbowroom",
+    "none": "no proxy",
+    **baselines.TITLES,
+    **{name: f"{name} {peer.version}" for name, peer in PEERS.items()},
+}
+
+
+def isolate_peers(contenders: Sequence[str], template: str, *lab_command: str) -> None:
+    """If a peer is to run, fetch all that the run needs and start the command again without a network."""
+    if peers := [PEERS[name] for name in contenders if name in PEERS]:
+        server_binary(), model_path(MODEL), template_path(template)
+        for peer in peers:
+            peer.install()
+        loopback_only(*lab_command)
 
 
 @contextmanager
-def serving(contender: str, upstream: str, window: int) -> Iterator[str]:
-    """The URL at which `contender` stands in front of `upstream`."""
-    if contender == "none":
-        yield upstream
-    elif contender == "elbowroom":
+def serving(contender: str, tap: Tap) -> Iterator[Callable[[], Send]]:
+    """Puts `contender` in front of the tap. Call what it gives once for each conversation."""
+    model = tap.model
+    with _listening(contender, tap.url, model.window) as url, client_of(url) as client:
+
+        def send(request: Json) -> Prompt | None:
+            tap.last = None
+            try:
+                answer = client.post("/v1/chat/completions", json=request)
+            except httpx.TransportError:
+                return None
+            return tap.last if answer.status_code == 200 else None
+
+        def conversation() -> Send:
+            if contender not in baselines.TITLES:
+                return send
+            baseline = baselines.Baseline(contender, model.window - reserve_for(model.window), model.count)
+            return lambda request: send(baseline.fit(request))
+
+        yield conversation
+
+
+@contextmanager
+def _listening(contender: str, upstream: str, window: int) -> Iterator[str]:
+    if contender == "elbowroom":
         with elbowroom("--upstream", upstream) as server:
             yield server.url
-    else:
+    elif contender in PEERS:
         with PEERS[contender].serving(upstream, window) as url:
             yield url
+    else:
+        yield upstream

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from lab.bench.compaction.replay import reserve_for
 from lab.bench.compaction.results import Replayed, Result, scores
+from lab.bench.compaction.tap import reserve_for
 
 WIDTH, LEFT, RIGHT = 900, 60, 70
 HEADER, PANEL, PLOT, FOOTER = 40, 132, 96, 34
@@ -42,7 +42,7 @@ def draw(results: Sequence[Result]) -> str:
 def _frame(title: str, replayed: Replayed, window: int) -> Iterator[str]:
     reserve, score = reserve_for(window), scores([replayed])
     band = PLOT * reserve / window
-    figures = ", ".join(f"{name} {score[name]}" for name in ("failed", "cramped", "prefill", "recall"))
+    figures = ", ".join(f"{name} {score[name]}" for name in ("failed", "cramped", "prefill"))
     yield _text(0, -8, title, "title")
     yield _text(SPAN, -8, figures, "end")
     yield f'<rect class="plot" width="{SPAN}" height="{PLOT}"/>'

@@ -1,41 +1,20 @@
-"""Sends a transcript's turns through a proxy, and judges the prompts that reach the tap.
+"""Sends a transcript's turns through a proxy, and judges the prompts that reach the tap."""
 
-What a turn needs is worked out once, from the transcript alone, so every contender meets the same test.
-"""
-
-import json
-import re
 from array import array
 from dataclasses import dataclass
 
-import httpx
-
+from lab.bench.compaction.contenders import Send
+from lab.bench.compaction.matching import Forwarded
+from lab.bench.compaction.needs import Needs, needs_by_turn
 from lab.bench.compaction.results import Outcome, Replayed
-from lab.bench.compaction.tap import Model, Prompt, Tap, common_prefix
-from lab.bench.compaction.transcripts import Json, Transcript, text_of
-
-NAME = re.compile(r"[A-Za-z_][\w./-]{4,}\w")
-LOOKS_LIKE_CODE = re.compile(r"[_/.\d]|[a-z][A-Z]")
-
-
-def reserve_for(window: int) -> int:
-    """The least room for the reply that does not count as cramped."""
-    return min(4096, window // 4)
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What the prompt should still hold, on a turn whose history does not fit."""
-
-    task: str
-    newest: str
-    names: list[str]
+from lab.bench.compaction.tap import Model, Prompt, Tap, common_prefix, reserve_for
+from lab.bench.compaction.transcripts import Json, Transcript
 
 
 @dataclass(frozen=True)
 class Turn:
     request: Json
-    needs: Needs | None
+    needs: Needs | None  # none while the whole history fits
 
 
 @dataclass(frozen=True)
@@ -45,47 +24,30 @@ class Script:
     ideal_prefill: int  # what an endless window would process
 
 
-def script(transcript: Transcript, model: Model, cap: int | None) -> Script:
-    messages = transcript.messages
+def script(recorded: Transcript, sent: Transcript, model: Model, cap: int | None) -> Script:
+    """The requests come from `sent`, a rewrite of `recorded` that may hide who wrote what."""
     fields: Json = {"model": "test"}
-    fields |= {"tools": transcript.tools} if transcript.tools else {}
+    fields |= {"tools": sent.tools} if sent.tools else {}
     fields |= {"max_tokens": cap} if cap else {}
-    task = next(text_of(message) for message in messages if message["role"] == "user").strip()
-    fixed = text_of([message for message in messages if message["role"] == "system"]) + json.dumps(fields)
     limit = model.window - reserve_for(model.window)
 
     turns: list[Turn] = []
-    history, whole, ideal = "", array("i"), 0
-    for index, reply in enumerate(messages):
-        if reply["role"] == "assistant" and index and messages[index - 1]["role"] != "assistant":
-            request, needs = fields | {"messages": messages[:index]}, None
-            if len(whole) <= limit:  # past the limit, growth is counted once, at the end
-                previous, whole = whole, model.tokenize(model.render(request))
-                ideal += len(whole) - common_prefix(previous, whole)
-            if len(whole) > limit:
-                names = [name for name in _names(reply) if name in history and name not in fixed]
-                needs = Needs(task, _newest(messages[index - 1], model.window), names)
-            turns.append(Turn(request, needs))
-        history += text_of(reply) + "\n"
+    whole, ideal = array("i"), 0
+    for index, needs in zip(sent.turns(), needs_by_turn(recorded, model.window), strict=True):
+        request = fields | {"messages": sent.messages[:index]}
+        if len(whole) <= limit:  # past the limit, growth is counted once, at the end
+            previous, whole = whole, model.tokenize(model.render(request))
+            ideal += len(whole) - common_prefix(previous, whole)
+        turns.append(Turn(request, needs if len(whole) > limit else None))
     if turns:
-        ideal += len(model.tokenize(model.render(turns[-1].request))) - len(whole)
-    return Script(transcript.name, turns, ideal)
+        ideal += model.count(turns[-1].request) - len(whole)
+    return Script(recorded.name, turns, ideal)
 
 
-def _names(reply: Json) -> list[str]:
-    return sorted({name for name in NAME.findall(text_of(reply)) if LOOKS_LIKE_CODE.search(name)})
-
-
-def _newest(message: Json, window: int) -> str:
-    """The message whole, or only its end if it is over a quarter of the window at 3 characters a token."""
-    text = text_of(message.get("content")).strip()
-    return text if len(text) < window * 0.75 else text[-200:]
-
-
-def replay(script: Script, tap: Tap, proxy: httpx.Client) -> Replayed:
+def replay(script: Script, tap: Tap, send: Send) -> Replayed:
     outcomes, before, last_prompt = [], tap.prefilled, ""
     for turn in script.turns:
-        prompt = _send(turn.request, tap, proxy)
+        prompt = send(turn.request)
         outcomes.append(judge(turn.needs, prompt, tap.model.window))
         last_prompt = prompt.text if prompt else last_prompt
     return Replayed(
@@ -97,28 +59,13 @@ def replay(script: Script, tap: Tap, proxy: httpx.Client) -> Replayed:
     )
 
 
-def _send(request: Json, tap: Tap, proxy: httpx.Client) -> Prompt | None:
-    """The prompt that the model answered, if the turn succeeded."""
-    tap.last = None
-    try:
-        answer = proxy.post("/v1/chat/completions", json=request)
-    except httpx.TransportError:
-        return None
-    return tap.last if answer.status_code == 200 else None
-
-
 def judge(needs: Needs | None, prompt: Prompt | None, window: int) -> Outcome:
     tokens = prompt.tokens if prompt else None
     cramped = prompt is not None and prompt.room < reserve_for(window)
     if needs is None:
         return Outcome(tokens=tokens, cramped=cramped)
-    kept = prompt.text if prompt else ""
-    return Outcome(
-        tokens=tokens,
-        cramped=cramped,
-        over=True,
-        needed=len(needs.names),
-        missed=[name for name in needs.names if name not in kept],
-        newest=prompt is not None and needs.newest in kept,
-        task=needs.task in kept,
-    )
+    text, messages = (prompt.text, prompt.messages) if prompt else ("", [])
+    met = needs.met(Forwarded(messages))
+    met["recall"] = [name in text for name in needs.names]
+    met["newest"] = [prompt is not None and needs.newest in text]
+    return Outcome(tokens=tokens, cramped=cramped, met=met)

@@ -4,12 +4,17 @@ failed    turns not answered with 200
 cramped   turns whose prompt or cap left the reply less than min(4096, window / 4) tokens
 prefill   tokens the server had to process, given its prompt cache, over what an endless window needs
 
-On the turns whose history no longer fits, judged on the prompt as the template renders it:
+On the turns whose history no longer fits, how much of each need the prompt meets:
 
-recall    of the paths and identifiers that the recorded next reply uses and that the history held, the
-          share still there. A bare list of names would raise it and help no model: read `last_prompt` too.
-newest    the share that hold the newest message whole (its end, if it is over a quarter of the window)
-task      the share that hold the first user message whole
+ask       the user's latest typed words, whole
+words     the user's earlier typed messages of up to 1,000 characters, whole
+referent  the assistant's message that a short message of the user's answers
+plan      the latest todo list while it has open items, and an approved plan while it is carried out
+edit      the old text of each edit in the recorded reply, in one piece
+copy      the 8-word runs that the recorded reply copies from the history
+recall    the paths and identifiers that the recorded reply takes from the history. A bare list of names
+          would raise it and help no model: read `last_prompt` too.
+newest    the newest message whole (its end, if it is over a quarter of the window)
 """
 
 import hashlib
@@ -20,7 +25,7 @@ from pydantic import BaseModel, ValidationError
 
 from lab.cache import LabError
 
-COLUMNS = ("turns", "failed", "cramped", "prefill", "recall", "newest", "task")
+NEEDS = ("ask", "words", "referent", "plan", "edit", "copy", "recall", "newest")
 
 
 class Setup(BaseModel):
@@ -49,16 +54,12 @@ class Setup(BaseModel):
         return f"{self.window}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]}"
 
 
-class Outcome(BaseModel):
-    """One turn. The fields after `over` count only if it is set."""
+class Outcome(BaseModel, extra="forbid"):
+    """One turn."""
 
     tokens: int | None  # none on a failed turn
     cramped: bool
-    over: bool = False
-    needed: int = 0
-    missed: list[str] = []
-    newest: bool = False
-    task: bool = False
+    met: dict[str, list[float]] = {}  # by figure, the share met of each need
 
 
 class Replayed(BaseModel):
@@ -97,25 +98,23 @@ def load(folder: Path, contenders: Sequence[str], setup: Setup) -> list[Result]:
 
 def scores(transcripts: Sequence[Replayed]) -> dict[str, str]:
     turns = [turn for transcript in transcripts for turn in transcript.turns]
-    over = [turn for turn in turns if turn.over]
-    needed = sum(turn.needed for turn in over)
+    met = {need: [share for turn in turns for share in turn.met.get(need, [])] for need in NEEDS}
     return {
         "turns": str(len(turns)),
         "failed": str(sum(turn.tokens is None for turn in turns)),
         "cramped": str(sum(turn.cramped for turn in turns)),
-        "prefill": _share(sum(t.prefilled for t in transcripts), sum(t.ideal_prefill for t in transcripts)),
-        "recall": _share(needed - sum(len(turn.missed) for turn in over), needed),
-        "newest": _share(sum(turn.newest for turn in over), len(over)),
-        "task": _share(sum(turn.task for turn in over), len(over)),
+        **{need: ratio(sum(shares), len(shares)) for need, shares in met.items()},
+        "prefill": ratio(sum(t.prefilled for t in transcripts), sum(t.ideal_prefill for t in transcripts)),
     }
 
 
-def _share(part: int, whole: int) -> str:
+def ratio(part: float, whole: int) -> str:
     return f"{part / whole:.3f}" if whole else "n/a"
 
 
-def table(rows: Mapping[str, Sequence[Replayed]]) -> str:
-    """Markdown, with one line of scores for each named group of transcripts."""
-    lines = [["", *COLUMNS], ["---", *("---:" for _ in COLUMNS)]]
-    lines += [[name, *scores(transcripts).values()] for name, transcripts in rows.items()]
+def table(rows: Mapping[str, Mapping[str, str]]) -> str:
+    """Markdown, from each row's title and its figures by column."""
+    columns = next(iter(rows.values()))
+    lines = [["", *columns], ["---", *("---:" for _ in columns)]]
+    lines += [[title, *figures.values()] for title, figures in rows.items()]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

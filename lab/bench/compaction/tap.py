@@ -20,11 +20,19 @@ from typing import Any
 import httpx
 
 from lab.bench.compaction.transcripts import Json, text_of
+from lab.cache import LabError
+from lab.llama import llama_server
 
+MODEL = "noise"
 CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
 CACHED_PROMPTS = 4
 FILLER = "## Summary\n" + "The work so far is described here in a few plain words. " * 30
 MESSAGE_START = re.compile(r"(?=<\|im_start\|>)")
+
+
+def reserve_for(window: int) -> int:
+    """The least room for the reply that does not count as cramped."""
+    return min(4096, window // 4)
 
 
 class Model:
@@ -43,6 +51,9 @@ class Model:
     def tokenize(self, prompt: str) -> "array[int]":
         # No token spans a special one, so each message needs tokenizing once, not once per turn.
         return self._tokenize_pieces(MESSAGE_START.split(prompt))
+
+    def count(self, request: Json) -> int:
+        return len(self.tokenize(self.render(request)))
 
     def tokenize_messages(self, request: Json) -> "array[int]":
         """Less than the prompt: no markup, no tools, and none of the reasoning that a template may drop."""
@@ -63,6 +74,24 @@ class Model:
         return array("i", self.client.post("/tokenize", json={"content": text}).json()["tokens"])
 
 
+@contextmanager
+def real_model(template: str, window: int) -> Iterator[Model]:
+    with (
+        llama_server(MODEL, template, "-c", str(window), "-np", "1") as server,
+        client_of(server.url) as client,
+    ):
+        model = Model(client)
+        if model.window != window:
+            raise LabError(f"llama-server rounds that window; use --window {model.window}")
+        yield model
+
+
+def client_of(url: str) -> httpx.Client:
+    # A reused connection may be one that the server is closing, which would count as a failed turn.
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(base_url=url, timeout=300, limits=limits, trust_env=False)
+
+
 def common_prefix(first: "array[int]", second: "array[int]") -> int:
     shorter = range(min(len(first), len(second)))
     return bisect_left(shorter, True, key=lambda end: first[: end + 1] != second[: end + 1])
@@ -70,6 +99,7 @@ def common_prefix(first: "array[int]", second: "array[int]") -> int:
 
 @dataclass(frozen=True)
 class Prompt:
+    messages: list[Json]
     text: str
     tokens: int
     room: int  # for the reply, under both the window and the request's cap
@@ -101,7 +131,8 @@ class Tap(ThreadingHTTPServer):
         self._cache.append(tokens)
         self.prefilled += len(tokens) - cached
         caps = [request[name] for name in CAPS if (request.get(name) or 0) > 0]
-        self.last = Prompt(text, len(tokens), room=min([self.model.window - len(tokens), *caps]))
+        room = min([self.model.window - len(tokens), *caps])
+        self.last = Prompt(request["messages"], text, len(tokens), room)
         return httpx.Response(200, json=_completion(len(tokens), cached))
 
 

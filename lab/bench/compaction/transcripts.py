@@ -4,7 +4,7 @@ A transcript is a JSON file with chat-completions `messages` and, optionally, `t
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -28,6 +28,11 @@ class Transcript:
     name: str
     messages: list[Json]
     tools: list[Json]
+
+    def turns(self) -> list[int]:
+        """Where each reply starts. The messages before that place are one request."""
+        replies = [message["role"] == "assistant" for message in self.messages]
+        return [index for index in range(1, len(replies)) if replies[index] and not replies[index - 1]]
 
 
 def find(folder: Path, patterns: Sequence[str]) -> list[str]:
@@ -59,6 +64,13 @@ def text_of(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(filter(None, map(text_of, value)))
     return value if isinstance(value, str) else ""
+
+
+def calls_of(message: Json) -> Iterator[tuple[str, Json]]:
+    """The name and arguments of each well-formed tool call."""
+    for call in message.get("tool_calls") or []:
+        if isinstance(arguments := _decoded(call["function"]["arguments"]), dict):
+            yield call["function"]["name"], arguments
 
 
 def with_longer_system_prompt(transcript: Transcript, tokens: int, count: Callable[[str], int]) -> Transcript:
