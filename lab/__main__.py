@@ -14,6 +14,10 @@ COMMANDS = {
     "demo": ("lab.demo", "watch a conversation die without Elbowroom and live through it"),
     "llama": ("lab.llama", "run a real llama-server with a test model"),
     "bench compaction": ("lab.bench.compaction", "replay transcripts through Elbowroom and its peers"),
+    "bench questions": (
+        "lab.bench.questions",
+        "ask about a long chat, and see whether the answer comes back",
+    ),
     "bench cache": ("lab.bench.prompt_cache", "find the llama-server flags that keep each agent's cache"),
     "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
