@@ -8,9 +8,11 @@ llama-server take each prompt, so counts, cache hits, overflows and template err
     catalogue  each client's package, switches and command line
     install    a cached folder per client
     task       the files to read, and the reply that a prompt calls for
+    day        a working day with skills, todos, a sub-agent and `/compact`, and its check
     wire       that reply in each dialect
     servers    the tap and the stand-in
-    trial      one run, from `elbowroom connect` to its outcome
+    workplace  a client's scratch folders and its process
+    trial      one run and its outcome
     command    the arguments and the table
 """
 

@@ -23,6 +23,8 @@ class Client:
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """By their path under the home folder."""
+    needs_ripgrep: bool = False
+    """It would download its own, and has no network."""
     has_tools: bool = True
     """Without tools, the user runs each command, and the session comes on stdin."""
     proxy_settings: Mapping[str, str] = field(default_factory=dict)
@@ -96,6 +98,7 @@ CLIENTS = (
             "OPENCODE_PURE": "1",
             "npm_config_offline": "true",
         },
+        needs_ripgrep=True,
     ),
     Client(
         "codex",

@@ -1,6 +1,7 @@
 """`uv run -m lab clients`: run real agents directly and through the proxy, and print the tables.
 
-It exits with 1 unless every run through the proxy finishes with no failed request.
+It exits with 1 unless every run through the proxy finishes with no failed request, and no prompt of a working
+day lacks any of the working state.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from lab import llama
 from lab.cache import LabError
 from lab.clients import task, trial
 from lab.clients.catalogue import CLIENTS, Client
+from lab.clients.day.agents import AGENTS
 from lab.clients.install import install
 from lab.clients.trial import WINDOW, Outcome, Run, Setup, Trial
 from lab.processes import loopback_only
@@ -24,6 +26,7 @@ from lab.processes import loopback_only
 RUNS = {
     "direct": Run("Directly", proxied=False),
     "proxy": Run("Through the proxy"),
+    "day": Run("A working day, through the proxy", working_day=True),
     "together": Run(
         "At once, through the proxy, with the flags of docker-compose.yml",
         at_once=True,
@@ -32,7 +35,7 @@ RUNS = {
     "shared": Run("At once, through the proxy, with default slots", at_once=True),
 }
 # On default slots the agents evict each other's cache, so `shared` takes far longer than the rest.
-DEFAULT_RUNS = ("direct", "proxy", "together")
+DEFAULT_RUNS = ("direct", "proxy", "day", "together")
 # One client for each dialect.
 TOGETHER = ("pi", "codex", "claude-code")
 _COLUMNS = (
@@ -92,7 +95,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 def _groups(run: Run, clients: Sequence[Client]) -> list[list[Client]]:
     if not run.at_once:
-        return [[client] for client in clients]
+        return [[client] for client in clients if client.name in AGENTS or not run.working_day]
     three = sorted(clients, key=lambda client: client.name not in TOGETHER)[:3]
     return [three] if len(three) > 1 else []
 
@@ -113,11 +116,15 @@ def _line(cells: Sequence[str]) -> str:
 
 def _explain(outcome: Outcome, folder: Path) -> None:
     name = outcome.client.name
+    for fault in outcome.faults:
+        print(f"lab: {name}: {fault}", file=sys.stderr)
     if outcome.failures:
         first = outcome.failures[0]
         reason = f"{first.status} {first.answer[-500:].decode(errors='replace')}"
     elif outcome.exit_code is None:
         reason = "it ran out of time; raise --timeout"
+    elif outcome.faults:
+        reason = "its working day did not go as it should"
     else:
         reason = (folder / name / "output.txt").read_text(errors="replace")[-500:]
     print(f"lab: {name} failed through the proxy: {reason}", file=sys.stderr)

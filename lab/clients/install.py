@@ -18,7 +18,10 @@ def install(client: Client) -> list[Path]:
         return [pypi_environment(client.name, f"{client.package}=={client.version}")]
     node = cached(f"node-{NODE_VERSION}", lambda prefix: conda(f"nodejs {NODE_VERSION}.*", prefix)) / "bin"
     folder = cached(f"npm/{client.name}-{client.version}", lambda folder: _npm_install(client, node, folder))
-    return [folder / "node_modules" / ".bin", node]
+    folders = [folder / "node_modules" / ".bin", node]
+    if client.needs_ripgrep:
+        folders.append(cached("ripgrep", lambda prefix: conda("ripgrep", prefix)) / "bin")
+    return folders
 
 
 def _npm_install(client: Client, node: Path, folder: Path) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from aiohttp import ClientSession, web
 from multidict import CIMultiDictProxy
 
-from lab.clients import task, wire
-from lab.clients.task import Json
+from lab.clients import wire
+from lab.clients.task import Json, Reply
 
 _CONNECTION_HEADERS = {
     "host",
@@ -41,6 +41,7 @@ class Exchange:
 class Verdict:
     """What the real server made of a prompt."""
 
+    request: Json
     status: int
     answer: Json
 
@@ -65,12 +66,13 @@ class Tap:
 
 
 class StandIn:
-    """llama-server in every respect, except that the words of a reply come from the task's script."""
+    """llama-server in every respect, except that the words of a reply come from a script."""
 
-    def __init__(self, session: ClientSession, llama: str) -> None:
+    def __init__(self, session: ClientSession, llama: str, reply_to: Callable[[Json], Reply]) -> None:
         self.verdicts: list[Verdict] = []
         self._session = session
         self._llama = llama
+        self._reply_to = reply_to
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         dialect = wire.DIALECTS.get(request.path)
@@ -81,7 +83,7 @@ class StandIn:
         self.verdicts.append(verdict)
         if verdict.status != 200:
             return web.json_response(verdict.answer, status=verdict.status)
-        answer = dialect.whole(verdict.answer, task.reply_to(body))
+        answer = dialect.whole(verdict.answer, self._reply_to(body))
         if body.get("stream"):
             return web.Response(text="".join(dialect.events(body, answer)), content_type="text/event-stream")
         return web.json_response(answer)
@@ -90,7 +92,7 @@ class StandIn:
         """The real server renders, counts and prefills the prompt, and writes one token."""
         short = body | {"stream": False, wire.DIALECTS[path].cap: 1}
         async with self._session.post(self._llama + path, json=short) as response:
-            return Verdict(response.status, await response.json())
+            return Verdict(body, response.status, await response.json())
 
 
 @asynccontextmanager

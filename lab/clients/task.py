@@ -7,7 +7,7 @@ in hand, so a client gets on only while its task and its newest result reach the
 import json
 import re
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ _SUMMARY_REQUEST = re.compile(
 @dataclass(frozen=True)
 class Call:
     name: str
-    arguments: dict[str, str]
+    arguments: Json
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reply:
 def source_parts(tokens: int, count: Callable[[str], int]) -> list[str]:
     """Real code, from Python's standard library, that adds up to at least `tokens`."""
     parts: list[str] = []
-    for part in _library_source():
+    for part in split(_library_source(), _PART_CHARACTERS):
         parts.append(part)
         tokens -= count(part)
         if tokens <= 0:
@@ -49,13 +49,20 @@ def source_parts(tokens: int, count: Callable[[str], int]) -> list[str]:
 
 
 def _library_source() -> Iterator[str]:
-    part = ""
     for module in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py")):
-        for line in module.read_text(encoding="ascii", errors="ignore").splitlines(keepends=True):
-            if len(part) + len(line) > _PART_CHARACTERS:
+        yield module.read_text(encoding="ascii", errors="ignore")
+
+
+def split(texts: Iterable[str], characters: int) -> Iterator[str]:
+    """The same lines, in parts of at most `characters`."""
+    part = ""
+    for text in texts:
+        for line in text.splitlines(keepends=True):
+            if len(part) + len(line) > characters:
                 yield part
                 part = ""
             part += line
+    yield part
 
 
 def write(parts: Sequence[str], folder: Path) -> list[Path]:

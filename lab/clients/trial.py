@@ -1,31 +1,23 @@
-"""One run: clients, configured by `elbowroom connect`, do the task against a fresh llama-server.
-
-Each client gets a scratch home and a scratch repository, and none of this process's environment.
-"""
+"""One run: clients do the reading task, or a working day, against a fresh llama-server."""
 
 import asyncio
 import json
-import os
-import shlex
-import signal
-import subprocess
-import sys
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
-from lab.cache import LabError
 from lab.clients import task, wire
 from lab.clients.catalogue import PROMPT, Client
-from lab.clients.install import install
+from lab.clients.day import check
+from lab.clients.day.script import WorkingDay
 from lab.clients.servers import Exchange, StandIn, Tap, serving
+from lab.clients.workplace import Workplace
 from lab.llama import llama_server
-from lab.processes import ROOT, elbowroom
-from proxy.connect.shell import START
+from lab.processes import elbowroom
 
 WINDOW = 32768
 
@@ -42,6 +34,7 @@ class Run:
     title: str
     proxied: bool = True
     at_once: bool = False
+    working_day: bool = False
     server_flags: tuple[str, ...] = ()
 
 
@@ -53,6 +46,8 @@ class Outcome:
     exchanges: Sequence[Exchange]
     history_tokens: int | None
     """The real size of the longest request that the client sent, if the template renders it."""
+    faults: Sequence[str]
+    """What a working day lost."""
 
     @property
     def finished(self) -> bool:
@@ -64,7 +59,7 @@ class Outcome:
 
     @property
     def flawless(self) -> bool:
-        return self.finished and self.exit_code == 0 and not self.failures
+        return self.finished and self.exit_code == 0 and not self.failures and not self.faults
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,8 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         # llama-server closes idle connections without warning.
         session = ClientSession(connector=TCPConnector(force_close=True), timeout=ClientTimeout())
         await stack.enter_async_context(session)
-        stand_in = StandIn(session, llama.url)
+        day = WorkingDay(setup.parts) if run.working_day else None
+        stand_in = StandIn(session, llama.url, day.reply_to if day else task.reply_to)
         url = await stack.enter_async_context(serving(stand_in.handle))
         if run.proxied:
             settings = {name: value for client in clients for name, value in client.proxy_settings.items()}
@@ -99,12 +95,17 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         async def outcome(client: Client) -> Outcome:
             tap = Tap(session, url)
             async with serving(tap.handle) as tap_url:
-                exit_code = await _work(client, tap_url, setup, folder / client.name)
+                place = Workplace(client, folder / client.name)
+                await place.connect(tap_url)
+                exit_code = await _within(
+                    setup.timeout, day.work(place) if day else _read(setup.parts, place)
+                )
                 settled = list(tap.exchanges)
             # A request that our time-out cut off has not failed.
             exchanges = settled if exit_code is None else tap.exchanges
             _save(exchanges, folder / client.name / "requests")
-            return Outcome(client, exit_code, exchanges, await _longest(exchanges, stand_in))
+            faults = check.faults(exchanges, stand_in.verdicts) if day else []
+            return Outcome(client, exit_code, exchanges, await _longest(exchanges, stand_in), faults)
 
         started = time.monotonic()
         outcomes = await asyncio.gather(*map(outcome, clients))
@@ -116,62 +117,17 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
     )
 
 
-async def _work(client: Client, url: str, setup: Setup, folder: Path) -> int | None:
-    home, repository, temporary = folder / "home", folder / "repository", folder / "tmp"
-    for each in (home, repository, temporary):
-        each.mkdir(parents=True)
-    subprocess.run(["git", "init", "--quiet", repository], check=True)
-    paths = task.write(setup.parts, repository)
-    configuration = await asyncio.to_thread(_connect, client, url)
-    (folder / "run.sh").write_text(_launcher(client, configuration, task.prompt(paths)))
-    (folder / "input.txt").write_text("" if client.has_tools else task.typed_session(paths))
-    env = {
-        "PATH": os.pathsep.join([*map(str, install(client)), os.defpath]),
-        "HOME": str(home),
-        "TMPDIR": str(temporary),
-        "LANG": "C.UTF-8",
-        "DO_NOT_TRACK": "1",
-        **client.variables,
-    }
-    with (folder / "input.txt").open() as typed, (folder / "output.txt").open("w") as output:
-        process = await asyncio.create_subprocess_exec(
-            *("sh", "-e", folder / "run.sh"),
-            cwd=repository,
-            env=env,
-            stdin=typed,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+async def _read(parts: Sequence[str], place: Workplace) -> int:
+    client, paths = place.client, task.write(parts, place.repository)
+    arguments = [task.prompt(paths) if argument == PROMPT else argument for argument in client.arguments]
+    return await place.run(*arguments, typed="" if client.has_tools else task.typed_session(paths))
+
+
+async def _within(seconds: float, work: Awaitable[int]) -> int | None:
     try:
-        return await asyncio.wait_for(process.wait(), setup.timeout)
+        return await asyncio.wait_for(work, seconds)
     except TimeoutError:
         return None
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
-
-
-def _connect(client: Client, url: str) -> str:
-    command = [sys.executable, "-m", "proxy", "connect", client.name, "--url", url]
-    env = {name: value for name, value in os.environ.items() if not name.upper().startswith("ELBOWROOM_")}
-    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise LabError(f"`elbowroom connect {client.name}` failed: {result.stderr.strip()}")
-    return result.stdout.strip()
-
-
-def _launcher(client: Client, configuration: str, prompt: str) -> str:
-    """What `connect` printed, then the offline switches, then the command that it named."""
-    lines = [configuration]
-    for path, text in client.files.items():
-        lines.append(f'mkdir -p "$HOME/{Path(path).parent}"')
-        # Appended, because hermes-agent keeps its switches in the file that `connect` writes.
-        lines.append(f'printf %s {shlex.quote(text)} >> "$HOME/{path}"')
-    command = configuration.partition(START)[2] or "python"
-    arguments = [prompt if argument == PROMPT else argument for argument in client.arguments]
-    return "\n".join([*lines, f"exec {command} {shlex.join(arguments)}\n"])
 
 
 async def _longest(exchanges: Sequence[Exchange], stand_in: StandIn) -> int | None:

@@ -1,0 +1,64 @@
+"""Judges a working day: each line of working state that a client sent must reach the model.
+
+So a line counts from the moment that it exists. The day's last request must still hold every line, or the
+summary lost it, or the step that makes it never worked.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from lab.bench.compaction.transcripts import text_of
+from lab.clients.day import story
+from lab.clients.servers import Exchange, Verdict
+from lab.clients.task import Json
+
+_LINES = [line for lines in story.WORKING_STATE.values() for line in lines]
+
+
+def lines_in(request: Json) -> list[str]:
+    text = text_of(request)
+    return [line for line in _LINES if line in text]
+
+
+def lost(sent: Json, prompt: Json) -> Iterator[str]:
+    """The pieces of working state that `sent` holds and `prompt` lacks, in whole or in part."""
+    yield from _pieces(set(lines_in(sent)) - set(lines_in(prompt)))
+    # A finished task may go. If it stays without the reply that finished it, it looks open again.
+    kept = text_of(prompt)
+    if story.OLD_TASK in kept and story.OLD_TASK_DONE not in kept and story.OLD_TASK_DONE in text_of(sent):
+        yield "the end of the finished task"
+
+
+def faults(exchanges: Sequence[Exchange], verdicts: Sequence[Verdict]) -> list[str]:
+    """What went wrong, with requests numbered as they are saved."""
+    requests = [json.loads(each.request) for each in exchanges]
+    losses = defaultdict(list)
+    for number, (exchange, sent) in enumerate(zip(exchanges, requests, strict=True), 1):
+        if not exchange.failed:
+            for piece in lost(sent, _prompt_behind(exchange, verdicts)):
+                losses[piece].append(number)
+    found = [f"{len(at)} prompts lack {piece}: {_ranges(at)}" for piece, at in losses.items()]
+    last = requests[-1] if requests else {}
+    found += [
+        f"the client ended the day without {piece}" for piece in _pieces(set(_LINES) - set(lines_in(last)))
+    ]
+    if requests and len(exchanges[-1].request) > max(len(each.request) for each in exchanges) / 2:
+        found.append("the client did not compact its history")
+    return found
+
+
+def _pieces(lines: set[str]) -> list[str]:
+    return [piece for piece, its_lines in story.WORKING_STATE.items() if lines.intersection(its_lines)]
+
+
+def _prompt_behind(exchange: Exchange, verdicts: Sequence[Verdict]) -> Json:
+    """The answer that a client gets has the id that the server gave it."""
+    answered = (each for each in verdicts if each.status == 200)
+    return next((each.request for each in answered if each.answer["id"].encode() in exchange.answer), {})
+
+
+def _ranges(numbers: list[int]) -> str:
+    firsts = [number for number in numbers if number - 1 not in numbers]
+    lasts = [number for number in numbers if number + 1 not in numbers]
+    return ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
