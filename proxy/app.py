@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.compactor.cut import Cuts
 from proxy.dialects import DIALECTS
 from proxy.gateway.access import Access
+from proxy.gateway.body import Bodies
 from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
@@ -25,6 +26,7 @@ from proxy.upstream.router import Router
 
 def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
+    bodies = Bodies(settings.max_body_memory << 20)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -32,7 +34,7 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
         await router.close()
 
     guarded = {
-        prefix + dialect.path: Inference(dialect, settings, router, conversations, cuts, metrics)
+        prefix + dialect.path: Inference(dialect, settings, router, conversations, cuts, metrics, bodies)
         for prefix in ("/v1", "")
         for dialect in DIALECTS
     }
@@ -43,7 +45,7 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
         Route(ROOT + "{rest:path}", page),
     ]
     others = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
-    others.router.routes += [*own, Route("/{path:path}", Passthrough(settings, router))]
+    others.router.routes += [*own, Route("/{path:path}", Passthrough(settings, router, bodies))]
 
     def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         """The guarded paths skip the framework, whose layers every request and every chunk would pay for."""

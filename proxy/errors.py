@@ -25,6 +25,12 @@ class SettingsError(CommandError):
     """Its line begins with the setting's name."""
 
 
+def detached(failure: Failure) -> Failure:
+    """A failure that is safe to keep. Its frames would hold the request's body until a full collection."""
+    failure.__traceback__ = failure.__context__ = None
+    return failure
+
+
 def invalid(message: str, param: str | None = None) -> Failure:
     return Failure(400, "invalid_request", message, param)
 

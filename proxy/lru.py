@@ -1,6 +1,6 @@
 """A bounded table that can be listed without changing who is forgotten first."""
 
-from collections.abc import ValuesView
+from collections.abc import Callable, ValuesView
 from typing import TypeVar
 
 from cachetools import Cache, LRUCache
@@ -13,3 +13,10 @@ class LRU(LRUCache[_Key, _Value]):
     def values(self) -> ValuesView[_Value]:
         """The library's own counts as a use of each item, so a look at the status page would reorder them."""
         return {key: Cache.__getitem__(self, key) for key in self}.values()
+
+    def get_or_add(self, key: _Key, make: Callable[[], _Value]) -> _Value:
+        try:
+            return self[key]
+        except KeyError:
+            self[key] = value = make()
+            return value

@@ -28,7 +28,7 @@ _FAREWELL_SECONDS = 1
 
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_format, settings.log_level)
-    server = Server(settings)
+    server = WebServer(settings)
     listener = listen(settings.host, settings.port)
     log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s/elbowroom/", settings.url, settings.url)
     _tune_interpreter()
@@ -54,7 +54,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Server(uvicorn.Server):
+class WebServer(uvicorn.Server):
     def __init__(self, settings: Settings) -> None:
         self.router = Router(settings)
         config = uvicorn.Config(
@@ -91,10 +91,11 @@ def _may_be_greeted(route: Route) -> bool:
 
 
 async def _greet(route: Route) -> None:
-    """Say in the log what the upstream is."""
-    try:
-        found = await discovery.survey_server(route.link, route.headers([]))
-    except (Failure, discovery.Inconclusive):
-        log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, route.link.root)
-    else:
-        route.announce(found)
+    """Say in the log what each of its servers is."""
+    for server in route.servers:
+        try:
+            found = await discovery.survey_server(server.link, route.headers([]))
+        except (Failure, discovery.Inconclusive):
+            log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, server.link.root)
+        else:
+            server.announce(found)

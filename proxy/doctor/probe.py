@@ -7,7 +7,7 @@ from enum import Enum, auto
 from urllib.parse import quote
 
 from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
-from proxy.upstream.link import Answer
+from proxy.upstream.link import Answer, Link
 from proxy.upstream.route import Route
 
 _ASK_SECONDS = 10
@@ -44,15 +44,16 @@ class Tools(Enum):
 @dataclass(frozen=True)
 class Probe:
     route: Route
+    link: Link
 
     async def ask(self, path: str, body: Json | None = None, *, lend_key: bool = True) -> Answer:
         """Raises a Failure, Dropped or TimeoutError if there is no answer."""
         headers = self.route.headers([], lend_key=lend_key)
         async with asyncio.timeout(_ASK_SECONDS):
             if body is None:
-                return await self.route.link.fetch("GET", path, headers)
+                return await self.link.fetch("GET", path, headers)
             headers.append((b"content-type", b"application/json"))
-            return await self.route.link.fetch("POST", path, headers, encode(body))
+            return await self.link.fetch("POST", path, headers, encode(body))
 
     async def knock(self, *, lend_key: bool = True) -> Answer:
         """A chat request that has no model and no messages, and so can only be rejected."""

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from proxy.admission.pool import Pool
 from proxy.budget.counting import weigher
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.doctor.capacity import check_slots, check_windows
@@ -14,8 +13,9 @@ from proxy.doctor.probe import Key, Probe, Tools
 from proxy.errors import Failure, SettingsError
 from proxy.settings import Settings
 from proxy.upstream import discovery
-from proxy.upstream.link import Dropped
+from proxy.upstream.link import Dropped, Link
 from proxy.upstream.route import Route
+from proxy.upstream.server import Server
 
 _WILDCARDS = frozenset("*?[")
 _SET_A_KEY = "api_key, api_key_env or api_key_file"
@@ -33,9 +33,10 @@ _TOOLS = {
 async def check_route(settings: Settings, name: str) -> list[Finding]:
     own = settings.all_routes[name]
     findings = [_check_tokenizer(own.tokenizer)] if own.tokenizer else []
-    route = Route(name, own.model_copy(update={"tokenizer": None}), False, lambda *_: Pool("auto", 0))
+    server = Server(Link(own.upstream), max_queue=0)
+    route = Route(name, own.model_copy(update={"tokenizer": None}), [server], forwards_authorization=False)
     try:
-        async for finding in _Examination(settings, route).run():
+        async for finding in _Examination(settings, route, server.link).run():
             findings.append(finding)
     except Failure as failure:
         advice = (
@@ -46,7 +47,7 @@ async def check_route(settings: Settings, name: str) -> list[Finding]:
         advice = "Check that upstream has the right port, and https:// if the server wants it."
         findings.append(fix("The upstream takes the connection but gives no answer.", advice))
     finally:
-        await route.link.close()
+        await server.close()
     return findings
 
 
@@ -59,14 +60,14 @@ def _check_tokenizer(tokenizer: str) -> Finding:
 
 
 class _Examination:
-    def __init__(self, settings: Settings, route: Route) -> None:
-        self._settings, self._route, self._probe = settings, route, Probe(route)
+    def __init__(self, settings: Settings, route: Route, link: Link) -> None:
+        self._settings, self._route, self._link, self._probe = settings, route, link, Probe(route, link)
 
     async def run(self) -> AsyncIterator[Finding]:
         if obstacle := await self._obstacle():
             yield obstacle
             return
-        link, headers = self._route.link, self._route.headers([])
+        link, headers = self._link, self._route.headers([])
         server = await discovery.survey_server(link, headers)
         kind = "llama-server" if server.is_llama or server.is_router else "The upstream"
         yield ok(f"{kind} answers{', in router mode' * server.is_router}.")
@@ -83,7 +84,7 @@ class _Examination:
             yield finding
 
     async def _obstacle(self) -> Finding | None:
-        if self._route.link.root.replace("//localhost:", "//127.0.0.1:") == self._settings.url:
+        if self._link.root.replace("//localhost:", "//127.0.0.1:") == self._settings.url:
             return fix(
                 "upstream is Elbowroom's own address.", "Set it to the model server's, or change port."
             )
@@ -99,7 +100,7 @@ class _Examination:
             (knocked := (await self._probe.knock()).status) in (404, 405) or knocked >= 500
         ):
             return fix(
-                f"Something answers, but {self._route.link.api}/chat/completions gives HTTP {knocked}.",
+                f"Something answers, but {self._link.api}/chat/completions gives HTTP {knocked}.",
                 "Check that upstream is the base URL of an OpenAI-compatible API, and that it is up.",
             )
         return None

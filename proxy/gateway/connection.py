@@ -1,16 +1,30 @@
-"""Bounds on a client's connection that uvicorn doesn't set.
+"""A client's connection, where uvicorn's own falls short.
 
-It would wait without end for a client that never finishes its headers, goes on with an upload that has been
-refused, or stops reading, and it would hold headers of any size.
+That would wait without end for a client that never finishes its headers, goes on with an upload that has been
+refused, or stops reading. It would hold headers of any size, and drop the body of a request that offers an
+upgrade, as each of Java's does. And it gives an application no quiet way to break off a response.
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
+import httptools
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 75  # longer than clients keep a connection, so that it is never us who close one under them
 MAX_HEAD = 1 << 20
+_HANG_UP = "elbowroom.hang_up"
+
+
+def hang_up_of(scope: Scope) -> Callable[[], object]:
+    """What closes this request's connection once all that was written has gone out.
+
+    Under another ASGI server it does nothing, and the unfinished response has the same effect.
+    """
+    hang_up: Callable[[], object] = scope.get(_HANG_UP, lambda: None)
+    return hang_up
 
 
 class Connection(HttpToolsProtocol):
@@ -31,20 +45,54 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("The request is not valid HTTP/1.1.")
+            return
         if self._head_size is not None:
             self._head_size += len(data)
             if self._head_size > MAX_HEAD:
                 self.send_400_response(f"The request's headers are larger than {MAX_HEAD >> 20} MiB.")
 
+    def _parse(self, data: bytes) -> None:
+        """The parser stops at an offer to upgrade. A new one is given the same request without the offer."""
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.parser.get_method() == b"CONNECT":
+                    raise httptools.HttpParserError from None
+                data = self._head_without_offer() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+
+    def _head_without_offer(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%b: %b" % header for header in self.headers if not header[0].endswith(b"connection")]
+        lines += [] if self.parser.should_keep_alive() else [b"connection: close"]
+        return b"\r\n".join([*lines, b"", b""])
+
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._head_size = 0
+        self.scope[_HANG_UP] = self._hang_up  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
-        self._head_size = None
-        _cancel(self._idle)
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            self._head_size = None
+            _cancel(self._idle)
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _hang_up(self) -> None:
+        self.cycle.disconnected = True  # or uvicorn would log the unfinished response as our mistake
+        self.transport.close()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()

@@ -3,25 +3,26 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from starlette.types import Receive, Scope, Send
 
 from proxy.compactor.cut import Cuts
 from proxy.dialects import MESSAGES, Dialect
 from proxy.dialects.request import Envelope, Request
-from proxy.errors import Failure, unavailable
-from proxy.gateway.body import read_body
+from proxy.errors import Failure, detached, unavailable
+from proxy.gateway.body import Bodies, read_body
+from proxy.gateway.connection import hang_up_of
 from proxy.pipeline import loop
+from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.conversations import Conversations
-from proxy.pipeline.exchange import Exchange
-from proxy.pipeline.outcome import Outcome
-from proxy.pipeline.replays import detached
+from proxy.pipeline.outcome import Journal, Outcome
+from proxy.relay import Relay
 from proxy.settings import Settings
 from proxy.status.metrics import Metrics
-from proxy.upstream.link import Headers
-from proxy.upstream.relay import Rejection
+from proxy.upstream.account import account_id
+from proxy.upstream.link import broken_off
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 
@@ -40,60 +41,71 @@ class Inference:
     conversations: Conversations
     cuts: Cuts
     metrics: Metrics
+    bodies: Bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        outcome = Outcome(self.dialect.name, scope["agent"], is_dry_run=self.settings.dry_run)
+        settings, journal, job = self.settings, Journal(self.settings.dry_run), None
         caller = Caller(
-            receive, send, self.dialect, query_of(scope), self.settings.keep_alive_after, outcome.headers
+            receive, send, self.dialect, settings.keep_alive_after, journal.headers, hang_up_of(scope)
         )
+        error: str | None
         try:
-            await self._serve(scope, caller, outcome)
+            with self.bodies.room() as room:
+                raw = await read_body(receive, scope["headers"], settings.stall_timeout, room)
+                async with caller.attending():
+                    is_large = len(raw) > _READ_IN_A_THREAD
+                    route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
+                    job = self._job(route, request, scope)
+                    caller.model, caller.relay = (
+                        request.model,
+                        Relay(self.dialect) if request.streams else None,
+                    )
+                    result = await loop.run(job, journal, caller)
+            error = await _deliver(result, caller)
         except ClientLeft:
-            outcome.error = "client_left"
-        except (Exception, asyncio.CancelledError) as error:
-            failure = failure_for(error)
-            outcome.error = failure.code
-            await caller.fail(failure)
-        outcome.status = caller.status
+            error = "client_left"
+        except (Exception, asyncio.CancelledError) as raised:
+            error = await _deliver(Failed(failure_for(raised)), caller)
+        outcome = Outcome(self.dialect.name, scope["agent"], job, journal, caller.status, error)
         outcome.log()
         self.metrics.count(outcome)
 
-    async def _serve(self, scope: Scope, caller: Caller, outcome: Outcome) -> None:
-        raw = await read_body(caller.receive, scope["headers"], self.settings.stall_timeout)
-        try:
-            async with caller.attending():
-                is_large = len(raw) > _READ_IN_A_THREAD
-                route, request = await asyncio.to_thread(self._accept, raw) if is_large else self._accept(raw)
-                exchange = await self._exchange(route, request, scope["headers"], caller, outcome)
-                reply = await (loop.rehearse if self.settings.dry_run else loop.run)(exchange)
-        except Rejection as rejection:
-            outcome.error = "upstream_error"
-            answer = replace(detached(rejection).answer, body=route.redacted(rejection.answer.body))
-            return await caller.answer(answer, is_events=rejection.is_event)
-        return await (caller.answer(reply.answer) if reply.answer else caller.finish())
-
-    def _accept(self, raw: bytes) -> tuple[Route, Request]:
+    def _read(self, raw: bytes) -> tuple[Route, Request]:
         envelope = Envelope.open(self.dialect, raw)
         route = self.router.resolve(envelope.model)
         return route, envelope.read(route.readers[self.dialect])
 
-    async def _exchange(
-        self, route: Route, request: Request, client_headers: Headers, caller: Caller, outcome: Outcome
-    ) -> Exchange:
-        caller.streams, caller.model = request.streams, request.model
-        name = route.upstream_name(request.model)
-        if name != request.model:
-            request = request.for_model(name)
-            outcome.is_aliased = True
-        conversation = self.conversations.recognise(
-            request.thread, outcome.agent, route.name, name, time.time()
+    def _job(self, route: Route, request: Request, scope: Scope) -> Job:
+        name, query = route.upstream_name(request.model), query_of(scope)
+        headers = route.headers(scope["headers"], anthropic=self.dialect is MESSAGES)
+        return Job(
+            settings=self.settings,
+            route=route,
+            request=request if name == request.model else request.for_model(name),
+            is_aliased=name != request.model,
+            headers=headers,
+            query=query,
+            account_id=account_id(headers, query),
+            conversation=self.conversations.recognise(
+                request.thread, scope["agent"], route.name, name, time.time()
+            ),
+            cuts=self.cuts,
         )
-        outcome.route, outcome.model, outcome.conversation = route.name, name, conversation.id
-        model, headers = route.model(name), route.headers(client_headers, anthropic=self.dialect is MESSAGES)
-        await route.refresh(model, headers)
-        return Exchange(
-            self.settings, route, model, headers, request, conversation, self.cuts, caller, outcome
-        )
+
+
+async def _deliver(result: Result, caller: Caller) -> str | None:
+    """End the response. Returns the error for the log, if there is one."""
+    match result:
+        case Replied(_, answer, is_spoiled):
+            await (caller.answer(answer) if answer else caller.finish())
+            return "upstream_error" if is_spoiled else None
+        case Rejected(answer, _, is_event):
+            await caller.answer(answer, is_events=is_event)
+            return "upstream_error"
+        case _:
+            failure = broken_off() if isinstance(result, Lost) else result.failure
+            await caller.fail(failure)
+            return failure.code
 
 
 def query_of(scope: Scope) -> str:

@@ -52,11 +52,12 @@ def advertised_props(answer: Answer, window: int) -> Answer:
 
 async def _ask(route: Route, client_headers: Headers, query: str) -> Answer:
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
+    link = route.place().link
     try:
         async with asyncio.timeout(_ASK_SECONDS):
-            return await route.link.fetch("GET", f"/v1/models{query}", headers)
+            return await link.fetch("GET", f"/v1/models{query}", headers)
     except (TimeoutError, Dropped):
-        raise unavailable(f"The upstream at {route.link.root} did not list its models.") from None
+        raise unavailable(f"The upstream at {link.root} did not list its models.") from None
 
 
 def _entries(router: Router, route: Route, listing: Json) -> list[Json]:
@@ -77,5 +78,9 @@ def _entries(router: Router, route: Route, listing: Json) -> list[Json]:
 
 def _window(route: Route, name: str, entry: Json) -> int | None:
     configured = route.settings.advertised_window or route.settings.context_window
-    known = route.models.get(name)
-    return configured or window_of(entry) or (known.limits.window(time.monotonic()) if known else None)
+    known = route.place().models.get(name)
+    return (
+        configured
+        or window_of(entry)
+        or (known.widest_limits(None, time.monotonic()).window if known else None)
+    )

@@ -10,7 +10,8 @@ from starlette.types import Receive, Scope, Send
 from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure
-from proxy.gateway.body import read_body
+from proxy.gateway.body import Bodies, read_body
+from proxy.gateway.connection import hang_up_of
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
 from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
@@ -33,23 +34,28 @@ _MODEL_IN_A_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r
 class Passthrough:
     settings: Settings
     router: Router
+    bodies: Bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = Caller(receive, send, dialect_at(scope["path"]), query_of(scope))
+        caller = Caller(receive, send, dialect_at(scope["path"]), hang_up=hang_up_of(scope))
         try:
-            body = await read_body(receive, scope["headers"], self.settings.stall_timeout)
-            async with caller.attending():
-                await self._serve(scope, body, caller)
+            _refuse_websockets(scope)
+            with self.bodies.room() as room:
+                body = await read_body(receive, scope["headers"], self.settings.stall_timeout, room)
+                async with caller.attending():
+                    await self._serve(scope, body, caller)
         except ClientLeft:
             pass
         except (Exception, asyncio.CancelledError) as error:
             failure = failure_for(error)
-            if not caller.started:  # otherwise the response stays unfinished, which closes the connection
+            if caller.started:
+                caller.hang_up()
+            else:
                 await caller.fail(failure)
 
     async def _serve(self, scope: Scope, body: bytes, caller: Caller) -> None:
         if scope["method"] == "GET" and scope["path"] in _LISTS:
-            return await caller.answer(await all_models(self.router, scope["headers"], caller.query))
+            return await caller.answer(await all_models(self.router, scope["headers"], query_of(scope)))
         route, body = await asyncio.to_thread(self._route, scope, body)
         for _ in range(2):  # the upstream may close an idle connection just as we take it up
             try:
@@ -62,10 +68,10 @@ class Passthrough:
         raise broken_off()
 
     async def _relay(self, scope: Scope, route: Route, body: bytes, caller: Caller) -> None:
-        target, window = scope["raw_path"].decode() + caller.query, route.settings.advertised_window
+        target, window = scope["raw_path"].decode() + query_of(scope), route.settings.advertised_window
         async with (
             asyncio.timeout(self.settings.answer_timeout) as deadline,
-            route.link.open(scope["method"], target, _headers(scope, route), body) as response,
+            route.place().link.open(scope["method"], target, _headers(scope, route), body) as response,
         ):
             if response.status >= 400:
                 answer = await response.read()
@@ -96,6 +102,14 @@ class Passthrough:
             if len(self.router.routes) > 1:  # to guess its route could send a local prompt to a provider
                 raise
             return {}
+
+
+def _refuse_websockets(scope: Scope) -> None:
+    """Codex tries a WebSocket first, and falls back to HTTP at once only on this status."""
+    if any(name == b"upgrade" and b"websocket" in value.lower() for name, value in scope["headers"]):
+        raise Failure(
+            426, "websocket_not_supported", "Elbowroom takes no WebSocket. Send plain HTTP requests."
+        )
 
 
 def _headers(scope: Scope, route: Route) -> Headers:

@@ -1,7 +1,8 @@
 """The line back to one client.
 
 Keep-alives spend the status line and the headers, so they start as late as clients allow. After that, an
-answer can only go in the body, and this module puts it there in a form that the client's SDK understands.
+error must still look like one to the client's SDK: a stream gets an error event, and any other response is
+left unfinished, which an SDK takes for a lost connection and retries.
 """
 
 import asyncio
@@ -15,12 +16,13 @@ from starlette.types import Receive, Send
 
 from proxy.diagnosis import message_of
 from proxy.dialects import CHAT, MESSAGES, Dialect
-from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure
+from proxy.relay import Relay
 from proxy.upstream.link import Answer, Headers
 
 _BEAT_SECONDS = 15
 _JSON = (b"content-type", b"application/json")
+_NO_CACHE = (b"cache-control", b"no-cache")
 _EVENTS = (b"content-type", b"text/event-stream")
 
 
@@ -38,14 +40,14 @@ class Caller:
     receive: Receive
     send: Send
     dialect: Dialect
-    query: str = ""
     grace: float = 0
     """Seconds from the request's arrival to the first keep-alive."""
     own_headers: Callable[[], Headers] = list
-    streams: bool = False
+    hang_up: Callable[[], object] = lambda: None
+    """Closes the connection in the middle of the response."""
     model: str = ""
-    openings: set[frozenset[str]] = field(default_factory=set)
-    has_content: bool = False
+    relay: Relay | None = None
+    """The state of the reply, if the client has asked for a stream."""
     status: int | None = None
     _arrived: float = field(default_factory=time.monotonic)
     _timer: asyncio.TimerHandle | None = None
@@ -91,11 +93,12 @@ class Caller:
             )
 
     async def _beat(self) -> None:
-        while not self.has_content:
-            is_first = not self.started
-            if is_first:
-                await self.start(200, [_EVENTS if self.streams else _JSON, (b"cache-control", b"no-cache")])
-            await self.write(self.dialect.keep_alive(self.model, first=is_first) if self.streams else b" ")
+        relay = self.relay
+        while not (relay and relay.has_content):
+            beat = relay.keep_alive(self.model) if relay else b" "
+            if not self.started:
+                await self.start(200, [_EVENTS if relay else _JSON, _NO_CACHE])
+            await self.write(beat)
             await asyncio.sleep(min(_BEAT_SECONDS, self.grace))
 
     async def start(self, status: int, headers: Headers) -> None:
@@ -112,18 +115,22 @@ class Caller:
 
     async def answer(self, answer: Answer, *, is_events: bool = False) -> None:
         """Pass on a whole answer, or as much of it as the state of the line allows."""
+        is_error = answer.status >= 300
         if not self.started:
             await self.start(answer.status, [*answer.headers, (b"content-length", b"%d" % len(answer.body))])
-        elif not is_events and (self.streams or (answer.status >= 400 and not try_parse(answer.body))):
-            is_error = answer.status >= 400
+        elif self.relay and not is_events:
             message = (
                 is_error and message_of(answer.body)
             ) or "The upstream sent no reply that we can pass on."
             return await self.fail(Failure(answer.status if is_error else 502, "upstream_error", message))
+        elif is_error:
+            await self.write(answer.body)  # for a person who reads the raw response
+            self.hang_up()
+            return None
         return await self.finish(answer.body)
 
     async def fail(self, failure: Failure) -> None:
-        if self.started and self.streams:
+        if self.started and self.relay:
             return await self.finish(self.dialect.error_event(failure))
         headers = [_JSON, (b"retry-after", b"%d" % failure.retry_after)] if failure.retry_after else [_JSON]
         return await self.answer(

@@ -1,62 +1,87 @@
 """The phases of a request in order, and the one replay loop.
 
-A request is replayed only while no content has reached the client, only if something is different this time,
-and at most MAX_ATTEMPTS times in all. After that, the client gets the last thing that the upstream said.
+    place → shape → admit → send → relay → commit
+      ↑                       │
+      └──────── decide ←──────┘
+
+The phases return values. Only this module writes them down, in the request's journal.
 """
 
+import asyncio
+from dataclasses import replace
+
 from proxy.errors import Failure
-from proxy.pipeline.exchange import Exchange
-from proxy.pipeline.fitting import Prompt
-from proxy.pipeline.learning import find_cure, learn
-from proxy.pipeline.replays import MAX_ATTEMPTS, Replays
-from proxy.pipeline.sending import Outgoing, Reply, admit, send, set_cap
-from proxy.pipeline.shaping import filter_parameters, fit, repair
-from proxy.upstream.link import Dropped, broken_off
-from proxy.upstream.relay import Rejection
+from proxy.pipeline.attempt import Attempt, Job, Result, Round
+from proxy.pipeline.caller import Caller
+from proxy.pipeline.commit import commit
+from proxy.pipeline.decision import Plan, best_of, decide
+from proxy.pipeline.outcome import Journal
+from proxy.pipeline.sending import admit, failed, send
+from proxy.pipeline.shaping import shape, unchanged
+from proxy.upstream.server import Server
 
 
-async def run(exchange: Exchange) -> Reply:
-    """Raises the Rejection or the Failure that the client is to get, if there is no reply."""
-    replays = Replays(exchange)
+async def run(job: Job, journal: Journal, caller: Caller | None) -> Result:
+    """The result that the client is to get. With no caller nobody waits, and the job must not stream."""
     try:
-        for _ in range(MAX_ATTEMPTS):
-            exchange.outcome.begin_attempt()
-            request = repair(exchange)
-            request = filter_parameters(exchange, request)
-            prompt = await fit(exchange, request)
-            outgoing = set_cap(exchange, prompt)
-            if not replays.is_worth_sending(outgoing):
+        if job.settings.dry_run:
+            await _dry_run(job, journal, caller)
+        else:
+            await _attempts(job, journal, caller)
+    finally:
+        journal.actual = commit(job, journal.rounds)
+    return best_of(journal.rounds).result
+
+
+async def _attempts(job: Job, journal: Journal, caller: Caller | None) -> None:
+    plan: Plan | None = Plan()
+    while plan:
+        if plan.pause:
+            await asyncio.sleep(plan.pause)
+        server, attempt = job.route.place(plan.avoid), None
+        try:
+            attempt = await _prepare(job, server, plan, journal.reported, caller)
+            if not plan.is_met_by(attempt):
                 break
-            exchange.caller.keep_alive()  # the size is checked, so no 400 is to come
-            try:
-                async with admit(exchange, outgoing):
-                    reply = await send(exchange, outgoing.request)
-            except Rejection as rejection:
-                replays.rejected(outgoing, rejection)
-                if not await find_cure(exchange, outgoing, rejection):
-                    break
-            except Dropped:
-                replays.dropped()
-            else:
-                learn(exchange, outgoing, reply.report)
-                if not replays.wants_more_room(outgoing, reply):
-                    return reply
-    except Failure as failure:
-        replays.failed(failure)
-    return replays.give_up()
+            _publish(job, journal, attempt, caller)
+            async with admit(job, attempt) as waited:
+                journal.queued += waited
+                if plan.cause:
+                    journal.replays.append(plan.cause)
+                result = await send(job, server, attempt, caller)
+        except Failure as failure:
+            result = failed(failure)
+        journal.rounds.append(Round(server, attempt, result))
+        plan = decide(journal.rounds, job.route.servers)
+    journal.reported = best_of(journal.rounds).attempt or journal.reported
 
 
-async def rehearse(exchange: Exchange) -> Reply:
-    """A dry run: work out the changes for the log, and send the original, once."""
-    original = exchange.request
+async def _dry_run(job: Job, journal: Journal, caller: Caller | None) -> None:
+    """Work out the changes for the log, and send the original, once."""
+    server = job.route.place()
     try:
-        set_cap(exchange, await fit(exchange, filter_parameters(exchange, repair(exchange))))
+        shaped = await _prepare(job, server, Plan(), None, None)
     except Failure as failure:
-        exchange.changed(f"refuse:{failure.code}")
-    count = exchange.model.calibration.estimate(original.history, exchange.conversation.anchor)
-    try:
-        reply = await send(exchange, original)
-    except Dropped:
-        raise broken_off() from None
-    learn(exchange, Outgoing(Prompt(original, count, count.tokens), original, None), reply.report)
-    return reply
+        if failure.status >= 500:
+            raise
+        shaped = replace(unchanged(job, server.model(job.request.model)), changes=(f"refuse:{failure.code}",))
+    _publish(job, journal, shaped, None)
+    original = unchanged(job, shaped.model)
+    journal.rounds.append(Round(server, original, await send(job, server, original, caller)))
+
+
+async def _prepare(
+    job: Job, server: Server, plan: Plan, earlier: Attempt | None, caller: Caller | None
+) -> Attempt:
+    on_wait = caller.keep_alive if caller else lambda: None
+    model = server.model(job.request.model)
+    model.routes.add(job.route.name)
+    await server.probe(model, job.account_id, job.headers, on_wait, now=plan.probes)
+    return await shape(job, server, plan.cures, earlier, on_wait)
+
+
+def _publish(job: Job, journal: Journal, attempt: Attempt, caller: Caller | None) -> None:
+    """From here on the header and the status page describe this attempt."""
+    journal.reported, job.conversation.budget = attempt, attempt.prompt.budget
+    if caller:
+        caller.keep_alive()  # not before the size is checked, since that spends the chance of a 400

@@ -1,11 +1,12 @@
-"""What became of one request, as its response header and its one log line."""
+"""What became of one request: the journal that the loop keeps, and the header and log line made from it."""
 
 import logging
 import time
 from dataclasses import dataclass, field
 
 from proxy.dialects.base import Report
-from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.attempt import Attempt, Job, Replied, Round
+from proxy.pipeline.decision import best_of, was_cut_off
 from proxy.upstream.link import Headers
 
 log = logging.getLogger("elbowroom")
@@ -15,50 +16,23 @@ _LONGEST_NAME = 80
 
 
 @dataclass(slots=True)
-class Outcome:
-    dialect: str
-    agent: str
+class Journal:
+    """It outlives the loop, so that a request which is interrupted can still be described."""
+
     is_dry_run: bool = False
-    route: str | None = None
-    model: str | None = None
-    is_aliased: bool = False
-    conversation: int | None = None
-    window: int | None = None
-    reserve: int | None = None
-    estimate: int | None = None
-    actual: int | None = None
-    cached: int | None = None
-    reply: int | None = None
-    changes: list[str] = field(default_factory=list)
-    """Of the latest attempt."""
-    attempts: int = 0
-    causes: list[str] = field(default_factory=list)
-    """Of the replays."""
-    cut_off: bool = False
+    rounds: list[Round] = field(default_factory=list)
+    reported: Attempt | None = None
+    """The attempt under way, and at the end the one whose answer the client gets."""
+    replays: list[str] = field(default_factory=list)
+    """The cause of each."""
     queued: float = 0
-    status: int | None = None
-    error: str | None = None
+    actual: int | None = None
+    """The prompt's size, as the upstream reports it."""
     arrived: float = field(default_factory=time.monotonic)
 
-    def begin_attempt(self) -> None:
-        self.changes = ["alias"] if self.is_aliased else []
-
-    def planned(self, prompt: Prompt) -> None:
-        self.estimate = prompt.estimate
-        if prompt.budget:
-            self.window, self.reserve = prompt.budget.window, prompt.budget.reserve
-
-    def measured(self, actual: int, report: Report) -> None:
-        self.actual, self.cached, self.reply = actual, report.cached_tokens, report.reply_tokens
-
     @property
-    def replays(self) -> list[str]:
-        """The cause of each."""
-        return self.causes[: max(self.attempts - 1, 0)]
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.arrived
+    def changes(self) -> list[str]:
+        return list(self.reported.changes) if self.reported else []
 
     def headers(self) -> Headers:
         named = self.changes + [f"replay:{len(self.replays)}"] * bool(self.replays)
@@ -66,26 +40,66 @@ class Outcome:
             return []
         return [(b"x-elbowroom-changes", ", ".join(named)[:_LONGEST_HEADER].encode("unicode_escape"))]
 
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    dialect: str
+    agent: str
+    job: Job | None
+    """None for a request that was not accepted."""
+    journal: Journal
+    status: int | None
+    error: str | None
+
+    @property
+    def route(self) -> str | None:
+        return self.job.route.name if self.job else None
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.journal.arrived
+
+    @property
+    def estimate(self) -> int | None:
+        return self.journal.reported.prompt.estimate if self.journal.reported else None
+
+    @property
+    def usage(self) -> Report:
+        """Empty unless the upstream's count can be believed."""
+        result = best_of(self.journal.rounds).result if self.journal.actual else None
+        return result.report if isinstance(result, Replied) else Report()
+
+    @property
+    def cut_off(self) -> bool:
+        return any(
+            past.attempt
+            and isinstance(past.result, Replied)
+            and was_cut_off(past.attempt, past.result.report)
+            for past in self.journal.rounds
+        )
+
     def log(self) -> None:
+        job, journal, usage = self.job, self.journal, self.usage
+        budget = journal.reported.prompt.budget if journal.reported else None
         facts = {
             "status": self.status,
             "error": self.error,
             "api": self.dialect,
             "agent": self.agent,
             "route": self.route,
-            "model": self.model[:_LONGEST_NAME] if self.model else None,
-            "conversation": self.conversation,
-            "window": self.window,
-            "reserve": self.reserve,
+            "model": (job and job.request.model[:_LONGEST_NAME]) or None,
+            "conversation": job and job.conversation.id,
+            "window": budget and budget.window,
+            "reserve": budget and budget.reserve,
             "estimate": self.estimate,
-            "actual": self.actual,
-            "cached": self.cached,
-            "reply": self.reply,
+            "actual": journal.actual,
+            "cached": usage.cached_tokens,
+            "reply": usage.reply_tokens,
             "cut_off": self.cut_off or None,
-            "would_change" if self.is_dry_run else "changes": self.changes,
-            "replays": len(self.replays),
-            "after": self.replays or None,
-            "queued": round(self.queued, 2) or None,
+            "would_change" if journal.is_dry_run else "changes": journal.changes,
+            "replays": len(journal.replays),
+            "after": journal.replays or None,
+            "queued": round(journal.queued, 2) or None,
             "seconds": round(self.seconds, 3),
         }
         log.info("request", extra={"facts": {name: fact for name, fact in facts.items() if fact is not None}})

@@ -1,143 +1,172 @@
-"""The phases that take a shaped request to the upstream: admit, send and relay."""
+"""Taking an attempt to its server: admit, send and relay. However that ends, the result is a value."""
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 from proxy.admission.pool import Claim, QueueFull
-from proxy.budget.window import least
-from proxy.dialects.base import Report
+from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
+from proxy.dialects.base import Report, Signal
 from proxy.dialects.jsontree import try_parse
-from proxy.dialects.request import Request
-from proxy.errors import Failure, unavailable
-from proxy.pipeline.exchange import Exchange
-from proxy.pipeline.fitting import Prompt
-from proxy.upstream.link import Answer, Dropped, Headers, timed_out
-from proxy.upstream.relay import Rejection, Stream, read_whole
+from proxy.errors import Failure, bad_gateway, detached, unavailable
+from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
+from proxy.pipeline.caller import Caller
+from proxy.relay import Relay, State
+from proxy.upstream.link import Answer, Dropped, Response, Unreachable, broken_off, timed_out
+from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
-
-@dataclass(frozen=True, slots=True)
-class Outgoing:
-    """A prompt with its cap."""
-
-    prompt: Prompt
-    request: Request
-    room: int | None
-    """The most that the reply can have."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    report: Report
-    answer: Answer | None
-    """None for a stream, which the client has had already."""
-
-
-def set_cap(exchange: Exchange, prompt: Prompt) -> Outgoing:
-    """Lower the cap to what the window leaves and, beside other agents, to a fair share of the cache."""
-    request, room = prompt.request, prompt.reply_room
-    share = exchange.model.pool.share(exchange.conversation.id, time.monotonic())
-    limit = exchange.cap and least(exchange.cap, room)
-    if share is not None and prompt.budget and room is not None:
-        fair = max((share - prompt.count.highest) // request.choices, prompt.budget.reserve)
-        if fair < room:
-            limit = least(limit, fair, exchange.reply_limit)
-    capped = request if limit is None else request.capped(limit)
-    if capped is not request:
-        exchange.changed(f"cap:{request.cap or 'none'}>{capped.cap}")
-        if request.cap is None:
-            # The filter has not seen this field, and the model may know it by another name.
-            capped, applied = capped.filtered(exchange.rules)
-            exchange.outcome.changes += map(str, applied)
-    return Outgoing(prompt, capped, least(capped.cap, room))
+_LINGER_SECONDS = 1.0  # for the end of a response whose last event has come
 
 
 @asynccontextmanager
-async def admit(exchange: Exchange, outgoing: Outgoing) -> AsyncIterator[None]:
-    """Wait until the prompt and its reply fit beside those running, and hold that room for the block."""
-    if exchange.trial.pause:
-        await asyncio.sleep(exchange.trial.pause)
-    pool, turn, arrived = exchange.model.pool, asyncio.Event(), time.monotonic()
-    tokens = outgoing.prompt.count.highest + (outgoing.room or 0) * outgoing.request.choices
-    claim = Claim(exchange.conversation.id, tokens, turn.set)
+async def admit(job: Job, attempt: Attempt) -> AsyncIterator[float]:
+    """Wait until the attempt fits beside those running, and hold its room. Gives the seconds waited."""
+    pool, turn, arrived = attempt.model.pool, asyncio.Event(), time.monotonic()
+    if not attempt.model.survey.window and attempt.limits.window and pool.kind == "shared":
+        pool.resize(job.route.settings.context_window or attempt.limits.window, pool.slots)
+    tokens = attempt.prompt.count.highest + (attempt.room or 0) * attempt.request.choices
+    claim = Claim(job.conversation.id, tokens, turn.set)
     try:
         pool.arrive(claim, arrived)
     except QueueFull:
         message = "Too many requests are waiting for room in the server's KV cache."
         raise Failure(429, "queue_full", message, retry_after=5) from None
     try:
+        has_to_wait = claim not in pool.running
+        if has_to_wait and not pool.closed:
+            await turn.wait()
         if claim not in pool.running:
-            if not pool.closed:
-                await turn.wait()
-            exchange.outcome.queued += time.monotonic() - arrived
-            if claim not in pool.running:
-                raise unavailable("Elbowroom is shutting down.")
-        yield
+            raise unavailable("Elbowroom is shutting down.")
+        yield time.monotonic() - arrived if has_to_wait else 0
     finally:
         pool.leave(claim, time.monotonic())
 
 
-async def send(exchange: Exchange, request: Request) -> Reply:
-    """Send the request and relay its stream, or read its answer. Raises a Rejection, a Failure or Dropped."""
-    route, dialect, report = exchange.route, request.dialect, Report()
-    path = f"/v1{dialect.path}{exchange.caller.query}"
+async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None) -> Result:
+    """Send the attempt. A stream is relayed to the caller, and any other answer is read whole."""
+    request, relay = attempt.request, caller.relay if caller else None
+    path = f"/v1{request.dialect.path}{job.query}"
+    headers = [*job.headers, (b"content-type", b"application/json")]
+    if request.streams and attempt.model.survey.is_llama:
+        headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
     try:
         async with (
-            asyncio.timeout(exchange.settings.answer_timeout) as deadline,
-            route.link.open("POST", path, _headers(exchange, request), request.encode()) as response,
+            asyncio.timeout(job.settings.answer_timeout) as deadline,
+            server.link.open("POST", path, headers, request.encode()) as response,
         ):
-            if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
-                return Reply(report, await read_whole(response, dialect, report))
-            await Stream(
-                response=response,
-                dialect=dialect,
-                sink=exchange.caller,
-                report=report,
-                deadline=deadline,
-                stall_seconds=exchange.settings.stall_timeout,
-                choices=request.choices,
-                hide_usage=request.reports_usage and not exchange.request.reports_usage,
-                redact=route.redacted,
-                openings=exchange.caller.openings,
-            ).relay()
-            return Reply(report, None)
+            if not (caller and relay and response.status == 200 and _may_be_events(response.content_type)):
+                return _read_whole(job, server, attempt, await response.read())
+            relay.begin(
+                request.choices, request.reports_usage and not job.request.reports_usage, job.route.redacted
+            )
+            await _pump(response, relay, caller, deadline, job.settings.stall_timeout)
     except TimeoutError:
-        raise timed_out("stall_timeout" if exchange.caller.has_content else "answer_timeout") from None
+        return Failed(timed_out("stall_timeout" if relay and relay.has_content else "answer_timeout"))
+    except Dropped:
+        return Failed(broken_off()) if relay and relay.has_content else Lost()
+    except Failure as failure:
+        return failed(failure)
+    return _end_of_stream(job, server, attempt, relay, response)
 
 
-async def ask_aside(exchange: Exchange, prompt: Prompt) -> str | None:
-    """The model's answer to a question of our own, or None if there is none in time."""
-    request = prompt.request
-    exchange.caller.keep_alive()
+def failed(failure: Failure) -> Unavailable | Failed:
+    return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
+
+
+async def ask_aside(job: Job, server: Server, attempt: Attempt) -> str:
+    """The model's answer to a question of our own, or nothing if there is none in time."""
     try:
-        async with asyncio.timeout(exchange.settings.summary_timeout):
-            async with admit(exchange, Outgoing(prompt, request, request.cap)):
-                reply = await send(exchange, request)
-    except (TimeoutError, Rejection, Failure, Dropped) as error:
-        log.warning(
-            "route %s: no summary (%s), so the note is the plain one",
-            exchange.route.name,
-            type(error).__name__,
-        )
-        return None
-    text = request.dialect.reply_text((reply.answer and try_parse(reply.answer.body)) or {})
-    if text := text.rpartition("</think>")[2].strip():
-        exchange.changed("summary")
-    return text or None
+        async with asyncio.timeout(job.settings.summary_timeout), admit(job, attempt):
+            result = await send(job, server, attempt, None)
+    except (TimeoutError, Failure) as error:
+        result = failed(error if isinstance(error, Failure) else timed_out("summary_timeout"))
+    if not (isinstance(result, Replied) and result.answer):
+        log.warning("route %s: the model gave no summary (%s)", job.route.name, type(result).__name__)
+        return ""
+    text = attempt.request.dialect.reply_text(try_parse(result.answer.body) or {})
+    return text.rpartition("</think>")[2].strip()
+
+
+async def _pump(
+    response: Response, relay: Relay, caller: Caller, deadline: asyncio.Timeout, stall: float
+) -> None:
+    """Feed the stream to the relay, and write what comes out of it."""
+
+    async def write(events: bytes) -> None:
+        if not caller.started:
+            await caller.start(response.status, response.headers)
+        await caller.write(events)
+
+    clock, renew_at = asyncio.get_running_loop().time, 0.0
+    try:
+        async for chunk in response.chunks():
+            if events := relay.feed(chunk):
+                await (caller.write if caller.status else write)(events)
+            if (now := clock()) < renew_at and relay.state is State.FLOWING:
+                continue  # a new timer for every chunk would cost
+            if relay.state is State.FLOWING:
+                renew_at = now + stall / 10
+                deadline.reschedule(renew_at + stall)
+            elif relay.is_over and renew_at < math.inf:
+                renew_at = math.inf
+                deadline.reschedule(now + _LINGER_SECONDS)
+    except asyncio.CancelledError:
+        if not (deadline.expired() and relay.is_over):
+            raise
+    except Exception:
+        if not relay.is_over:  # how a connection ends after its last event doesn't matter
+            raise
+    if events := relay.end():
+        await write(events)
+
+
+def _end_of_stream(job: Job, server: Server, attempt: Attempt, relay: Relay, response: Response) -> Result:
+    match relay.state:
+        case State.COMPLETE:
+            return Replied(relay.report, None)
+        case State.FAILED:
+            _diagnose(attempt, 200, relay.error)
+            return Replied(relay.report, None, is_spoiled=True)
+        case State.REJECTED:
+            return _rejected(job, server, attempt, Answer(200, response.headers, relay.held), relay.error)
+        case State.EMPTY:
+            return Lost()
+        case _:
+            return Failed(broken_off())
+
+
+def _read_whole(job: Job, server: Server, attempt: Attempt, answer: Answer) -> Result:
+    if 200 <= answer.status < 300:
+        reply, report = try_parse(answer.body), Report()
+        if reply is None:
+            return Failed(
+                bad_gateway(f"The upstream answered {answer.status}, but not with a whole JSON object.")
+            )
+        if attempt.request.dialect.read_reply(reply, report) is not Signal.ERROR:
+            return Replied(report, answer)
+    return _rejected(job, server, attempt, answer)
+
+
+def _rejected(job: Job, server: Server, attempt: Attempt, answer: Answer, event: bytes = b"") -> Result:
+    diagnosis = _diagnose(attempt, answer.status, event or answer.body)
+    if isinstance(diagnosis, Loading) and not job.settings.dry_run:
+        return Unavailable(unavailable(f"The upstream at {server.link.root} is still loading its model."))
+    redacted = Answer(answer.status, answer.headers, job.route.redacted(answer.body))
+    return Rejected(redacted, diagnosis, is_event=bool(event))
+
+
+def _diagnose(attempt: Attempt, status: int, error: bytes) -> Diagnosis | None:
+    diagnosis = diagnose(status, error, attempt.request.body, attempt.request.dialect.fields)
+    if isinstance(diagnosis, PoolExhausted):
+        attempt.model.pool.exhausted()  # the queue must know before it admits anyone to the room we leave
+    return diagnosis
 
 
 def _may_be_events(content_type: str) -> bool:
     """Some servers label a stream as plain text, or not at all."""
     return "json" not in content_type and "html" not in content_type
-
-
-def _headers(exchange: Exchange, request: Request) -> Headers:
-    headers = [*exchange.headers, (b"content-type", b"application/json")]
-    if request.streams and exchange.model.survey.is_llama:
-        headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
-    return headers

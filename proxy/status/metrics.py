@@ -52,26 +52,26 @@ class Metrics:
             self._cut_off.labels(route)
 
     def count(self, outcome: Outcome) -> None:
-        route = outcome.route or "none"
+        route, journal, usage = outcome.route or "none", outcome.journal, outcome.usage
         self._requests.labels(route, outcome.dialect, outcome.error or "ok").inc()
         self._seconds.labels(route).observe(outcome.seconds)
-        for change in () if outcome.is_dry_run else outcome.changes:
+        for change in () if journal.is_dry_run else journal.changes:
             self._changes.labels(route, change.partition(":")[0]).inc()
-        for cause in outcome.replays:
+        for cause in journal.replays:
             self._replays.labels(route, cause).inc()
         for kind, tokens in (
-            ("prompt", outcome.actual),
-            ("cached", outcome.cached),
-            ("reply", outcome.reply),
+            ("prompt", journal.actual),
+            ("cached", usage.cached_tokens),
+            ("reply", usage.reply_tokens),
         ):
             if tokens:
                 self._tokens.labels(route, kind).inc(tokens)
         if outcome.cut_off:
             self._cut_off.labels(route).inc()
-        if outcome.queued:
-            self._queued.labels(route).observe(outcome.queued)
-        if outcome.actual and outcome.estimate:
-            self._error.labels(route).observe(abs(outcome.estimate / outcome.actual - 1))
+        if journal.queued:
+            self._queued.labels(route).observe(journal.queued)
+        if journal.actual and outcome.estimate:
+            self._error.labels(route).observe(abs(outcome.estimate / journal.actual - 1))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         running = GaugeMetricFamily(

@@ -35,26 +35,30 @@ def snapshot(router: Router, conversations: Conversations) -> Json:
 
 def _upstream(route: Route) -> Json:
     pools = route.pools
-    models = sorted(route.models.values(), key=lambda model: -len(model.errors))
+    models = sorted(route.models, key=lambda model: -len(model.errors))
     return {
         "route": route.name,
-        "url": route.link.root,
+        "url": route.place().link.root,
         "running": sum(len(pool.running) for pool in pools),
         "waiting": sum(len(pool.waiting) for pool in pools),
-        "models": [_model(model) for model in models],
+        "models": [_model(model, route.settings.context_window) for model in models],
     }
 
 
-def _model(model: Model) -> Json:
-    now, pool, limits = time.monotonic(), model.pool, model.limits
-    window = limits.window(now)
-    sources = {limits.discovered: "discovered", limits.configured: "configured"}
+def _model(model: Model, configured: int | None) -> Json:
+    pool, accounts, limits = (
+        model.pool,
+        model.accounts.values(),
+        model.widest_limits(configured, time.monotonic()),
+    )
+    window, sources = limits.window, {model.survey.window: "discovered", configured: "configured"}
+    rules = (rule.describe() for account in accounts for rule in account.rules.active())
     errors = [abs(error) for error in model.errors]
     return {
         "name": model.name[:_LONGEST_NAME],
         "window": window,
         "window_source": sources.get(window, "learned") if window else None,
-        "reply_limit": limits.reply(now),
+        "reply_limit": limits.cap.allowed if limits.cap else None,
         "slots": pool.slots,
         "kv_cache": "shared" if pool.is_shared else "split" if pool.slots else None,
         "capacity": pool.capacity if pool.is_shared else None,
@@ -64,8 +68,8 @@ def _model(model: Model) -> Json:
             "median": round(median(errors), 4) if errors else None,
             "worst": round(max(errors), 4) if errors else None,
         },
-        "rules": [rule.describe() for rule in model.rules.active()],
-        "repairs": sorted(repair.value for repair in model.repairs),
+        "rules": list(dict.fromkeys(rules)),
+        "repairs": sorted({repair.value for account in accounts for repair in account.repairs}),
     }
 
 

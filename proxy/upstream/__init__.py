@@ -1,1 +1,1 @@
-"""The server's side: which upstream a model goes to, what that upstream is, and the relay of its replies."""
+"""The server's side: the route that a model takes, its servers, and what is known of each."""

@@ -1,6 +1,7 @@
 """Asking an upstream what it is, and how large a prompt is."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -25,7 +26,11 @@ _WINDOW_FIELDS = (
 
 
 class Inconclusive(Exception):
-    """The upstream is loading, or gave no answer in time."""
+    """The upstream is loading, or gave no answer."""
+
+
+class Unanswered(Inconclusive):
+    """The upstream kept us waiting until the time-out."""
 
 
 class CannotCount(Exception):
@@ -42,17 +47,21 @@ class Survey:
     """Changes with the model file and the template."""
 
 
-async def survey(link: Link, model: str, headers: Headers) -> Survey:
+async def survey(link: Link, model: str, headers: Headers, on_load: Callable[[], object]) -> Survey:
+    """`on_load` is called before a question that may have to wait for the model to load."""
     found = await survey_server(link, headers)
     if found.is_router:
+        on_load()
         path = f"/props?model={quote(model, safe='', errors='replace')}"
         found = replace(_read_props(await _get(link, path, headers, _LOAD_SECONDS)), is_router=True)
-    if found.window:
-        return found
+    return found if found.window else replace(found, window=await listed_window(link, model, headers))
+
+
+async def listed_window(link: Link, model: str, headers: Headers) -> int | None:
     listed = await list_models(link, headers)
     named = [entry for entry in listed if entry.get("id") == model]
     # A server with one model answers to any name.
-    return replace(found, window=window_of(named[0] if named else listed[0] if len(listed) == 1 else {}))
+    return window_of(named[0] if named else listed[0] if len(listed) == 1 else {})
 
 
 async def survey_server(link: Link, headers: Headers) -> Survey:
@@ -90,7 +99,9 @@ async def count(link: Link, request: Request, headers: Headers) -> int | None:
             answer = await link.fetch("POST", "/tokenize", headers, encode(asked))
             tokens = at(try_parse(answer.body), "tokens")
             return len(tokens) if isinstance(tokens, list) and tokens else None
-    except (TimeoutError, Dropped):
+    except TimeoutError:
+        raise Unanswered from None
+    except Dropped:
         return None
 
 
@@ -98,7 +109,9 @@ async def _get(link: Link, path: str, headers: Headers, seconds: float) -> Json:
     try:
         async with asyncio.timeout(seconds):
             answer = await link.fetch("GET", path, headers)
-    except (TimeoutError, Dropped):
+    except TimeoutError:
+        raise Unanswered from None
+    except Dropped:
         raise Inconclusive from None
     if answer.status == 503:
         raise Inconclusive

@@ -15,15 +15,14 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
 
-from proxy.errors import Failure, bad_gateway, invalid, unavailable
+from proxy.errors import Failure, bad_gateway, invalid
+from proxy.upstream.transport import transport
 
 Headers = list[tuple[bytes, bytes]]
 
 MAX_ANSWER = 64 << 20
 _VERSIONED = re.compile(r"/(?:v\d\w*|deployments)(?:/|$)")
-_IDLE_SECONDS = 4  # llama-server closes a connection after 5
 _TIMEOUTS = {"timeout": {"connect": 10}}  # none for reading: a prefill takes as long as it takes
 _OWN_HEADERS = re.compile(
     rb"connection|keep-alive|transfer-encoding|content-(?:length|encoding)|date|server|set-cookie|alt-svc"
@@ -34,6 +33,10 @@ _WELL_FORMED = re.compile(rb"[\w!#$%&'*+.^`|~-]+:[\t\x20-\x7e\x80-\xff]*")
 
 class Dropped(Exception):
     """The connection broke, or the answer ended, before the answer was whole."""
+
+
+class Unreachable(Failure):
+    """There was no connection, so the request can go to another server."""
 
 
 def broken_off() -> Failure:
@@ -87,7 +90,7 @@ class Link:
         base = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
         self.root = base.removesuffix("/v1")
         self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
-        self._query = parts.query
+        self.query = parts.query
         self._url = lru_cache(maxsize=32)(self._make_url)
         is_secure = parts.scheme == "https"
         via = (
@@ -95,11 +98,7 @@ class Link:
             and not urllib.request.proxy_bypass(parts.netloc)
             and urllib.request.getproxies().get("https")
         )
-        self._transport = AiohttpTransport(
-            verify=is_secure,  # loading the certificates takes time and memory that plain HTTP has no use for
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
-            proxy=httpx.Proxy(via) if via else None,
-        )
+        self._transport = transport(is_secure=is_secure, proxy=via or None)
 
     @asynccontextmanager
     async def open(
@@ -129,11 +128,12 @@ class Link:
     def _make_url(self, path: str) -> httpx.URL:
         url = self.api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
         try:
-            return httpx.URL(f"{url}{'&' if '?' in url else '?'}{self._query}" if self._query else url)
+            return httpx.URL(f"{url}{'&' if '?' in url else '?'}{self.query}" if self.query else url)
         except httpx.InvalidURL:
             raise invalid("The path or the model's name can't be put in a URL.") from None
 
     def _unreachable(self, cause: BaseException | None) -> Failure:
         if isinstance(cause, aiohttp.ClientSSLError):
             return bad_gateway(f"The TLS handshake with the upstream at {self.root} failed.")
-        return unavailable(f"The upstream at {self.root} is not answering. It may still be starting.")
+        message = f"The upstream at {self.root} is not answering. It may still be starting."
+        return Unreachable(503, "unavailable", message, retry_after=2)

@@ -1,50 +1,84 @@
-"""All that has been learned about one model on one route."""
+"""All that is known of one model on one server, and whom each part holds for.
 
-from collections import deque
-from enum import Enum
-from itertools import count
+    everyone           what the server says of itself, and how its tokenizer counts ordinary text
+    one account        the limits and rejections that errors state
+    one conversation   guesses
+
+All of it is forgotten when the server turns out to have changed.
+"""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
 
 from proxy.admission.pool import Pool
 from proxy.budget.calibration import Calibration
-from proxy.budget.window import Limits
-from proxy.param_filter import RuleBook
+from proxy.budget.limits import Limits
+from proxy.budget.truncation import Plateau
+from proxy.lru import LRU
+from proxy.upstream.account import Account, LearnedLimits
 from proxy.upstream.discovery import Survey
 
-_EPOCHS = count()
+_ACCOUNTS = 256
+_CONVERSATIONS = 512
 
 
-class Repair(Enum):
-    """Repairs that are made only for a model that has refused the history as it was."""
+@dataclass
+class Guesses:
+    limits: LearnedLimits = field(default_factory=LearnedLimits)
+    """From overflows that named no number."""
+    plateau: Plateau = field(default_factory=Plateau)
 
-    PAIRS = "repair:pairs"
-    SYSTEM = "repair:system"
-    TEXT = "repair:text"
+    def current(self, now: float) -> Limits:
+        limits, window = self.limits.current(now), self.plateau.window
+        return limits & Limits(window) if window else limits
 
 
 class Model:
-    def __init__(self, name: str, configured_window: int | None, pool: Pool) -> None:
+    def __init__(self, name: str, pool: Pool) -> None:
         self.name = name
         self.pool = pool
-        self.limits = Limits(configured_window)
-        self.surveyed: dict[int, float] = {}
-        """When the upstream was last asked, for each credential: one may be shown what another is not."""
+        self.routes: set[str] = set()
+        """The names of those that have asked for it."""
         self.errors: deque[float] = deque(maxlen=100)
         """Of the latest estimates, as a share of the actual size."""
         self.adopt(Survey())
 
     def adopt(self, survey: Survey) -> None:
-        """Forget what was learned about a server that has changed."""
+        """Start afresh with a server that is new, or has changed."""
         self.survey = survey
-        self.epoch = next(_EPOCHS)
-        self.limits.discover(survey.window)
-        self.calibration = Calibration()
-        self.rules = RuleBook()
-        self.repairs: set[Repair] = set()
+        self.calibrations: defaultdict[str | None, Calibration] = defaultdict(Calibration)
+        """By the `tokenizer` setting, which is the unit of the weights that they convert."""
+        self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.uncountable: set[str] = set()
+        self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
 
-    def is_news(self, topic: str) -> bool:
-        """True once for each topic, so that a warning is given once."""
-        is_new = topic not in self._warned
+    def account(self, account_id: int) -> Account:
+        return self.accounts.get_or_add(account_id, Account)
+
+    def guesses(self, account_id: int, conversation_id: int) -> Guesses:
+        return self._guesses.get_or_add((account_id, conversation_id), Guesses)
+
+    def limits(self, account: Account, configured_window: int | None, now: float) -> Limits:
+        """What the settings, the server and its errors have stated."""
+        discovered = None if account.exceeds_listed_window else self.survey.window
+        return Limits(configured_window or discovered) & account.limits.current(now)
+
+    def widest_limits(self, configured_window: int | None, now: float) -> Limits:
+        """Those of the account that may do most, to show where no account is asking."""
+        each = [
+            self.limits(account, configured_window, now) for account in self.accounts.values() or [Account()]
+        ]
+        windows, caps = [limits.window for limits in each], [limits.cap for limits in each if limits.cap]
+        cap = max(caps, key=lambda cap: cap.allowed) if len(caps) == len(each) else None
+        return Limits(max(filter(None, windows), default=None), cap=cap)
+
+    def expire_probes(self) -> None:
+        for account in self.accounts.values():
+            account.probed = None
+
+    def should_warn(self, topic: str) -> bool:
+        """True once for each topic."""
+        is_first = topic not in self._warned
         self._warned.add(topic)
-        return is_new
+        return is_first

@@ -1,53 +1,36 @@
-"""One route: its upstream, the credentials that go there, and what is known of its models."""
+"""A route: a name, the policy for its requests, and the credentials that go to its servers."""
 
-import logging
 import re
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 
-from proxy.admission.pool import DEFAULT_SLOTS, Pool
+from proxy.admission.pool import Pool
 from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
 from proxy.dialects import DIALECTS
 from proxy.dialects.reader import Reader
-from proxy.dialects.request import Request
-from proxy.errors import Failure
-from proxy.lru import LRU
 from proxy.param_filter import strip_rule
 from proxy.settings import RouteSettings
-from proxy.upstream import discovery
-from proxy.upstream.discovery import CannotCount, Inconclusive, Survey
-from proxy.upstream.link import Headers, Link
+from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
-
-log = logging.getLogger("elbowroom")
+from proxy.upstream.server import Server
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _NOT_FORWARDED = re.compile(
     rb"host|connection|keep-alive|transfer-encoding|te|trailer|upgrade|expect|proxy-.*|cookie|origin|referer"
-    rb"|sec-.*|accept-encoding|content-(?:length|encoding|type|md5)"
+    rb"|http2-settings|sec-.*|accept-encoding|content-(?:length|encoding|type|md5)"
 )
-_MODELS = 64
-_CREDENTIALS_PER_MODEL = 64
-# llama-server is restarted with other flags all the time, and answers in a millisecond.
-_FRESH_SECONDS = {"llama": 0.25, "unknown": 60, "listed": 600}
 
 
 class Route:
     def __init__(
-        self, name: str, settings: RouteSettings, forwards_authorization: bool, pool_for: Callable[..., Pool]
+        self, name: str, settings: RouteSettings, servers: Sequence[Server], forwards_authorization: bool
     ) -> None:
-        self.name, self.settings = name, settings
-        self.link = Link(settings.upstream)
+        self.name, self.settings, self.servers = name, settings, servers
         self.policy = Policy(settings.completion_reserve_tokens, settings.compaction_threshold)
         self.rules = tuple(map(strip_rule, settings.strip_params))
         weigh = weigher(settings.tokenizer)
         self.readers = {dialect: Reader(dialect, weigh) for dialect in DIALECTS}
-        self.models: LRU[str, Model] = LRU(_MODELS)
         self._forwards_authorization = forwards_authorization
-        self._pool_for = pool_for
-        self._announced: Survey | None = None
         self._added = {
             name.lower().encode(): text.get_secret_value().encode() for name, text in settings.headers.items()
         }
@@ -77,69 +60,16 @@ class Route:
     def upstream_name(self, model: str) -> str:
         return self.settings.aliases.get(model, model)
 
-    def model(self, name: str) -> Model:
-        if name not in self.models:
-            self.models[name] = Model(name, self.settings.context_window, self._pool_for(self, None))
-        return self.models[name]
+    def place(self, avoiding: Collection[Server] = ()) -> Server:
+        """The server for the next attempt. At least one must be left."""
+        return next(server for server in self.servers if server not in avoiding)
 
-    async def refresh(self, model: Model, headers: Headers, *, now: bool = False) -> None:
-        """Follow a server that restarts with another window or model. `now` is for a sign of that."""
-        known = model.survey
-        who = hash(tuple(value for name, value in headers if name in CREDENTIALS))
-        fresh = _FRESH_SECONDS["llama" if known.is_llama else "listed" if known.window else "unknown"]
-        if time.monotonic() - model.surveyed.get(who, -fresh) >= fresh or (now and known.window):
-            try:
-                with suppress(Inconclusive):
-                    self._take(model, await discovery.survey(self.link, model.name, headers))
-                    if len(model.surveyed) >= _CREDENTIALS_PER_MODEL:
-                        model.surveyed.clear()
-                    model.surveyed[who] = time.monotonic()
-            except Failure:
-                model.surveyed.clear()
-                raise
-        capacity = model.survey.window or model.limits.window(time.monotonic())
-        if capacity:
-            model.pool.resize(capacity, model.survey.slots or model.pool.slots)
-
-    def _take(self, model: Model, found: Survey) -> None:
-        # A client with a wrong key is shown less than the last one was, and that is no change of server.
-        is_less = not found.window or (found.window == model.survey.window and not found.is_llama)
-        if found == model.survey or is_less:
-            return
-        model.adopt(found)
-        model.pool = self._pool_for(self, model.name if found.is_router else None)
-        self.announce(found)
-
-    def announce(self, found: Survey) -> None:
-        if found != self._announced:
-            self._announced = found
-            log.info("route %s: %s: %s", self.name, self.link.root, describe(found, self.settings.kv_cache))
+    @property
+    def models(self) -> list[Model]:
+        """Those that have been asked for by this route."""
+        known = (model for server in self.servers for model in server.models.values())
+        return [model for model in known if self.name in model.routes]
 
     @property
     def pools(self) -> set[Pool]:
-        return {model.pool for model in self.models.values()}
-
-    async def count(self, model: Model, request: Request, headers: Headers) -> int | None:
-        if not model.survey.is_llama or request.dialect.name in model.uncountable:
-            return None
-        try:
-            return await discovery.count(self.link, request, headers)
-        except CannotCount:
-            model.uncountable.add(request.dialect.name)
-            return None
-
-
-def describe(survey: Survey, kv_cache: str) -> str:
-    if not survey.window:
-        kind = "llama-server in router mode" if survey.is_router else "up"
-        return f"{kind}; each model's window is looked up at its first request"
-    if not survey.is_llama:
-        return f"window {survey.window}, from the model list"
-    found = f"llama-server, window {survey.window}, {survey.slots} slot{'s' * (survey.slots != 1)}"
-    if kv_cache != "auto":
-        return f"{found}, {kv_cache} KV cache as configured"
-    if survey.slots == DEFAULT_SLOTS:
-        return f'{found}, taken to share one KV cache; if it runs with -np 4, set kv_cache = "split"'
-    if survey.slots == 1:
-        return found
-    return f'{found}, taken to split the KV cache; if it runs with -kvu, set kv_cache = "shared"'
+        return {model.pool for model in self.models}

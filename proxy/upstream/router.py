@@ -1,11 +1,10 @@
 """Which route a model name takes. A name goes nowhere that the settings don't send it."""
 
-from weakref import WeakValueDictionary
-
-from proxy.admission.pool import Pool
 from proxy.errors import Failure, invalid
-from proxy.settings import Settings
+from proxy.settings import RouteSettings, Settings
+from proxy.upstream.link import Link
 from proxy.upstream.route import Route
+from proxy.upstream.server import Server
 
 _LONGEST_NAME = 1024
 
@@ -13,9 +12,9 @@ _LONGEST_NAME = 1024
 class Router:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pools: WeakValueDictionary[tuple[str, str | None], Pool] = WeakValueDictionary()
+        self._servers: dict[tuple[str, str], Server] = {}
         self.routes = {
-            name: Route(name, route, settings.forwards_authorization(route), self._pool_for)
+            name: Route(name, route, [self._server(name, route)], settings.forwards_authorization(route))
             for name, route in settings.all_routes.items()
         }
 
@@ -34,16 +33,18 @@ class Router:
         )
 
     def close_queues(self) -> None:
-        for pool in self._pools.values():
-            pool.close()
+        for server in self._servers.values():
+            for pool in server.pools.values():
+                pool.close()
 
     async def close(self) -> None:
-        for route in self.routes.values():
-            await route.link.close()
+        for server in self._servers.values():
+            await server.close()
 
-    def _pool_for(self, route: Route, model: str | None) -> Pool:
-        """Routes to one server share its cache. Behind a router, each model has its own."""
-        pool = self._pools.setdefault((route.link.root, model), Pool("auto", self._settings.max_queue))
-        if route.settings.kv_cache != "auto":
-            pool.kind = route.settings.kv_cache
-        return pool
+    def _server(self, name: str, route: RouteSettings) -> Server:
+        link = Link(route.upstream)
+        server = self._servers.setdefault((link.api, link.query), Server(link, self._settings.max_queue))
+        server.route_names.append(name)
+        if route.kv_cache != "auto":
+            server.kv_cache = route.kv_cache
+        return server

@@ -5,7 +5,6 @@ import pytest
 from proxy.budget.calibration import Calibration, Count, is_far_below
 from proxy.budget.counting import estimate, weigher
 from proxy.budget.reserve import Budget, Policy
-from proxy.budget.window import Limits
 from proxy.errors import SettingsError
 from tests.agents import prose, request_of, turns, user, work
 
@@ -98,13 +97,6 @@ def test_reasoning_that_a_template_drops_is_not_taken_for_truncation():
     thinking, plain = request_of([user("Go."), thought, user("Why?")]), request_of([user("Go."), *work(9)])
     assert not is_far_below(40, thinking.history, Count(thinking.history.weight))
     assert is_far_below(40, plain.history, Count(plain.history.weight))
-
-
-def test_a_lesson_lowers_the_window_for_a_while():
-    limits = Limits(configured=32768)
-    limits.discover(65536)
-    limits.learn_window(8192, now=0)
-    assert (limits.window(now=10), limits.window(now=4000)) == (8192, 32768)
 
 
 def test_the_estimate_takes_any_text():

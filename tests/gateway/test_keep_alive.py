@@ -62,7 +62,7 @@ STREAMING = [chat_stream, chat_helper, responses_stream, responses_helper, messa
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
 
 
-async def through_sdk(call, proxy, gate):
+async def through_sdk(call, proxy, gate, retries=0):
     """Make the call, and open the gate once a few keep-alives have gone out."""
 
     async def on_headers(_):
@@ -75,7 +75,7 @@ async def through_sdk(call, proxy, gate):
         verify=False, trust_env=False, event_hooks={"response": [on_headers]}
     )
     url = proxy.url if is_anthropic else f"{proxy.url}/v1"
-    async with make(base_url=url, api_key="none", max_retries=0, http_client=http) as sdk:
+    async with make(base_url=url, api_key="none", max_retries=retries, http_client=http) as sdk:
         return await soon(call(sdk))
 
 
@@ -103,14 +103,44 @@ async def test_the_sdks_raise_on_our_error_events(call, act, message, upstream, 
         await through_sdk(call, proxy, gate)
 
 
-async def test_a_late_error_that_is_not_streamed_reaches_the_sdk_as_a_field(upstream, serve):
-    async def create(sdk):
-        return await sdk.chat.completions.create(**ASKED)
+LATE_FAILURES = {
+    "503": acts.reject("Overloaded", 503),
+    "400": acts.reject("No", 400),
+    "html": acts.answer(b"<html><title>Bad Gateway</title></html>", 502, "text/html"),
+    "no answer": acts.answer(b"[1]"),
+}
 
-    upstream.will(acts.after(gate := Gate(), acts.reject("Out of credit", 402)))
+
+@pytest.mark.parametrize("call", [chat, responses, messages])
+@pytest.mark.parametrize("failure", LATE_FAILURES)
+async def test_the_sdks_raise_on_a_late_error_that_is_not_streamed(call, failure, upstream, serve, log):
+    upstream.will(acts.after(gate := Gate(), LATE_FAILURES[failure]))
     proxy = await serve(keep_alive_after=0.005)
-    reply = await through_sdk(create, proxy, gate)
-    assert (reply.choices, reply.error) == (None, {"message": "Out of credit"})
+    with pytest.raises(SDK_ERRORS):
+        await through_sdk(call, proxy, gate)
+    await eventually(lambda: log.requests)
+    assert log.requests[0]["error"] in ("upstream_error", "bad_upstream_response")
+
+
+@pytest.mark.parametrize("call", [chat, messages])
+async def test_the_sdks_retry_after_a_late_503_that_is_not_streamed(call, upstream, serve):
+    upstream.will(acts.after(gate := Gate(), LATE_FAILURES["503"]))
+    proxy = await serve(keep_alive_after=0.005)
+    assert await through_sdk(call, proxy, gate, retries=1) == TEXT
+
+
+async def test_keep_alives_cover_the_wait_for_a_router_to_load_the_model(wire, upstream, serve):
+    upstream.as_llama(4096)
+    upstream.is_router = True
+    upstream.will(upstream.unscripted, acts.after(gate := Gate(), upstream.unscripted), at="/props")
+    proxy = await serve(keep_alive_after=0.005)
+
+    async with proxy.http.stream("POST", wire.path, json=wire.body()) as answer:
+        assert upstream.asked == []
+        gate.open()
+        await answer.aread()
+
+    assert wire.text(answer) == TEXT
 
 
 async def test_the_responses_helper_sees_one_id_across_a_replay(upstream, serve):
@@ -172,15 +202,15 @@ async def test_keep_alives_stop_when_content_flows(streamed, upstream, serve):
     ],
     ids=["json", "html"],
 )
-async def test_after_keep_alives_an_error_goes_in_the_body(wire, act, message, upstream, serve, log):
+async def test_after_keep_alives_an_error_is_an_event(streamed, act, message, upstream, serve, log):
     upstream.will(acts.after(gate := Gate(), act))
     proxy = await serve(keep_alive_after=0.005)
 
-    async with proxy.http.stream("POST", wire.path, json=wire.body()) as answer:
+    async with proxy.http.stream("POST", streamed.path, json=streamed.body()) as answer:
         gate.open()
         await answer.aread()
 
     assert answer.status_code == 200
-    assert wire.error(answer)["message"] == message
+    assert streamed.error(answer)["message"] == message
     await eventually(lambda: log.requests)
     assert log.requests[0]["error"] == "upstream_error"

@@ -68,7 +68,7 @@ async def test_each_event_goes_out_before_the_next_has_come(streamed, upstream, 
 
 async def test_a_cap_is_lowered_to_what_the_window_leaves(wire, upstream, serve):
     upstream.as_llama(4096)
-    proxy = await serve()
+    proxy = await serve(context_window=4096)
 
     answer = await proxy.ask(wire, wire.work(5), cap=32_000)
 
@@ -102,6 +102,18 @@ async def test_usage_is_asked_for_and_hidden_from_a_client_that_did_not_ask(upst
     assert asked.json == CHAT_STREAM.body(**WITH_USAGE)
     assert answer.content == b"".join(CHAT_STREAM.events(Said()))
     assert changes(answer) == ["ask:usage"]
+    assert log.requests[0]["actual"] == asked.tokens
+
+
+async def test_llama_servers_timings_arrive_and_give_the_counts(upstream, serve, log):
+    upstream.as_llama(8192)
+    proxy = await serve()
+
+    answer = await proxy.ask(CHAT_STREAM)
+
+    (asked,) = upstream.asked
+    assert asked.json == CHAT_STREAM.body()
+    assert answer.content == b"".join(CHAT_STREAM.events(Said(prompt=asked.tokens, has_timings=True)))
     assert log.requests[0]["actual"] == asked.tokens
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.pipeline.replays import MAX_ATTEMPTS
+from proxy.pipeline.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.proxy import changes, kinds
 from tests.support.wires import CHAT, CHAT_STREAM, MESSAGES_STREAM, TEXT, Said, named, sse
@@ -255,3 +255,35 @@ async def test_system_messages_that_a_chat_client_placed_itself_are_not_moved(up
         CHAT, [{"role": role, "content": "Hi."} for role in ("system", "user", "system")]
     )
     assert (answer.status_code, len(upstream.asked)) == (500, 1)
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+async def test_a_replay_does_not_hide_the_compaction(wire, is_answered, upstream, serve, log):
+    upstream.as_llama(4096)
+    upstream.will(acts.unknown_parameter("seed"), acts.reply() if is_answered else acts.reject("No", 500))
+    proxy = await serve()
+
+    answer = await proxy.ask(wire, wire.work(30), seed=7)
+
+    assert {"compact", "strip", "replay"} <= kinds(answer)
+    assert log.requests[0]["changes"] == changes(answer)[:-1]
+    assert 'changes_total{kind="compact",route="default"} 1.0' in (await proxy.get("/metrics")).text
+    (conversation,) = (await proxy.get("/elbowroom/status.json")).json()["conversations"]
+    assert [turn["compacted"] for turn in conversation["turns"]] == [True] * is_answered
+
+
+async def test_a_replay_neither_hides_the_summary_nor_asks_for_another(upstream, serve):
+    def refusing_seed_after_a_summary(request):
+        has_summarised = any("notes that you will need" in asked.prompt for asked in upstream.asked[:-1])
+        return acts.unknown_parameter("seed") if has_summarised and "seed" in request.json else acts.reply()
+
+    upstream.as_llama(4096)
+    upstream.usually = refusing_seed_after_a_summary
+    proxy = await serve(summarize=True)
+
+    for steps in range(1, 30):
+        if "replay" in kinds(answer := await proxy.ask(CHAT, CHAT.work(steps), seed=7)):
+            break
+
+    assert {"summary", "compact", "strip"} <= kinds(answer)
+    assert len(upstream.asked) == steps + 2

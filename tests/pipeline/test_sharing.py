@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.pipeline import recovery
-from proxy.pipeline.replays import MAX_ATTEMPTS
+from proxy.pipeline import decision
+from proxy.pipeline.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import eventually, soon
@@ -14,7 +14,7 @@ EXHAUSTED = {"code": 500, "message": "Context size has been exceeded.", "type": 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(recovery, "_FIRST_PAUSE", 0.0001)
+    monkeypatch.setattr(decision, "_FIRST_PAUSE", 0.0001)
 
 
 def prompt(name, tokens):
@@ -108,3 +108,32 @@ async def test_a_cache_that_ran_out_in_mid_stream_counts_as_shared(streamed, ups
     gate.open()
 
     assert [streamed.text(await answer) for answer in asking] == [TEXT] * 2
+
+
+@pytest.mark.parametrize("cap", [None, 7000])
+async def test_choices_that_share_a_cache_each_get_room(cap, upstream, serve):
+    upstream.as_llama(8192, slots=4)
+    proxy = await serve()
+    await proxy.ask(CHAT, prompt("one", 1000), n=2, cap=cap)
+    (asked,) = upstream.asked
+    assert 8000 < asked.tokens + 2 * asked.cap <= 8192
+
+
+async def test_choices_that_fill_a_cache_taken_for_split_are_replayed_once_with_room(upstream, serve):
+    def fills(request):
+        fits = request.cap and request.tokens + 2 * request.cap <= 8192
+        return acts.reply() if fits else acts.answer({"error": EXHAUSTED}, 500)
+
+    upstream.as_llama(8192, slots=2)
+    upstream.usually = fills
+    proxy = await serve()
+    assert CHAT.text(await proxy.ask(CHAT, n=2)) == TEXT
+    assert len(upstream.asked) == 2
+
+
+async def test_choices_that_fill_the_cache_are_not_replayed_as_they_were(upstream, serve):
+    upstream.as_llama(8192, slots=2)
+    upstream.usually = acts.answer({"error": EXHAUSTED}, 500)
+    proxy = await serve(kv_cache="split")
+    assert (await proxy.ask(CHAT, n=2)).json() == {"error": EXHAUSTED}
+    assert len(upstream.asked) == 1

@@ -59,7 +59,10 @@ def reply(text=TEXT, *, headers=None, **said):
     """A reply in the request's own API. Unless told otherwise, it reports the prompt's true size."""
 
     def act(request):
-        wire, whole = request.wire, Said(text, **{"prompt": request.tokens} | said)
+        wire, whole = (
+            request.wire,
+            Said(text, **{"prompt": request.tokens, "has_timings": request.is_to_llama} | said),
+        )
         if wire.streams:
             return stream(*wire.events(whole, request.json), headers=headers)
         return answer(wire.reply(whole), headers=headers)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import httpx
 
-from proxy.server import Server, listen
+from proxy.server import WebServer, listen
 from proxy.settings import Settings
 
 PATIENCE = 30  # seconds; only a test that fails waits this long
@@ -97,7 +97,7 @@ class Proxy(Client):
     """Started and stopped without uvicorn's main loop, whose ticks would take most of each test's time."""
 
     def __init__(self, **settings):
-        self.server = Server(Settings.model_validate(settings))
+        self.server = WebServer(Settings.model_validate(settings))
         self._listener = listen("127.0.0.1", 0)
         super().__init__(self._listener.getsockname()[1])
 
@@ -159,9 +159,7 @@ class Log:
 
     @property
     def crashes(self):
-        # uvicorn calls it an error when a broken answer is left unfinished, which is done on purpose.
-        errors = [record.getMessage() for record in self._records if record.levelname == "ERROR"]
-        return [error for error in errors if "without completing response" not in error]
+        return [record.getMessage() for record in self._records if record.levelname == "ERROR"]
 
     @property
     def text(self):

@@ -23,6 +23,7 @@ class Received:
     target: str
     headers: dict[str, str]
     body: bytes
+    is_to_llama: bool = False
 
     @property
     def path(self):
@@ -121,12 +122,13 @@ class Upstream:
 
     async def _exchange(self, request, reader, writer):
         """Whether the connection lives on."""
+        request.is_to_llama = bool(self.slots)
         self.received.append(request)
         script = self._scripts[INFERENCE if request.kind else request.path]
         is_last = request.headers.get("connection") == "close"
         self.busy += 1
         try:
-            for step in acts.steps_of(script.popleft() if script else self._unscripted, request):
+            for step in acts.steps_of(script.popleft() if script else self.unscripted, request):
                 if is_last and isinstance(step, bytes) and step.startswith(b"HTTP/"):
                     step = step.replace(b"\r\n", b"\r\nconnection: close\r\n", 1)
                 if not await _perform(step, reader, writer):
@@ -135,7 +137,7 @@ class Upstream:
         finally:
             self.busy -= 1
 
-    def _unscripted(self, request):
+    def unscripted(self, request):
         if request.path.endswith("/models"):
             return acts.answer({"object": "list", "data": [self._listed(name) for name in self.models]})
         if self.key and request.headers.get("authorization") != f"Bearer {self.key}":

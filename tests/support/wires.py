@@ -45,6 +45,8 @@ class Said:
     prompt: object = None
     written: int = 4
     cut_off: bool = False
+    has_timings: bool = False
+    """As llama-server adds them to a chat stream's last chunk."""
 
 
 @dataclass(frozen=True)
@@ -103,14 +105,18 @@ class Chat(Wire):
         return self._object("chat.completion", [choice]) | self._usage(said)
 
     def events(self, said, body=None):
-        def chunk(delta, reason=None):
+        def chunk(delta, reason=None, **more):
             choice = {"index": 0, "delta": delta, "finish_reason": reason}
-            return sse(self._object("chat.completion.chunk", [choice]))
+            return sse(self._object("chat.completion.chunk", [choice]) | more)
 
+        timings = {"timings": {"cache_n": 0, "prompt_n": said.prompt, "predicted_n": said.written}}
+        timings = timings if said.has_timings else {}
         events = [chunk({"role": "assistant"}), *(chunk({"content": piece}) for piece in pieces(said.text))]
-        events.append(chunk({}, self._reason(said)))
         if said.prompt is not None and (body or {}).get("stream_options") == {"include_usage": True}:
-            events.append(sse(self._object("chat.completion.chunk", []) | self._usage(said)))
+            events.append(chunk({}, self._reason(said)))
+            events.append(sse(self._object("chat.completion.chunk", []) | self._usage(said) | timings))
+        else:
+            events.append(chunk({}, self._reason(said), **timings))
         return [*events, b"data: [DONE]\n\n"]
 
     def text_of_reply(self, reply):

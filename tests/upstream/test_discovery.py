@@ -2,10 +2,10 @@
 
 import pytest
 
-from proxy.upstream import discovery, route
+from proxy.upstream import discovery, server
 from tests.support import acts
 from tests.support.acts import End, Gate
-from tests.support.proxy import kinds
+from tests.support.proxy import eventually, kinds
 from tests.support.wires import CHAT, RESPONSES, TEXT
 
 LOADING = acts.reject("Loading model", 503, type="unavailable_error", code=503)
@@ -86,7 +86,7 @@ async def test_a_restart_with_another_window_is_followed(wire, before, after, up
 
 
 async def test_a_restart_with_another_model_forgets_the_rules(upstream, serve, monkeypatch):
-    monkeypatch.setitem(route._FRESH_SECONDS, "llama", 0)
+    monkeypatch.setitem(server._FRESH_SECONDS, "llama", 0)
     upstream.as_llama(4096)
     upstream.will(acts.unknown_parameter("seed"))
     proxy = await serve()
@@ -117,11 +117,46 @@ async def test_a_fault_in_discovery_or_counting_costs_no_request(path, fault, up
     assert upstream.at(path)
 
 
-async def test_discovery_that_stalls_is_given_up(upstream, serve, monkeypatch):
-    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.05)
-    upstream.will([Gate()], at="/props")
+async def test_props_that_hang_are_waited_for_once_and_the_model_list_is_used(
+    upstream, serve, log, monkeypatch
+):
+    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.3)
+    upstream.window = 9000
+    upstream.will(*([Gate()] for _ in range(4)), at="/props")
     proxy = await serve()
+
+    for key in "abcd":
+        assert CHAT.text(await proxy.ask(CHAT, headers={"x-api-key": key})) == TEXT
+
+    assert len(upstream.at("/props")) == 1
+    assert [line["window"] for line in log.requests] == [9000] * 4
+
+
+async def test_after_a_probe_has_hung_the_next_runs_beside_the_requests(upstream, serve, log, monkeypatch):
+    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.05)
+    monkeypatch.setattr(server, "_FIRST_BACKOFF", 1e-9)
+    upstream.as_llama(4096)
+    upstream.will([Gate()], acts.after(gate := Gate(), upstream.unscripted), at="/props")
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    monkeypatch.setattr(discovery, "_ASK_SECONDS", 600)
+
     assert CHAT.text(await proxy.ask(CHAT)) == TEXT
+    gate.open()
+    await eventually(lambda: "window 4096" in log.text)
+    await proxy.ask(CHAT)
+
+    assert [line.get("window") for line in log.requests] == [None, None, 4096]
+
+
+async def test_a_count_that_hangs_is_waited_for_once(upstream, serve, monkeypatch):
+    monkeypatch.setattr(discovery, "_COUNT_SECONDS", 0.05)
+    upstream.as_llama(4096)
+    upstream.will(*([Gate()] for _ in range(4)), at="/apply-template")
+    proxy = await serve()
+    for steps in (12, 30):
+        assert CHAT.text(await proxy.ask(CHAT, CHAT.work(steps))) == TEXT
+    assert len(upstream.at("/apply-template")) == 1
 
 
 async def test_a_server_that_cannot_count_an_api_is_asked_once(upstream, serve):

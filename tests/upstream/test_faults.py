@@ -4,9 +4,12 @@ import asyncio
 import gzip
 import json
 
+import httpx
 import pytest
 
-from proxy.upstream import link, relay, sse
+from proxy.pipeline import sending
+from proxy.relay import sse
+from proxy.upstream import link
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import changes, soon
@@ -149,7 +152,7 @@ async def test_an_error_event_that_lacks_its_blank_line_gets_one(streamed, upstr
 
 @pytest.mark.parametrize("end", [End.CLOSE, Gate], ids=["closes", "stays open"])
 async def test_how_a_connection_ends_after_the_last_event_does_not_matter(end, upstream, serve, monkeypatch):
-    monkeypatch.setattr(relay, "_LINGER_SECONDS", 0.01)
+    monkeypatch.setattr(sending, "_LINGER_SECONDS", 0.01)
     upstream.will(acts.stream(payload(CHAT_STREAM), end() if end is Gate else end))
     proxy = await serve()
     assert (await proxy.ask(CHAT_STREAM)).content == payload(CHAT_STREAM)
@@ -161,7 +164,7 @@ async def test_a_stream_that_babbles_on_after_its_error_is_ended(upstream, serve
         while True:
             yield acts.chunk(b": still here\n\n")
 
-    monkeypatch.setattr(relay, "_LINGER_SECONDS", 0.05)
+    monkeypatch.setattr(sending, "_LINGER_SECONDS", 0.05)
     upstream.will(babble)
     proxy = await serve()
     assert CHAT_STREAM.error(await soon(proxy.ask(CHAT_STREAM))) == {"message": "No"}
@@ -175,11 +178,64 @@ async def test_an_upstream_that_never_answers_gets_504(wire, upstream, serve):
     assert "answer_timeout" in wire.error(answer)["message"]
 
 
-async def test_an_answer_that_breaks_its_chunked_framing_gets_an_error(upstream, serve):
-    # aiohttp doesn't tell the reader of a body about this, so it takes a time-out.
-    upstream.usually = [acts.head(), b"not a chunk\r\n", End.CLOSE]
-    proxy = await serve(answer_timeout=0.1)
-    assert (await proxy.ask(CHAT_STREAM)).status_code in (502, 504)
+@pytest.mark.parametrize("end", [End.CLOSE, Gate], ids=["closes", "stays open"])
+@pytest.mark.parametrize("together", [False, True], ids=["after the head", "with the head"])
+async def test_broken_chunked_framing_gets_502_without_a_time_out(wire, end, together, upstream, serve):
+    broken = [acts.head(content_type=content_type(wire)), b"not a chunk\r\n"]
+    upstream.usually = lambda _: [
+        *([b"".join(broken)] if together else broken),
+        end() if end is Gate else end,
+    ]
+    proxy = await serve()
+    assert (await proxy.ask(wire)).status_code == 502
+
+
+async def test_chunked_framing_that_breaks_after_content_ends_in_an_error_event(streamed, upstream, serve):
+    begun, gate = b"".join(streamed.events(Said())[:3]), Gate()
+    upstream.will([acts.head(), acts.chunk(begun), gate, b"not a chunk\r\n", End.CLOSE])
+    proxy = await serve()
+
+    async with proxy.http.stream("POST", streamed.path, json=streamed.body()) as answer:
+        gate.open()
+        assert (await answer.aread()).startswith(begun)
+
+    assert "before its answer was whole" in streamed.error(answer)["message"]
+
+
+async def test_broken_chunked_framing_on_a_relayed_path_ends_the_connection(upstream, serve):
+    upstream.will(
+        [acts.head(), acts.chunk(b"begun"), gate := Gate(), b"not a chunk\r\n"], at="/v1/completions"
+    )
+    proxy = await serve()
+    async with proxy.http.stream("POST", "/v1/completions", json={}) as answer:
+        gate.open()
+        with pytest.raises(httpx.RemoteProtocolError):
+            await answer.aread()
+
+
+async def test_a_long_chunked_answer_is_whole_though_its_connection_closes_at_once(upstream, serve):
+    said = Said("x" * (3 << 20))
+    upstream.will(
+        [b"".join(acts.stream(json.dumps(CHAT.reply(said)).encode(), content_type=acts.JSON)), End.CLOSE]
+    )
+    proxy = await serve()
+    assert CHAT.text(await proxy.ask(CHAT)) == said.text
+    assert len(upstream.asked) == 1
+
+
+@pytest.mark.parametrize("events", [[], [b"data: [DONE]\n\n"], [b": hello\n\ndata: [DONE]"]], ids=repr)
+async def test_a_stream_that_ends_before_any_content_is_an_error(streamed, events, upstream, serve):
+    upstream.usually = acts.stream(*events)
+    proxy = await serve()
+    answer = await proxy.ask(streamed)
+    assert (answer.status_code, streamed.error(answer) is not None) == (502, True)
+
+
+async def test_a_stream_that_only_opens_and_ends_is_replayed_and_has_one_end(upstream, serve):
+    events = CHAT_STREAM.events(Said())
+    upstream.will(acts.stream(events[0], events[-1]), acts.stream(*events))
+    proxy = await serve()
+    assert (await proxy.ask(CHAT_STREAM)).content == b"".join(events)
 
 
 async def test_a_stream_that_stalls_ends_in_an_error_event(streamed, upstream, serve):

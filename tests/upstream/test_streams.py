@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from proxy.upstream import sse
+from proxy.relay import sse
 from tests.support import acts
 from tests.support.wires import CHAT_STREAM, Said
 

@@ -1,0 +1,52 @@
+"""The limits that a request must keep to. Those from different sources are combined with `&`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class CapLimit:
+    """A cap of `refused` or more is lowered to `allowed`. One between the two may work, so it is sent."""
+
+    refused: int
+    allowed: int
+
+    def lower(self, cap: int) -> int:
+        return self.allowed if cap >= self.refused else cap
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    window: int | None = None
+    """For the prompt and the reply together."""
+    prompt: int | None = None
+    """For the prompt alone."""
+    cap: CapLimit | None = None
+    counts_cap: bool = False
+    """The upstream refuses a cap that the window has no room for, where others end the reply early."""
+
+    def __and__(self, other: "Limits") -> "Limits":
+        if other is NO_LIMITS or self is NO_LIMITS:
+            return other if self is NO_LIMITS else self
+        caps = [cap for cap in (self.cap, other.cap) if cap]
+        return Limits(
+            least(self.window, other.window),
+            least(self.prompt, other.prompt),
+            min(caps, key=lambda cap: cap.refused, default=None),
+            self.counts_cap or other.counts_cap,
+        )
+
+    def without_those_below(self, prompt_tokens: int) -> "Limits":
+        """What is left once a prompt of this size has been answered."""
+        window, prompt = (
+            None if limit and limit < prompt_tokens else limit for limit in (self.window, self.prompt)
+        )
+        if (window, prompt) == (self.window, self.prompt):
+            return self
+        return Limits(window, prompt, self.cap, self.counts_cap)
+
+
+NO_LIMITS = Limits()
+
+
+def least(*limits: int | None) -> int | None:
+    return min([limit for limit in limits if limit is not None], default=None)

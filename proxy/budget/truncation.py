@@ -1,0 +1,54 @@
+"""Noticing a server that drops a part of the prompt and answers as if it had not, as Ollama does.
+
+Its sign is a count that stops growing while the prompt grows. Other servers give low counts for harmless
+reasons, and none of these is taken for a window:
+
+- A template drops old reasoning. The count falls once, and then grows with the prompt again.
+- The count leaves out what was cached. It is then about the size of what was added.
+- The count is a placeholder, which is smaller than any window.
+"""
+
+from dataclasses import dataclass, replace
+
+from proxy.history.view import History
+
+_LEAST_WINDOW = 1500  # the smallest in use is 2,048, and a server that drops whole messages stays below that
+_LEAST_STEP = 64  # less growth than this can be lost in the estimate's error
+_LEAST_SHORTFALL = 256
+_NEAR_THE_PEAK = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Plateau:
+    """The counts of one conversation, beside the weights of its prompts."""
+
+    peak: int = 0
+    peak_weight: int = 0
+    count: int = 0
+    weight: int = 0
+    stalls: int = 0
+    """Counts since the peak that did not grow with their prompt."""
+    is_short: bool = False
+    """The latest count was one of them, so it is not the size of its prompt."""
+    window: int | None = None
+    """Where the counts have stopped."""
+
+    def after(self, count: int, history: History) -> "Plateau":
+        unsure = sum([entry.unsure for entry in history.entries])
+        weight = history.weight - unsure
+        window = self.window if count <= (self.window or 0) else None
+        added, since_peak = weight - self.weight, weight - self.peak_weight
+        if added < 0 or count - self.peak > since_peak / 20:
+            return Plateau(count, weight, count, weight, window=window)
+        if added < _LEAST_STEP:
+            return replace(self, is_short=self.is_short or (added > 0 and count <= self.count))
+        peak = max(self.peak, count)
+        is_short = count - self.count < added / 2
+        is_uncached_part = count != self.count and abs(count - added) < added / 5
+        is_stall = is_short and count >= _NEAR_THE_PEAK * peak and not is_uncached_part
+        stalls = self.stalls + is_stall
+        is_sure = stalls >= 2 or count == self.count
+        shortfall = since_peak - unsure
+        if is_stall and is_sure and peak >= _LEAST_WINDOW and shortfall >= max(_LEAST_SHORTFALL, peak / 10):
+            window = min(window or peak, peak)
+        return Plateau(peak, self.peak_weight, count, weight, stalls, is_stall, window)

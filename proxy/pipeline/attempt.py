@@ -1,0 +1,124 @@
+"""The values that pass between the phases. None of them changes once it is made."""
+
+from dataclasses import dataclass
+
+from proxy.budget.calibration import Anchor
+from proxy.budget.limits import NO_LIMITS, Limits
+from proxy.compactor.cut import Cuts
+from proxy.diagnosis import Diagnosis
+from proxy.dialects.base import Report
+from proxy.dialects.request import Request
+from proxy.errors import Failure
+from proxy.param_filter import Rule
+from proxy.pipeline.conversations import Conversation
+from proxy.pipeline.fitting import Prompt
+from proxy.settings import Settings
+from proxy.upstream.account import Repair
+from proxy.upstream.link import Answer, Headers
+from proxy.upstream.model import Model
+from proxy.upstream.route import Route
+from proxy.upstream.server import Server
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A request that has been accepted. It does not say whether a client is waiting."""
+
+    settings: Settings
+    route: Route
+    request: Request
+    """As the client sent it, but for an alias."""
+    is_aliased: bool
+    headers: Headers
+    """As the upstream may see them."""
+    query: str
+    account_id: int
+    conversation: Conversation
+    cuts: Cuts
+
+
+@dataclass(frozen=True, slots=True)
+class Cures:
+    """What one request's earlier attempts have shown. Nobody else is affected before the commit."""
+
+    rules: tuple[Rule, ...] = ()
+    repairs: frozenset[Repair] = frozenset()
+    stated: Limits = NO_LIMITS
+    """By an error. They are kept for the account."""
+    guessed: Limits = NO_LIMITS
+    """They are kept for the conversation."""
+    once: Limits = NO_LIMITS
+    """They are not kept."""
+    anchor: Anchor | None = None
+    """The size that the upstream gave for an earlier attempt's prompt."""
+    reserve: int = 0
+    """Raised, after a reply that was cut off."""
+    is_cap_cautious: bool = False
+    """The cap is to fit the window even if the estimate is too low."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One request to one server, and all that is to be said of it."""
+
+    model: Model
+    cures: Cures
+    limits: Limits
+    prompt: Prompt
+    request: Request
+    """What is sent: the prompt with its cap."""
+    wanted_cap: int | None = None
+    """The cap before it was lowered for want of room."""
+    room: int | None = None
+    """The most that each choice of the reply can have."""
+    changes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    report: Report
+    answer: Answer | None
+    """None for a stream, which the client has had already."""
+    is_spoiled: bool = False
+    """The stream ended in the upstream's error event."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """An error that the client has not seen."""
+
+    answer: Answer
+    diagnosis: Diagnosis | None
+    is_event: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """The connection or the stream ended before the client had any content."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    """The server can't be reached, or is still loading."""
+
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """No replay can help."""
+
+    failure: Failure
+
+
+Result = Replied | Rejected | Lost | Unavailable | Failed
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """Once through the loop."""
+
+    server: Server
+    attempt: Attempt | None
+    """None if it ended before there was anything to send."""
+    result: Result

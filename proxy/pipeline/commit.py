@@ -1,0 +1,102 @@
+"""Storing what a request has taught, once, when it ends. Each lesson goes to those for whom it holds.
+
+A cure is kept only if it led to a reply. Whatever was kept before gives way to a reply that contradicts it.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from proxy.budget.calibration import is_far_below
+from proxy.budget.limits import Limits
+from proxy.dialects.base import Report
+from proxy.pipeline.attempt import Attempt, Job, Lost, Replied, Round, Unavailable
+from proxy.pipeline.conversations import Turn
+from proxy.pipeline.decision import best_of, was_cut_off
+
+log = logging.getLogger("elbowroom")
+
+
+def commit(job: Job, rounds: Sequence[Round]) -> int | None:
+    """Returns the size of the answered prompt, if the upstream reported one that can be believed."""
+    if not rounds:
+        return None
+    now = time.monotonic()
+    for past in rounds:
+        if past.attempt:
+            _keep_regardless(job, past, past.attempt, now)
+    best = best_of(rounds)
+    if not (best.attempt and isinstance(best.result, Replied)):
+        return None
+    attempt, report = best.attempt, best.result.report
+    _keep_cures(job, attempt, now)
+    if actual := _believed_size(job, attempt, report):
+        _keep_size(job, attempt, actual)
+    cached, is_new_cut = report.cached_tokens if actual else None, attempt.prompt.compacted_from is not None
+    job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut))
+    return actual
+
+
+def _keep_regardless(job: Job, past: Round, attempt: Attempt, now: float) -> None:
+    """What is true whether or not the request was answered in the end."""
+    stated, budget = attempt.cures.stated, attempt.prompt.budget
+    if stated.window or stated.prompt:
+        attempt.model.account(job.account_id).limits.learn(Limits(stated.window, stated.prompt), now)
+    if isinstance(past.result, Lost | Unavailable):
+        attempt.model.expire_probes()
+    elif isinstance(past.result, Replied) and budget and was_cut_off(attempt, past.result.report):
+        job.conversation.double_reserve(budget.reserve)
+
+
+def _keep_cures(job: Job, attempt: Attempt, now: float) -> None:
+    model, cures = attempt.model, attempt.cures
+    account = model.account(job.account_id)
+    account.repairs |= cures.repairs
+    account.limits.learn(cures.stated, now)
+    model.guesses(job.account_id, job.conversation.id).limits.learn(cures.guessed, now)
+    for rule in cures.rules:
+        if account.rules.learn(rule):
+            log.warning(
+                "route %s, model %a: rejected a parameter; from now on: %s",
+                *(job.route.name, model.name[:80], rule.describe()),
+            )
+
+
+def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
+    model, conversation = attempt.model, job.conversation
+    account = model.account(job.account_id)
+    account.limits.answered(actual)
+    model.guesses(job.account_id, conversation.id).limits.answered(actual)
+    if not model.survey.is_llama and actual > (model.survey.window or actual):
+        account.exceeds_listed_window = True
+    model.errors.append((attempt.prompt.estimate - actual) / actual)
+    calibration = model.calibrations[job.route.settings.tokenizer]
+    conversation.anchor = calibration.learn(attempt.request.history, actual, attempt.limits.window)
+
+
+def _believed_size(job: Job, attempt: Attempt, report: Report) -> int | None:
+    size, count, window = report.prompt_tokens, attempt.prompt.count, attempt.limits.window
+    if not size or attempt.request.is_hosted or size > max(2 * (window or 0), 8 * count.highest + 32768):
+        return None
+    model, history = attempt.model, attempt.request.history
+    is_short = is_far_below(size, history, count)
+    if not model.survey.is_llama:  # which refuses a prompt that is too long
+        guesses = model.guesses(job.account_id, job.conversation.id)
+        before, guesses.plateau = guesses.plateau.window, guesses.plateau.after(size, history)
+        is_short = is_short or guesses.plateau.is_short
+        if guesses.plateau.window not in (None, before):
+            job.conversation.anchor = None  # the counts that led up to this were short already
+            _warn_of_truncation(job, attempt, size)
+    if is_short and is_far_below(size, history, count):
+        _warn_of_truncation(job, attempt, size)
+    return None if is_short else size
+
+
+def _warn_of_truncation(job: Job, attempt: Attempt, size: int) -> None:
+    if attempt.model.should_warn("truncation"):
+        log.warning(
+            "route %s: the upstream counted %d tokens in a prompt of about %d, so it seems to truncate in "
+            "silence. A conversation whose count stops growing is fitted to that count; set context_window "
+            "to fit them all from the start",
+            *(job.route.name, size, attempt.prompt.count.tokens),
+        )

@@ -1,0 +1,73 @@
+"""The cure for each kind of rejection. Every function here is pure."""
+
+from dataclasses import replace
+
+from proxy.budget.calibration import Anchor
+from proxy.budget.limits import CapLimit, Limits
+from proxy.diagnosis import (
+    BrokenArguments,
+    BrokenText,
+    CapTooLarge,
+    MisplacedSystem,
+    Overflow,
+    RejectedParameters,
+    UnpairedCalls,
+)
+from proxy.pipeline.attempt import Attempt, Cures, Rejected
+from proxy.upstream.account import Repair
+
+_RETREAT = 0.75
+_NEAR_THE_WINDOW = 0.6
+_BAD_REQUEST = (400, 413, 422)
+_REPAIRS: dict[type, Repair] = {
+    UnpairedCalls: Repair.PAIRS,
+    BrokenText: Repair.TEXT,
+    MisplacedSystem: Repair.SYSTEM,
+}
+
+
+def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
+    """The attempt's cures and one more, or None if there is none for this rejection."""
+    cures, prompt, cap = attempt.cures, attempt.prompt, attempt.request.cap
+    if repair := _REPAIRS.get(type(rejected.diagnosis)):
+        return replace(cures, repairs=cures.repairs | {repair})
+    match rejected.diagnosis:
+        case RejectedParameters(rules):
+            return replace(cures, rules=cures.rules + rules)
+        case CapTooLarge(limit) if cap:
+            lower = CapLimit(limit + 1, limit) if limit and limit < cap else CapLimit(cap, cap // 2)
+            return replace(cures, stated=cures.stated & Limits(cap=lower))
+        case Overflow() as overflow:
+            return _make_room(attempt, overflow)
+        case BrokenArguments() if prompt.budget and cures.once.window is None:
+            # The history is whole by now, so this was the reply, and only a full window explains it.
+            if prompt.count.tokens > _NEAR_THE_WINDOW * prompt.budget.window:
+                return replace(cures, once=cures.once & Limits(int(_RETREAT * prompt.count.tokens)))
+        case None if rejected.answer.status in _BAD_REQUEST and _cap_may_not_fit(attempt):
+            return replace(cures, stated=cures.stated & Limits(counts_cap=True), is_cap_cautious=True)
+    return None
+
+
+def _make_room(attempt: Attempt, overflow: Overflow) -> Cures:
+    prompt, named, cap = attempt.prompt, overflow.window, attempt.request.cap or 0
+    size = overflow.prompt_tokens or prompt.count.tokens
+    is_too_long = named is not None and size >= named
+    stated = Limits(named, counts_cap=cap > 0 and not is_too_long)
+    cures = replace(attempt.cures, stated=attempt.cures.stated & stated, is_cap_cautious=True)
+    if overflow.prompt_tokens:
+        cures = replace(cures, anchor=Anchor.of(attempt.request.history, size))
+    tells_more = overflow.prompt_tokens or prompt.budget is None or (named or 0) < prompt.budget.window
+    if (named and tells_more and size + max(cap, 1) > named) or _cap_may_not_fit(attempt):
+        return cures  # that explains it, and the budget will do the rest
+    if cap > 8 * size:  # the cap takes nearly all the room, so a shorter prompt would not help
+        return replace(cures, once=cures.once & Limits(cap=CapLimit(cap, cap // 4)))
+    retreat = Limits(int(_RETREAT * size))
+    if named:  # the window is known, so it was the estimate that was wrong, and the reply will correct it
+        return replace(cures, once=cures.once & retreat)
+    return replace(cures, guessed=cures.guessed & retreat)
+
+
+def _cap_may_not_fit(attempt: Attempt) -> bool:
+    """Whether the cap was given the benefit of the doubt about the prompt's size."""
+    cap, room = attempt.request.cap, attempt.prompt.reply_room
+    return not attempt.cures.is_cap_cautious and cap is not None and room is not None and cap > room > 0

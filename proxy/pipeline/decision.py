@@ -1,0 +1,119 @@
+"""What comes after an attempt: an answer for the client, or a replay, here or on another server.
+
+Every function here is pure. A request is replayed only while no content has reached the client, only if the
+replay can do better, and at most MAX_ATTEMPTS times in all. Otherwise the client gets the best that there is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from proxy.budget.calibration import Anchor
+from proxy.diagnosis import Overflow, PoolExhausted
+from proxy.dialects.base import Report
+from proxy.dialects.request import Request
+from proxy.pipeline.attempt import Attempt, Cures, Failed, Lost, Rejected, Replied, Round, Unavailable
+from proxy.pipeline.cures import cure
+from proxy.upstream.server import Server
+
+MAX_ATTEMPTS = 8
+_MAX_LOST = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
+_AT_THE_WINDOW = 0.98
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How to make the next attempt."""
+
+    cause: str = ""
+    """Of the replay, for the log and the metrics."""
+    cures: Cures = field(default_factory=Cures)
+    avoid: frozenset[Server] = frozenset()
+    probes: bool = False
+    """There is a sign that the server has changed."""
+    pause: float = 0
+    differs_from: Request | None = None
+    least_room: int = 0
+
+    def is_met_by(self, attempt: Attempt) -> bool:
+        """Whether the attempt can do better than the last, which is known only once it has been shaped."""
+        is_same = self.differs_from is not None and attempt.request.body == self.differs_from.body
+        return not is_same and (attempt.room or 0) >= self.least_room
+
+
+def decide(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
+    """The plan for a replay, or None if it is time to answer the client."""
+    attempt, result = rounds[-1].attempt, rounds[-1].result
+    if len(rounds) >= MAX_ATTEMPTS:
+        return None
+    down = frozenset(past.server for past in rounds if isinstance(past.result, Unavailable))
+    if isinstance(result, Unavailable):
+        return None if down.issuperset(servers) else Plan("Unavailable", avoid=down)
+    if attempt is None:
+        return None
+    plan = None
+    if isinstance(result, Rejected):
+        plan = _after_rejection(attempt, result, rounds)
+    elif isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
+        # Usually an idle connection that the upstream closed just as we took it up.
+        plan = Plan("Dropped", attempt.cures, probes=True)
+    elif isinstance(result, Replied) and result.answer and _count(rounds, Replied) == 1:
+        plan = _after_reply(attempt, result.report)
+    return plan and replace(plan, avoid=down)
+
+
+def best_of(rounds: Sequence[Round]) -> Round:
+    """The round whose result the client gets. A reply that was cut off is better than any error."""
+    replies = [past for past in rounds if isinstance(past.result, Replied)]
+    if not replies and len(rounds) > 1 and rounds[-1].attempt is None:
+        refused, before = rounds[-1].result, rounds[-2].result
+        is_too_long = isinstance(refused, Failed) and refused.failure.code == "context_length_exceeded"
+        if is_too_long and isinstance(before, Rejected) and not getattr(before.diagnosis, "window", None):
+            return rounds[-2]  # our refusal would name a window that was only a guess
+    return (replies or rounds)[-1]
+
+
+def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> Plan | None:
+    diagnosis, request = rejected.diagnosis, attempt.request
+    cause = type(diagnosis).__name__ if diagnosis else Overflow.__name__
+    if isinstance(diagnosis, PoolExhausted):
+        # Waiting helps if others filled the cache, but not if the request's own choices did.
+        window, needed = attempt.limits.window, request.choices * (attempt.room or 0)
+        overfills = request.choices > 1 and (not window or attempt.prompt.count.tokens + needed > window)
+        if overfills:
+            return Plan(cause, attempt.cures, differs_from=request)
+        return Plan(cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE))
+    if (cures := cure(attempt, rejected)) is None:
+        return None
+    return Plan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
+
+
+def _after_reply(attempt: Attempt, report: Report) -> Plan | None:
+    """A reply that was cut off, and that the client has not seen, is asked for again with twice the room."""
+    budget, size = attempt.prompt.budget, report.prompt_tokens
+    if budget is None or not was_cut_off(attempt, report):
+        return None
+    is_plausible = size and attempt.prompt.count.lowest // 2 <= size <= budget.window
+    anchor = Anchor.of(attempt.request.history, size) if size and is_plausible else attempt.cures.anchor
+    cures = replace(attempt.cures, reserve=2 * budget.reserve, anchor=anchor)
+    return Plan("CutOff", cures, least_room=2 * (attempt.room or 0))
+
+
+def was_cut_off(attempt: Attempt, report: Report) -> bool:
+    """Whether the reply ran into the window or into a cap of ours. The client's own cap is its own affair."""
+    budget, cap, written = attempt.prompt.budget, attempt.request.cap, report.reply_tokens
+    if budget is None or report.hit_limit is False:
+        return False
+    is_ours = cap is not None and cap != attempt.wanted_cap
+    if written is None:
+        return bool(report.hit_limit) and (is_ours or cap is None)
+    if cap is not None and written >= cap:
+        return is_ours
+    total = (report.prompt_tokens or attempt.prompt.count.tokens) + written
+    if report.hit_limit:
+        return is_ours or total >= _AT_THE_WINDOW * budget.window
+    return total >= budget.window
+
+
+def _count(rounds: Sequence[Round], kind: type) -> int:
+    return sum(isinstance(past.result, kind) for past in rounds)

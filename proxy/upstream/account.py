@@ -1,0 +1,61 @@
+"""What an upstream's errors have taught about one credential and its feature headers.
+
+Providers give each key its own limits, and a header can switch a parameter or a larger window on. So nothing
+here applies to a request with another key or other such headers.
+"""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+
+from proxy.budget.limits import NO_LIMITS, Limits
+from proxy.param_filter import RuleBook
+from proxy.upstream.link import Headers
+
+_LESSON_SECONDS = 3600  # upstreams gain features, and keys move to other tiers
+_SETS_APART = re.compile(
+    rb"(?!.*idempotency).*(?:auth|key|token|secret|beta|feature).*"
+    rb"|(?:anthropic|api)-version|openai-(?:organization|project)"
+)
+
+
+def account_id(headers: Headers, query: str = "") -> int:
+    """Equal for requests that an upstream has no reason to treat differently. It does not reveal the key."""
+    return hash((query, *sorted([header for header in headers if _SETS_APART.fullmatch(header[0])])))
+
+
+class Repair(Enum):
+    """Repairs that are made only after an upstream has refused the history as it was."""
+
+    PAIRS = "repair:pairs"
+    SYSTEM = "repair:system"
+    TEXT = "repair:text"
+
+
+class LearnedLimits:
+    """Limits that hold for an hour after the latest was learned, unless a reply contradicts them."""
+
+    def __init__(self) -> None:
+        self._limits = NO_LIMITS
+        self._expires = 0.0
+
+    def current(self, now: float) -> Limits:
+        return self._limits if now < self._expires else NO_LIMITS
+
+    def learn(self, limits: Limits, now: float) -> None:
+        if limits is not NO_LIMITS:
+            self._limits, self._expires = self.current(now) & limits, now + _LESSON_SECONDS
+
+    def answered(self, prompt_tokens: int) -> None:
+        self._limits = self._limits.without_those_below(prompt_tokens)
+
+
+@dataclass
+class Account:
+    limits: LearnedLimits = field(default_factory=LearnedLimits)
+    rules: RuleBook = field(default_factory=RuleBook)
+    repairs: set[Repair] = field(default_factory=set)
+    exceeds_listed_window: bool = False
+    """It has had a reply to a prompt that is larger than the window in the model list."""
+    probed: float | None = None
+    """When the upstream was last asked about the model. One key may be shown what another is not."""

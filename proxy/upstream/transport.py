@@ -1,0 +1,64 @@
+"""The transport under httpx: aiohttp, which takes half the CPU of its own for each request and chunk."""
+
+import asyncio
+from functools import partial
+
+import aiohttp
+import httpx
+from aiohttp.connector import Connection
+from httpx_aiohttp import AiohttpTransport
+
+_IDLE_SECONDS = 4  # llama-server closes a connection after 5
+
+
+def transport(*, is_secure: bool, proxy: str | None) -> AiohttpTransport:
+    def session() -> aiohttp.ClientSession:
+        # Loading the certificates takes time and memory that plain HTTP has no use for.
+        trust = httpx.create_ssl_context() if is_secure else False
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trust)
+        return aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response
+        )
+
+    # `verify` is for a session that the transport makes itself. Ours brings its own certificates.
+    return AiohttpTransport(verify=False, client=session, proxy=httpx.Proxy(proxy) if proxy else None)
+
+
+class _Response(aiohttp.ClientResponse):
+    """On bad chunked framing aiohttp closes the connection, but leaves the body's reader waiting for ever."""
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        body = self.content
+        if (
+            protocol is None
+            or body.is_eof()
+            or "chunked" not in self.headers.get("transfer-encoding", "").lower()
+        ):
+            return self
+        if (closed := protocol.closed) is None:
+            _fail(body)
+            return self
+        closed.remove_done_callback(_retrieve)
+        closed.add_done_callback(_retrieve)
+        closed.add_done_callback(on_close := partial(_fail, body))
+        body.on_eof(lambda: _forget(closed, on_close))
+        return self
+
+
+def _fail(body: aiohttp.StreamReader, _: object = None) -> None:
+    if not body.is_eof() and body.exception() is None:
+        body.set_exception(
+            aiohttp.ClientPayloadError("The connection closed in the middle of a chunked body.")
+        )
+
+
+def _forget(closed: asyncio.Future[None], callback: partial[None]) -> None:
+    closed.remove_done_callback(callback)  # the connection may serve many more responses
+
+
+def _retrieve(closed: asyncio.Future[None]) -> None:
+    """Or asyncio would log a reset that comes when no response is watching."""
+    if not closed.cancelled():
+        closed.exception()
