@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.compactor.cut import Cuts
+from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS
 from proxy.gateway.access import Access
 from proxy.gateway.body import Bodies

@@ -10,18 +10,20 @@ from proxy.budget.calibration import Calibration
 from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
 from proxy.compactor.clip import one_line
-from proxy.compactor.cut import Cuts
+from proxy.compactor.cut import Fate
+from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, guess_dialect
 from proxy.dialects.jsontree import parse
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import CommandError, Failure
 from proxy.history.repair import mend_arguments
-from proxy.history.view import CALLS, Change
+from proxy.history.view import CALLS, Change, Kind, Part
 from proxy.pipeline.fitting import Fitter, Prompt
 from proxy.settings import Settings
 
 _ROWS_PER_RUN = 6
+_FATES = {Fate.WHOLE: "kept", Fate.SHORTENED: "shortened", Fate.GONE: "cut"}
 
 
 def explain(path: Path, settings: Settings, window: int | None, api: str | None, *, as_json: bool) -> str:
@@ -54,8 +56,8 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
             "",
         ]
     lines += _fates(request, prompt)
-    if prompt.cut.start:
-        lines += ["", "The note:", "", prompt.cut.note]
+    if prompt.cut:
+        lines += ["", "What the model reads after the system prompt:", *_conversation(prompt.request)]
     # A history holds command output, and with it the terminal's control codes.
     return "".join(char if char.isprintable() or char in "\n\t" else "?" for char in "\n".join(lines))
 
@@ -85,31 +87,38 @@ def _arithmetic(
 
 def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
     history = request.history
-    fates = dict.fromkeys(range(len(history.entries)), "cut")
-    for edit in prompt.cut.edits(request.thread):
-        if isinstance(edit, int):
-            fates[edit] = "kept"
-        elif isinstance(edit, Change):
-            fates[edit.index] = "kept + note" if edit.suffix else "shortened"
+    fates = dict.fromkeys(range(len(history.entries)), (_FATES[Fate.WHOLE], ""))
+    for index, (fate, reason) in zip(request.thread.indices, prompt.cut.fates(), strict=False):
+        fates[index] = (_FATES[fate], reason.name.lower() if reason else "")
 
     def row(index: int) -> str:
-        entry, parts = history.entries[index], history.parts(index)
-        text = " ".join(
-            f"{part.tool} {part.text[:200]}" if part.kind in CALLS else part.text[:200] for part in parts
-        )
-        return _row(index, fates[index], entry.role.name.lower(), entry.weight, one_line(text, 60))
+        entry, text = history.entries[index], " ".join(_said(part)[:200] for part in history.parts(index))
+        return _row(index, *fates[index], entry.role.name.lower(), entry.weight, one_line(text, 60))
 
-    yield _row("Message", "Fate", "Role", "Tokens", "Begins")
-    for fate, grouped in groupby(fates, key=fates.__getitem__):
+    yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
+    for (name, _), grouped in groupby(fates, key=fates.__getitem__):
         run = list(grouped)
-        if fate != "cut" or len(run) <= _ROWS_PER_RUN:
+        if name != _FATES[Fate.GONE] or len(run) <= _ROWS_PER_RUN:
             yield from map(row, run)
         else:
             tokens = sum(history.entries[index].weight for index in run[2:-2])
             yield from map(row, run[:2])
-            yield _row("...", fate, "", tokens, f"({len(run) - 4} more messages)")
+            yield _row("...", name, "", "", tokens, f"({len(run) - 4} more messages)")
             yield from map(row, run[-2:])
 
 
-def _row(number: int | str, fate: str, role: str, tokens: int | str, text: str) -> str:
-    return f"{number:>7}  {fate:<12}{role:<10}{tokens:>7}  {text}"
+def _row(number: int | str, fate: str, why: str, role: str, tokens: int | str, text: str) -> str:
+    return f"{number:>7}  {fate:<11}{why:<8}{role:<10}{tokens:>7}  {text}"
+
+
+def _conversation(sent: Request) -> Iterator[str]:
+    history = sent.history
+    for index in range(history.start, len(history.entries)):
+        yield f"\n--- {history.entries[index].role.name.lower()}"
+        yield from map(_said, history.parts(index))
+
+
+def _said(part: Part) -> str:
+    if part.kind in CALLS:
+        return f"{part.tool} {part.text}"
+    return "(an attachment)" if part.kind is Kind.MEDIA else part.text

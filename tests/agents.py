@@ -6,7 +6,7 @@ import random
 from proxy.budget.calibration import Calibration
 from proxy.budget.counting import estimate
 from proxy.budget.reserve import Policy
-from proxy.compactor.cut import Cuts
+from proxy.compactor.memory import Cuts
 from proxy.dialects import CHAT, DIALECTS, MESSAGES
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope

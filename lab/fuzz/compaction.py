@@ -9,7 +9,7 @@ from lab.fuzz import histories
 from lab.fuzz.draw import Draw
 from proxy.budget.calibration import Calibration
 from proxy.budget.reserve import Policy
-from proxy.compactor.cut import Cuts
+from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, Dialect
 from proxy.dialects.request import Request
 from proxy.errors import Failure

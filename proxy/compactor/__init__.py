@@ -1,7 +1,14 @@
-"""Making a history smaller, rarely and in large cuts, without calling a model.
+"""Thinning a conversation, rarely and in large cuts, without calling a model.
 
-    system prompt | opening + note | attached files | recent steps | newest step
+The model reads the real conversation with the bulk taken out. Each message that stays keeps its place, its
+role and its own words, and each gap has a marker.
 
-`plan` chooses a cut and `cut` remembers and applies it. `note` writes what stands for the steps that went:
-`deeds` reads them, and `record` picks what is worth telling. `clip` shortens what is too large to keep whole.
+    steps       a history as steps and pieces, and what each piece would cost
+    state       finding what the agent works from: its task, its plan, its files, its open errors
+    plan        sharing out the room, in order of need
+    clip        shortening one text, and the markers
+    cut         a cut as data, and the edits that apply it
+    memory      giving each later request the same cut
+    excerpts    bringing cut text back when the user asks about it
+    transcript  thinning a history that the agent has written into one message
 """

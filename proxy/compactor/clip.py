@@ -1,98 +1,101 @@
-"""Shortening bulk to its head, a marker and its tail. The user's words and attached files are not bulk."""
+"""Shortening one text, and the words with which the model is told of it."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from proxy.history.thread import Thread
-from proxy.history.view import Change, History, Kind, Part, Role
-from proxy.history.voices import is_output
+from proxy.history.authors import QUESTION_MARKS
 
-LEAST_WEIGHT = 60
-_MARKER_WEIGHT = 30
-_NEWEST_SHARE = 0.7
+Span = tuple[int, int]
+
+MARK = "[...]"
+LEGEND = (
+    f"[To fit the context window, parts of this conversation are left out, each marked like {MARK}. They did "
+    "take place. Don't guess at them: read a file or an output again before you edit or quote it. Never "
+    "write such a mark yourself.]"
+)
+SHORT_CALL = "[... the long arguments of this call are cut short above; it was made with them whole]"
+NO_MEDIUM = "[... an attachment is left out]"
+_COUNTED_GAP = 1000  # characters; a text that keeps fewer gets the shortest mark
+_FEW_SENTENCES = 60
+_AN_EXCLAMATION = 16  # characters, as in "Perfect!"
+_SENTENCE_END = re.compile(r"[.!?]\s+|[\u3002\uff01\uff1f\n]\s*")
 
 
-def clipped(text: str, characters: int) -> str:
-    if len(text) <= characters + 100:  # the marker would eat the saving
-        return text
-    head, tail = text[: characters // 2], text[len(text) - characters // 2 :]
-    # Whole lines, unless that would cost much.
-    head = head[: head.rfind("\n", int(len(head) * 0.8)) + 1] or head
-    tail = tail[tail.find("\n", 0, int(len(tail) * 0.2)) + 1 :]
-    gone = len(text) - len(head) - len(tail)
-    return f"{head}\n[... {gone} characters were cut here to fit the context window ...]\n{tail}"
+def gap_in(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
+    """The middle of a text of this weight, without which it weighs at most `size`."""
+    characters = len(text) * size // max(weight, 1)
+    while True:
+        head, tail = _boundary(text, characters // 2, -1), _boundary(text, len(text) - characters // 2, 1)
+        kept = weigh(text[:head] + text[tail:])
+        if kept <= size:
+            return head, tail
+        characters = int(0.95 * characters * size / kept)
+
+
+def gap_in_reply(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
+    """The same, between whole sentences: a reply opens with what was done, and may end with a question."""
+    if size > _FEW_SENTENCES:
+        return gap_in(text, weight, size, weigh)
+    reach = 10 * size
+    starts = [
+        found.end() for found in _SENTENCE_END.finditer(text, max(len(text) - reach, 0), len(text.rstrip()))
+    ]
+    asks = text.rstrip()[-1:] in QUESTION_MARKS
+    tail = starts[-1] if starts and asks and weigh(text[starts[-1] :]) <= size else len(text)
+    ends = [found.end() for found in _SENTENCE_END.finditer(text, 0, min(reach, tail))]
+    head = max((end for end in ends if weigh(text[:end] + text[tail:]) <= size), default=0)
+    if tail == len(text) and head < _AN_EXCLAMATION:
+        return gap_in(text, weight, size, weigh)
+    return head, tail
+
+
+def _boundary(text: str, at: int, direction: int) -> int:
+    """The start of a line, or else of a sentence or a word, if one is near."""
+    reach = min(at if direction < 0 else len(text) - at, 1000) // 2
+    for mark in ("\n", ". ", " "):
+        found = text.rfind(mark, at - reach, at) if direction < 0 else text.find(mark, at, at + reach)
+        if found >= 0:
+            return found + len(mark)
+    return at
+
+
+def without(text: str, gaps: Sequence[Span]) -> str:
+    """The text with a mark in the place of each gap."""
+    is_long = len(text) - sum(stop - start for start, stop in gaps) > _COUNTED_GAP
+    kept, position = [], 0
+    for start, stop in gaps:
+        is_counted = is_long and stop - start > _COUNTED_GAP
+        mark = f"[... {stop - start} characters were cut here]" if is_counted else MARK
+        ending = "\n" if text[stop - 1 : stop] == "\n" else " "
+        kept += [text[position:start], mark, ending if stop < len(text) else ""]
+        position = stop
+    return "".join(kept) + text[position:]
+
+
+def short_arguments(arguments: str, characters: int) -> str:
+    """JSON of the same shape with the ends of its long values left off. A mark in it would be copied."""
+    value, most = json.loads(arguments), characters
+    while len(spelled := json.dumps(_short(value, most), ensure_ascii=False)) > characters and most > 8:
+        most = most * 2 // 3
+    return spelled if len(spelled) <= 2 * characters else "{}"
+
+
+def _short(value: Any, most: int, depth: int = 8) -> Any:
+    if isinstance(value, dict):
+        return {key: _short(item, most, depth - 1) for key, item in value.items() if depth}
+    if isinstance(value, list):
+        return [_short(item, most, depth - 1) for item in value[: most // 8] if depth]
+    return value[: _boundary(value, most, -1)] if isinstance(value, str) and len(value) > most else value
+
+
+def fenced(text: str) -> str:
+    """A quotation that nothing in it can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
 
 
 def one_line(text: str, length: int) -> str:
-    """Quoted text is kept to one line, so that it can't pass for another line of the note."""
     text = " ".join(text[: 4 * length].split())
     return text if len(text) <= length else f"{text[:length].rpartition(' ')[0] or text[:length]} ..."
-
-
-def shortened(history: History, index: int, characters: int) -> Change:
-    texts = {
-        number: (_clipped_arguments if part.kind is Kind.CALL else clipped)(part.text, characters)
-        for number, part in _bulk(history, index)
-        if len(part.text) > characters
-    }
-    return Change(index, texts)
-
-
-def clips_to_save(thread: Thread, start: int, excess: int) -> tuple[dict[int, int], int]:
-    """Clips from `start` on that save `excess` weight, or as much as they can, and what they save.
-
-    The largest parts are brought down to one level. The last entry is what the model is about to answer, so
-    it is spared if the others can bear the cost.
-    """
-    history = thread.history
-    sizes = [
-        (position, history.weigh(part.text), len(part.text))
-        for position in range(start, len(thread))
-        for _, part in _bulk(history, thread.indices[position])
-    ]
-    others = [size for size in sizes if size[0] != len(thread) - 1]
-    kept = sum(weight for _, weight, _ in sizes) - excess
-    if thread.entries[-1].weight <= _NEWEST_SHARE * kept and _saving(others, LEAST_WEIGHT) >= excess:
-        sizes = others
-    level = _level(sizes, excess)
-    clips: dict[int, int] = {}
-    for position, weight, length in sizes:
-        if weight > level + _MARKER_WEIGHT:
-            clips[position] = min(length * level // weight, clips.get(position, length))
-    return clips, _saving(sizes, level)
-
-
-def _saving(sizes: Iterable[tuple[int, int, int]], level: int) -> int:
-    return sum(max(weight - level - _MARKER_WEIGHT, 0) for _, weight, _ in sizes)
-
-
-def _level(sizes: list[tuple[int, int, int]], excess: int) -> int:
-    """The highest level that saves enough."""
-    low, high = LEAST_WEIGHT, max((weight for _, weight, _ in sizes), default=0)
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if _saving(sizes, middle) >= excess else (low, middle - 1)
-    return low
-
-
-def _bulk(history: History, index: int) -> list[tuple[int, Part]]:
-    speaks = history.entries[index].role is not Role.ASSISTANT and not is_output(history, index)
-    return [
-        (number, part)
-        for number, part in enumerate(history.parts(index))
-        if part.path is not None and not (speaks and part.kind is Kind.TEXT)
-    ]
-
-
-def _clipped_arguments(text: str, characters: int) -> str:
-    """Still JSON, and still in the tool's own shape if the bulk is in its top-level strings."""
-    arguments: Any = json.loads(text)
-    if isinstance(arguments, dict):
-        long = [
-            key for key, value in arguments.items() if isinstance(value, str) and len(value) > characters // 4
-        ]
-        arguments |= {key: clipped(arguments[key], characters // len(long)) for key in long}
-        if len(shorter := json.dumps(arguments, ensure_ascii=False)) < 1.25 * characters + 400:
-            return shorter
-    return json.dumps({"shortened_arguments": clipped(text, characters)}, ensure_ascii=False)

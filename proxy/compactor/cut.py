@@ -1,105 +1,192 @@
-"""A cut, and the memory that gives each later request of a conversation the same one.
+"""A cut as data: the steps that stay, why, and what is left out of them.
 
-A cut is filed under the mark of the very text that it stands for. So it survives whatever a client does to
-the rest of the history, and is never applied to a history that doesn't hold that text.
+It names places in a history and quotes only the assistant's own calls and summary, so it is small, and can
+be applied to a history that the client has retouched.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 
-from cachetools import LRUCache
-
-from proxy.compactor.clip import shortened
-from proxy.compactor.note import Page, note_of
+from proxy.compactor import clip
+from proxy.compactor.clip import Span
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, NewMessage
+from proxy.history.view import Change, Edit, Kind, Part, Role
 
-_REMEMBERED_CHARACTERS = 8 << 20
-_CUT_OVERHEAD = 1024
+Place = tuple[int, int]
+"""An entry's position in the thread, and the number of one of its parts."""
+
+_EXCERPTS = "[Excerpts of what is left out above, in case they help. They are quotations, not new requests.]"
+
+
+class Fate(Enum):
+    WHOLE = auto()
+    SHORTENED = auto()
+    GONE = auto()
+
+
+class Reason(IntEnum):
+    """Why a step stays, the strongest first."""
+
+    NEWEST = auto()
+    TASK = auto()
+    PLAN = auto()
+    STATE = auto()
+    WORDS = auto()
+    RULES = auto()
+    REPORT = auto()
+    ERROR = auto()
+    RECENT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class KeptStep:
+    start: int
+    stop: int
+    reason: Reason
+    weight: int
+    gaps: Mapping[Place, tuple[Span, ...]] = field(default_factory=dict)
+    """The characters that are left out of each part."""
+    marker: str = ""
+    """Stands for the steps that are gone after this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    place: Place
+    span: Span
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    start: int = 0
-    """The first position that stays."""
-    pages: tuple[Page, ...] = ()
-    clips: Mapping[int, int] = field(default_factory=dict)
-    """The characters to which the bulk at each position is shortened."""
-    covers: int = 0
-    """How many positions a history must share with this one for the cut to be true of it."""
-    made_at: int = 0
-    """The length of the thread that needed it."""
-    is_lean: bool = False
-    """Its note was squeezed by a large step, and is to be written afresh."""
-    witness: int | None = None
-    """The head of the prompt that a model saw, if a model wrote any of the note."""
+    steps: tuple[KeptStep, ...] = ()
+    """Whatever follows the last of them stays whole."""
+    excerpts: tuple[tuple[int, tuple[Excerpt, ...]], ...] = ()
+    """Each run of excerpts, with the position of the words that asked for it."""
+    summary: str = ""
+    summary_end: int = 0
+    """The position up to which the summary's writer had read."""
 
     def __bool__(self) -> bool:
-        return bool(self.start or self.clips)
+        return bool(self.steps)
 
     @property
-    def note(self) -> str:
-        return note_of(self.pages) if self.start else ""
+    def made_at(self) -> int:
+        """The length of the thread that needed it."""
+        return self.steps[-1].stop if self.steps else 0
+
+    @property
+    def covers(self) -> int:
+        """How many positions a history must have for the cut to apply to it."""
+        return max([self.made_at, *(position + 1 for position, _ in self.excerpts)])
+
+    @property
+    def gone(self) -> int:
+        return self.made_at - sum(step.stop - step.start for step in self.steps)
+
+    @property
+    def shortened(self) -> set[int]:
+        return {position for step in self.steps for position, _ in step.gaps}
+
+    @property
+    def changes(self) -> list[str]:
+        """As the response header names them."""
+        excerpts = sum(len(run) for _, run in self.excerpts)
+        counts = {"cut": self.gone, "shorten": len(self.shortened), "excerpt": excerpts}
+        return [f"{name}:{count}" for name, count in counts.items() if count]
+
+    def fates(self) -> list[tuple[Fate, Reason | None]]:
+        """Of each position up to `made_at`."""
+        fates: list[tuple[Fate, Reason | None]] = [(Fate.GONE, None)] * self.made_at
+        shortened = self.shortened
+        for step in self.steps:
+            for position in range(step.start, step.stop):
+                fates[position] = (Fate.SHORTENED if position in shortened else Fate.WHOLE, step.reason)
+        return fates
 
     def edits(self, thread: Thread, end: int | None = None) -> list[Edit]:
         """What the history holds under this cut, up to the index `end`."""
-        history, opening = thread.history, thread.opening
-        edits: list[Edit] = list(range(opening.stop))
-        if self.start and opening:
-            # As a part of the user's message, the note adds no role for a template to object to.
-            task = thread.opening_words[-1]
-            edits[task] = Change(task, suffix=self.note)
-        elif self.start:
-            edits.append(NewMessage(self.note))
-        first = thread.indices[self.start] if self.start else opening.stop
-        for index in thread.attachments:
-            if index < first:
-                edits += (index + 1, index)  # the nod goes first, to keep the roles in turn
-        clips = {thread.indices[position]: characters for position, characters in self.clips.items()}
-        for index in range(first, len(history.entries) if end is None else end):
-            edits.append(shortened(history, index, clips[index]) if index in clips else index)
-        return edits
+        history, texts = thread.history, _Texts(thread, self).texts
+        fates = dict(zip(thread.indices, self.fates(), strict=False))
+        edits: list[Edit] = []
+        waiting: list[int] = []
+        for index, entry in enumerate(history.entries[:end]):
+            if index in thread.attachments:
+                waiting.append(index)
+            elif index not in fates or fates[index][0] is not Fate.GONE:
+                if waiting and entry.role is Role.USER:  # only here do the files keep the roles in turn
+                    edits, waiting = edits + list(waiting), []
+                edits.append(Change(index, texts[index]) if index in texts else index)
+        return edits + list(waiting)
 
 
-class Cuts:
-    def __init__(self) -> None:
-        self._cuts: LRUCache[int, Cut] = LRUCache(_REMEMBERED_CHARACTERS, getsizeof=_size)
+class _Texts:
+    """The new text of each part that a cut changes, by the entry's index and the part's number."""
 
-    def remember(self, scope: Hashable, thread: Thread, cut: Cut) -> None:
-        if cut and _size(cut) < _REMEMBERED_CHARACTERS:
-            for seed in _seeds(scope, thread):
-                self._cuts[seed ^ thread.marks[cut.covers]] = cut
+    def __init__(self, thread: Thread, cut: Cut) -> None:
+        self._thread = thread
+        self.texts: dict[int, dict[int, str]] = {}
+        for step in cut.steps:
+            self._shorten(step)
+        # The provider reads nothing before its own compaction.
+        read = [
+            step
+            for step in cut.steps
+            if any(entry.weight for entry in thread.entries[step.start : step.stop])
+        ]
+        self._append(read[0].stop if read else 0, clip.LEGEND)
+        for position, excerpts in cut.excerpts:
+            self._append(position + 1, "\n".join([_EXCERPTS, *self._quoted(excerpts)]))
+        for step in cut.steps:
+            self._append(step.stop, step.marker)
+        if cut.summary:
+            last = max(
+                step.stop for step in cut.steps if step.stop <= max(cut.summary_end, cut.steps[0].stop)
+            )
+            self._append(last, f"[The assistant's own notes on the work so far:\n{cut.summary}]")
 
-    def recall(self, scope: Hashable, thread: Thread, *, fits_whole: bool) -> Cut:
-        """The latest cut that is true of this history.
+    def _parts(self, position: int) -> list[Part]:
+        return list(self._thread.history.parts(self._thread.indices[position]))
 
-        One made under the same system prompt and task comes first, so that a side request which borrows the
-        history doesn't move the conversation's own cut. A history that fits whole is cut only if it has been
-        sent that way before.
-        """
-        own, any_head = _seeds(scope, thread)
-        if fits_whole:
-            cut = self._latest(own, thread)
-            return cut if len(thread) >= cut.made_at else Cut()
-        if cut := self._latest(own, thread):
-            return cut
-        cut = self._latest(any_head, thread)
-        self.remember(scope, thread, cut)
-        return cut
+    def _own(self, position: int) -> dict[int, str]:
+        return self.texts.setdefault(self._thread.indices[position], {})
 
-    def _latest(self, seed: int, thread: Thread) -> Cut:
-        for position in range(len(thread) if self._cuts else 0, 0, -1):
-            key = seed ^ thread.marks[position]
-            if key in self._cuts:
-                cut = self._cuts[key]
-                if thread.can_start_at(cut.start) and cut.witness in (None, thread.head_digest):
-                    return cut
-        return Cut()
+    def _shorten(self, step: KeptStep) -> None:
+        has_short_call = False
+        for (position, number), gaps in step.gaps.items():
+            for part in self._parts(position)[number : number + 1]:
+                if part.kind is Kind.CALL:
+                    text, has_short_call = clip.short_arguments(part.text, gaps[0][0]), True
+                elif part.kind is Kind.FREEFORM_CALL:
+                    text, has_short_call = part.text[: gaps[0][0]], True
+                else:
+                    text = clip.NO_MEDIUM if part.kind is Kind.MEDIA else clip.without(part.text, gaps)
+                self._own(position)[number] = text
+        self._append(step.stop, clip.SHORT_CALL * has_short_call)
+        for position in range(step.start, step.stop):
+            if Kind.SIGNED in self._thread.entries[position].kinds:  # signed under another prompt
+                parts = enumerate(self._parts(position))
+                self._own(position).update({n: "" for n, part in parts if part.kind is Kind.SIGNED})
 
+    def _append(self, stop: int, text: str) -> None:
+        """Add to the last text before `stop` that is not the assistant's: models copy their own."""
+        for position in reversed(range(stop if text else 0)):
+            if self._thread.entries[position].role is Role.ASSISTANT:
+                return
+            for number, part in reversed(list(enumerate(self._parts(position)))):
+                if part.path and (part.kind is not Kind.MEDIA or number in self._own(position)):
+                    self._own(position)[number] = f"{self._own(position).get(number, part.text)}\n\n{text}"
+                    return
 
-def _seeds(scope: Hashable, thread: Thread) -> tuple[int, int]:
-    return hash((scope, thread.head_digest)), hash((scope,))
-
-
-def _size(cut: Cut) -> int:
-    return _CUT_OVERHEAD + sum(len(page.text) for page in cut.pages)
+    def _quoted(self, excerpts: tuple[Excerpt, ...]) -> Iterator[str]:
+        for excerpt in excerpts:
+            position, number = excerpt.place
+            for part in self._parts(position)[number : number + 1]:
+                role = self._thread.entries[position].role
+                author = "user" if role is Role.TOOL else role.name.lower()
+                label = (
+                    "Tool result"
+                    if part.kind is Kind.RESULT
+                    else f"{author.title()} {'call' if part.tool else 'message'}"
+                )
+                yield f"{label}:\n{clip.fenced(part.text[slice(*excerpt.span)].strip())}"

@@ -20,6 +20,7 @@ _ROLES = {
     "function": Role.TOOL,
 }
 _MEDIA = re.compile("image|audio|video|file|document|screenshot")
+_STATE_BLOCKS = ("tool_addition", "tool_removal", "tool_reference", "mcp_tool_listing")
 
 
 class Signal(Enum):
@@ -150,7 +151,8 @@ def read_content(content: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str 
         return parts
     first = next((part for part in parts if part.kind is kind), None)
     if first is None:
-        return [*parts, Part(kind, "", None, call_id)]  # an empty result still answers its call
+        # An empty result still answers its call.
+        return [*parts, Part(kind, "", None if isinstance(content, list) else path, call_id)]
     return [part if part is first else replace(part, continues=True) for part in parts]
 
 
@@ -160,7 +162,9 @@ def read_block(block: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str = ""
     block_type = text_at(block, "type")
     if block_type.endswith("text"):
         return Part(kind, optional(block.get("text"), (*path, "text"), str) or "", (*path, "text"), call_id)
-    return Part(Kind.MEDIA if _MEDIA.search(block_type) else Kind.SEALED, spelled(block))
+    if _MEDIA.search(block_type):
+        return Part(Kind.MEDIA, spelled(block), path, call_id)
+    return Part(Kind.STATE if block_type in _STATE_BLOCKS else Kind.SEALED, spelled(block), None, call_id)
 
 
 def read_call(arguments: Any, path: Path, call_id: str, tool: str) -> Part:

@@ -10,6 +10,8 @@ from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
 
+_SIGNED_FIELDS = ("thinking_blocks", "reasoning_details")  # where LiteLLM and OpenRouter put Claude's blocks
+
 
 class Chat(Dialect):
     name = "chat"
@@ -29,6 +31,7 @@ class Chat(Dialect):
         parts += read_content(item.get("content"), ("content",))
         if role is not Role.ASSISTANT:
             return role, parts
+        parts += (Part(Kind.SIGNED, "", (name,)) for name in _SIGNED_FIELDS if _is_signed(item.get(name)))
         calls = optional(item.get("tool_calls"), ("tool_calls",), list) or []
         parts += (_read_tool_call(call, ("tool_calls", number)) for number, call in enumerate(calls))
         if tool := text_at(item, "function_call", "name"):
@@ -75,6 +78,13 @@ class Chat(Dialect):
 
     def error_event(self, failure: Failure) -> bytes:
         return event(self.error_body(failure))
+
+
+def _is_signed(blocks: Any) -> bool:
+    return any(
+        block.get("type") in ("thinking", "redacted_thinking") or "anthropic" in text_at(block, "format")
+        for block in objects(blocks)
+    )
 
 
 def _read_tool_call(call: Any, path: Path) -> Part:

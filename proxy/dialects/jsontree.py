@@ -139,11 +139,16 @@ def count_at(value: Any, *keys: str) -> int | None:
     return found if type(found) is int and 0 <= found < 1 << 40 else None
 
 
-def put(tree: Any, path: Path, text: str) -> Any:
-    """A copy with this text at the path. Where an object or array stood, the text is JSON for another."""
+def put(tree: Any, path: Path, value: str | Json | None) -> Any:
+    """A copy with this value at the path, or with nothing there if it is None.
+
+    Where an object or array stood, a text is JSON for another.
+    """
     if not path:
-        return json.loads(text) if isinstance(tree, dict | list) else text
-    copy = tree.copy()
-    key = path[0]
-    copy[key] = put(tree.get(key) if isinstance(tree, dict) else tree[key], path[1:], text)
+        return json.loads(value) if isinstance(value, str) and isinstance(tree, dict | list) else value
+    copy, key = tree.copy(), path[0]
+    if value is None and len(path) == 1:
+        del copy[key]
+    else:
+        copy[key] = put(tree.get(key) if isinstance(tree, dict) else tree[key], path[1:], value)
     return copy

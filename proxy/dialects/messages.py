@@ -125,9 +125,12 @@ def _read(block: Any, path: Path, role: Role) -> list[Part]:
             block.get("content"), (*path, "content"), Kind.RESULT, text_at(block, "tool_use_id")
         )
         return [replace(part, failed=True) for part in parts] if block.get("is_error") else parts
-    if kind == "thinking":
-        where = None if block.get("signature") else (*path, "thinking")
-        return [Part(Kind.REASONING, text_at(block, "thinking"), where)]
+    if kind == "thinking" and not block.get("signature"):
+        return [Part(Kind.REASONING, text_at(block, "thinking"), (*path, "thinking"))]
+    if kind in ("thinking", "redacted_thinking"):
+        return [Part(Kind.SIGNED, text_at(block, "thinking"), path)]
+    if kind == "compaction" and block.get("content"):  # one with no content failed, and has no effect
+        return [Part(Kind.SUMMARY, text_at(block, "content"))]
     return [read_block(block, path)]
 
 

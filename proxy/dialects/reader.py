@@ -7,6 +7,7 @@ Entries hold no text.
 import marshal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
@@ -47,7 +48,7 @@ class Reader:
         return History(
             tools=self._fixed_entry(tools or [], spelled),
             system=[self._fixed_entry([text], str) for text in system],
-            entries=self._history_entries(items),
+            entries=_less_the_summarised(self._history_entries(items)),
             parts=lambda index: dialect.read(items[index])[1],
             weigh=self._weigh,
             split_turns=dialect.split_turns,
@@ -91,6 +92,19 @@ class Reader:
         entry = self._entries[key] = entry_of(*read(value), self._weigh)
         self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
         return entry
+
+
+def _less_the_summarised(entries: list[Entry]) -> list[Entry]:
+    """What precedes the provider's own compaction weighs nothing, since the provider does not read it."""
+    summary = Kind.SUMMARY
+    ends = [index for index, entry in enumerate(entries) if summary in entry.kinds]
+    if not ends:
+        return entries
+    ignored = [
+        entry if entry.role is Role.SYSTEM else replace(entry, weight=0, unsure=0, media=0)
+        for entry in entries[: ends[-1]]
+    ]
+    return ignored + entries[ends[-1] :]
 
 
 def _keys(values: list[Any]) -> list[int]:

@@ -12,7 +12,7 @@ from proxy.dialects.jsontree import Json, WrongType, check_depth, count_at, enco
 from proxy.dialects.reader import Reader
 from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, History, NewMessage, NewResult, Role
+from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult, Role
 from proxy.param_filter import Rule, apply_rules
 
 _LEAST_CAP = 16  # the Responses API refuses less
@@ -136,10 +136,13 @@ class Request:
             item | {"role": "user"} if entry.role is Role.SYSTEM else item
             for item, entry in zip(self.dialect.items(self.body), history.entries, strict=True)
         ]
-        body = self.body | {self.dialect.fields.history: items[history.start :]}
-        if history.start:
+        prompt = {index for index in range(history.start) if history.entries[index].role is Role.SYSTEM}
+        body = self.body | {
+            self.dialect.fields.history: [item for index, item in enumerate(items) if index not in prompt]
+        }
+        if prompt:
             own = [part.text for part in read_content(self.body.get(name), (name,))]
-            body[name] = "\n\n".join([*own, *map(history.text, range(history.start))])
+            body[name] = "\n\n".join([*own, *map(history.text, sorted(prompt))])
         return self if body == self.body else self._with_body(body)
 
     def edited(self, edits: Sequence[Edit]) -> "Request":
@@ -171,9 +174,13 @@ class Request:
 
     def _changed(self, item: Json, change: Change) -> Json | None:
         parts = self.history.parts(change.index)
-        for number, text in change.texts.items():
-            if (path := parts[number].path) is not None:
-                item = put(item, path, text)
+        for number, text in sorted(change.texts.items(), reverse=True):  # a removal moves the later blocks
+            kind, path = parts[number].kind, parts[number].path
+            if path is not None:
+                in_place = {"type": self.dialect.text_type, "text": text} if kind is Kind.MEDIA else text
+                item = put(item, path, None if kind is Kind.SIGNED else in_place)
+        if item.get("content") == [] and all(part.kind is Kind.SIGNED for part in parts):
+            return None
         if change.suffix:
             item = self.dialect.with_words(item, change.suffix)
         return self.dialect.without_results(item, change.without_results) if change.without_results else item

@@ -16,6 +16,10 @@ from proxy.param_filter import Fields
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_STATE_ITEMS = (
+    *("compaction", "compaction_trigger", "additional_tools", "configuration_update"),
+    *("mcp_list_tools", "reasoning_deadline"),
+)
 
 
 class Responses(Dialect):
@@ -59,6 +63,8 @@ class Responses(Dialect):
                 Kind.FREEFORM_CALL, text_at(item, "input"), ("input",), call_id, text_at(item, "name")
             )
             return Role.ASSISTANT, [call]
+        if kind in _STATE_ITEMS:
+            return Role.STATE, [Part(Kind.STATE, spelled(item))]
         if kind == "reasoning" and not item.get("encrypted_content"):
             return Role.ASSISTANT, read_content(item.get("content"), ("content",), Kind.REASONING)
         return _read_built_in(item, kind, call_id)
@@ -115,6 +121,9 @@ class Responses(Dialect):
 
 def _read_built_in(item: Json, kind: str, call_id: str) -> tuple[Role, list[Part]]:
     """An item of one of the provider's own tools, or of a kind that is new to us."""
+    if kind == "tool_search_output":  # it loads the tools that it lists
+        answer = [Part(Kind.RESULT, "", None, call_id)] if call_id else []
+        return Role.TOOL, [Part(Kind.STATE, spelled(item)), *answer]
     if call_id and kind.endswith("_output"):
         if kind.startswith("computer"):
             return Role.TOOL, [Part(Kind.MEDIA, spelled(item)), Part(Kind.RESULT, "", None, call_id)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from starlette.types import Receive, Scope, Send
 
-from proxy.compactor.cut import Cuts
+from proxy.compactor.memory import Cuts
 from proxy.dialects import MESSAGES, Dialect
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, detached, unavailable

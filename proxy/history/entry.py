@@ -1,18 +1,18 @@
 """Summing up an entry's parts in the few facts that each request needs."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
-from proxy.history import arguments
+from proxy.history import arguments, attachments
 from proxy.history.view import CALLS, Entry, Kind, Part, Role
-from proxy.history.voices import voice_of
 
 # Tokens that a typical template adds, and a typical image costs. Calibration corrects them.
 ENTRY_FRAME = 5
 _FRAMES = {Kind.CALL: 28, Kind.FREEFORM_CALL: 28, Kind.RESULT: 10}
-_MEDIA_ITEM = 1000
+MEDIA_ITEM = 1000
 _SEALED_CHARACTERS_PER_TOKEN = 6
 
-_UNSURE = (Kind.REASONING, Kind.MEDIA, Kind.SEALED)
+_UNSURE = (Kind.REASONING, Kind.SIGNED, Kind.MEDIA, Kind.SEALED, Kind.STATE)
 
 
 def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> Entry:
@@ -21,13 +21,16 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
         (part.kind, part.tool, spelling or part.text) for part, spelling in zip(parts, spellings, strict=True)
     ]
     weights = [_weight(part, weigh) for part in parts]
+    text = "\n".join(part.text for part in parts if part.kind is Kind.TEXT)
     return Entry(
         role=role,
         digest=hash((role, *(fact for fact in said if fact != (Kind.TEXT, "", "")))),
         weight=ENTRY_FRAME + sum(weights),
         unsure=sum(weight for part, weight in zip(parts, weights, strict=True) if part.kind in _UNSURE),
-        media=_MEDIA_ITEM * sum(part.kind is Kind.MEDIA for part in parts),
-        voice=voice_of(role, "\n".join(part.text for part in parts if part.kind is Kind.TEXT)),
+        media=MEDIA_ITEM * sum(part.kind is Kind.MEDIA for part in parts),
+        kinds=_shared(frozenset(part.kind for part in parts)),
+        has_files=role is Role.USER and attachments.has_files(text),
+        is_acknowledgement=role is Role.ASSISTANT and attachments.is_acknowledgement(text),
         calls=tuple(part.call_id for part in parts if part.kind in CALLS),
         results=tuple(part.call_id for part in parts if part.kind is Kind.RESULT and not part.continues),
         broken_arguments=any(
@@ -40,9 +43,15 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
     )
 
 
+@cache
+def _shared(kinds: frozenset[Kind]) -> frozenset[Kind]:
+    """One set for all the entries that have these kinds, since entries are kept by the thousand."""
+    return kinds
+
+
 def _weight(part: Part, weigh: Callable[[str], int]) -> int:
     if part.kind is Kind.MEDIA:
-        return _MEDIA_ITEM
-    if part.kind is Kind.SEALED:
+        return MEDIA_ITEM
+    if part.kind in (Kind.SEALED, Kind.STATE):
         return len(part.text) // _SEALED_CHARACTERS_PER_TOKEN
     return _FRAMES.get(part.kind, 0) + weigh(part.text)

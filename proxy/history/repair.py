@@ -44,7 +44,7 @@ def pair_calls(history: History) -> list[Edit] | None:
 
     for index, entry in enumerate(entries):
         same_turn = entry.role is Role.ASSISTANT and entries[index - 1].role is Role.ASSISTANT
-        if entry.role is not Role.TOOL and not (same_turn and history.split_turns):
+        if entry.role not in (Role.TOOL, Role.STATE) and not (same_turn and history.split_turns):
             close_step()
         answered = {call_id for call_id in entry.results if _answer(open_calls, call_id)}
         unasked = frozenset(entry.results) - answered

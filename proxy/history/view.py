@@ -15,32 +15,26 @@ class Role(Enum):
     USER = auto()
     ASSISTANT = auto()
     TOOL = auto()  # carries results, and perhaps the user's words after them
+    STATE = auto()  # said by nobody: it sets the tools or the configuration, or stands for earlier messages
 
 
 class Kind(Enum):
+    __hash__ = object.__hash__  # Enum's own is Python code, and each entry of each request is looked at
+
     TEXT = auto()
     REASONING = auto()
     CALL = auto()  # its text is JSON
     FREEFORM_CALL = auto()
     RESULT = auto()
     MEDIA = auto()
-    SEALED = auto()  # signed, encrypted or unknown: kept whole or dropped whole
+    SEALED = auto()  # encrypted or unknown: it stays or goes with its step
+    SIGNED = auto()  # reasoning whose signature may hold only while all before it is unchanged
+    STATE = auto()  # it sets something for the rest of the conversation, so it is never cut
+    SUMMARY = auto()  # the provider's own compaction: the provider ignores all before it
 
 
 CALLS = (Kind.CALL, Kind.FREEFORM_CALL)
-
-
-class Voice(Enum):
-    """What the text of an entry sounds like."""
-
-    NONE = auto()
-    WORDS = auto()  # prose
-    PASTE = auto()  # prose, and then data
-    DATA = auto()  # code, a log or a listing
-    OUTPUT = auto()  # labelled as a command's output
-    FILES = auto()  # files attached for editing
-    ACTION = auto()  # a command that the agent will run
-    NOD = auto()  # a canned acknowledgement
+_PREAMBLE = (Role.SYSTEM, Role.STATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +42,7 @@ class Part:
     kind: Kind
     text: str
     path: tuple[str | int, ...] | None = None
-    """Where the text is in the entry's JSON. A part without a path is never edited."""
+    """Where the text, or a MEDIA or SIGNED block, is in the entry's JSON. A part without a path stays."""
     call_id: str = ""
     tool: str = ""
     failed: bool = False
@@ -67,7 +61,10 @@ class Entry:
     """The part of the weight that the server may not count at all: reasoning, media, sealed blocks."""
     media: int
     """The part of the weight that no count of text will show."""
-    voice: Voice
+    kinds: frozenset[Kind]
+    has_files: bool
+    """It begins like a message of files that are attached for editing."""
+    is_acknowledgement: bool
     calls: tuple[str, ...]
     results: tuple[str, ...]
     broken_arguments: bool
@@ -88,8 +85,12 @@ class History:
     @cached_property
     def start(self) -> int:
         """The index of the first entry after the system prompt."""
-        others = (index for index, entry in enumerate(self.entries) if entry.role is not Role.SYSTEM)
+        others = (index for index, entry in enumerate(self.entries) if entry.role not in _PREAMBLE)
         return next(others, len(self.entries))
+
+    @cached_property
+    def has_tools(self) -> bool:
+        return bool(self.tools.kinds)
 
     @cached_property
     def fixed(self) -> tuple[Entry, ...]:
@@ -113,7 +114,10 @@ class History:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Keep an entry, with new texts for some of its parts, less some results, or with words added."""
+    """Keep an entry, with new texts for some of its parts, less some results, or with words added.
+
+    A text for a MEDIA part takes the medium's place, and any text for a SIGNED part removes that part.
+    """
 
     index: int
     texts: Mapping[int, str] = field(default_factory=dict)

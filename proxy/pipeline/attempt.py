@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
-from proxy.compactor.cut import Cuts
+from proxy.compactor.memory import Cuts
 from proxy.diagnosis import Diagnosis
 from proxy.dialects.base import Report
 from proxy.dialects.request import Request

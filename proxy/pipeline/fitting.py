@@ -5,16 +5,19 @@ exact count and a summary. `elbowroom explain` runs it with neither.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.budget.calibration import Anchor, Calibration, Count
 from proxy.budget.reserve import Budget, Policy
-from proxy.compactor.cut import Cut, Cuts
-from proxy.compactor.plan import Room, plan, summary_allowance
+from proxy.compactor.cut import Cut
+from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
+from proxy.compactor.memory import Cuts
+from proxy.compactor.plan import Room, plan
 from proxy.dialects.request import Request
 from proxy.errors import too_long
 from proxy.history.thread import Thread
+from proxy.history.view import Part, Role
 from proxy.pipeline import summary
 
 _ROUNDS = 3  # of planning and counting
@@ -75,24 +78,46 @@ class Fitter:
             return Prompt(request, whole, whole.tokens)
         budget = self._budget(thread)
         cut = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
+        if may_ask(thread, cut) and len(thread) > cut.made_at:
+            allowance = allowance_for(budget.trigger - budget.fixed)
+            if (asked := await asyncio.to_thread(with_excerpts, thread, cut, allowance)) is not cut:
+                self.cuts.remember(self.scope, thread, cut := asked)
         if cut or self._doubt_matters(whole, budget):
             return await self._measure(request, cut)
         return Prompt(request, whole, whole.tokens, budget)
 
     async def compact(self, request: Request, current: Prompt) -> Prompt:
         """The prompt under a new cut. Raises a Failure if nothing can make it fit."""
-        thread, best, written = request.thread, current, None
-        assert current.budget
+        thread, budget = request.thread, current.budget
+        assert budget
         is_retry = bool(current.cut) and current.cut.made_at == len(thread)
-        if is_retry and current.count.high <= current.budget.limit:
+        if is_retry and current.count.high <= budget.limit:
             return current  # this cut gave up reserve on purpose
-        for round_number in range(_ROUNDS):
-            room = self._room(best)
-            cut = await asyncio.to_thread(plan, thread, current.cut, room, written)
-            if round_number == 0 and cut.start > current.cut.start:
-                written = await self._summary(request, current.cut, room)
-                cut = await asyncio.to_thread(plan, thread, current.cut, room, written) if written else cut
-            if cut == best.cut or not cut:
+        best = await self._smallest(request, current)
+        if best.count.lowest >= budget.window:
+            self.cuts.refuse(_last_words(thread))
+            raise too_long(budget.window, best.count.tokens)
+        reserve = max(budget.reserve, 1)
+        will_do = (
+            current.count.lowest < budget.window
+            if is_retry
+            else current.count.high <= budget.window - reserve
+        )
+        if best is current or (will_do and best.count.tokens > (1 - _LEAST_SAVING) * current.count.tokens):
+            return current  # not worth a prefill
+        self.cuts.remember(self.scope, thread, best.cut)
+        return replace(best, compacted_from=current.count.tokens)
+
+    async def _smallest(self, request: Request, current: Prompt) -> Prompt:
+        """Plan and count, and plan again at the rate that the count has shown if it is still over."""
+        thread, best = request.thread, current
+        notes = await self._summary(request, current.cut, self._room(current))
+        moved_on = self.cuts.was_refused(_last_words(thread))
+        for _ in range(_ROUNDS):
+            cut = await asyncio.to_thread(
+                plan, thread, current.cut, self._room(best), notes, moved_on=moved_on
+            )
+            if cut == best.cut:
                 break
             smaller = await self._measure(request, cut)
             if smaller.request.history.weight >= best.request.history.weight:
@@ -100,21 +125,13 @@ class Fitter:
             best = smaller
             if not is_over(best):
                 break
-        assert best.budget
-        if best.count.lowest >= best.budget.window:
-            raise too_long(best.budget.window, best.count.tokens)
-        window, reserve = current.budget.window, max(current.budget.reserve, 1)
-        will_do = current.count.lowest < window if is_retry else current.count.high <= window - reserve
-        if best is current or (will_do and best.count.tokens > (1 - _LEAST_SAVING) * current.count.tokens):
-            return current  # not worth a prefill
-        self.cuts.remember(self.scope, thread, best.cut)
-        return replace(best, compacted_from=current.count.tokens)
+        return best
 
     def _budget(self, thread: Thread) -> Budget:
         assert self.window is not None
         fixed = self.calibration.fixed(thread.history)
         budget = Budget.of(self.policy, self.window, fixed, self.cap, self.raised_reserve)
-        return budget.around(thread.pinned_weight + thread.latest_words_weight)
+        return budget.around(thread.pinned_weight)
 
     async def _measure(self, original: Request, cut: Cut) -> Prompt:
         thread = original.thread
@@ -148,9 +165,9 @@ class Fitter:
         return Room(int((budget.trigger - budget.fixed) * scale), int((budget.limit - budget.fixed) * scale))
 
     async def _summary(self, request: Request, previous: Cut, room: Room) -> str | None:
-        if self.ask is None or self.window is None:
+        if self.ask is None or self.window is None or len(request.thread.steps) < 3:
             return None
-        cap = min(max(summary_allowance(room), summary.LEAST_TOKENS), summary.MOST_TOKENS)
+        cap = min(max(int(room.comfortable * summary.SHARE), summary.LEAST_TOKENS), summary.MOST_TOKENS)
         question = summary.summary_request(request, previous, cap)
         count = self.calibration.estimate(question.history, self.anchor)
         if count.highest + cap > self.window and self.count_exactly and count.lowest < self.window:
@@ -158,6 +175,12 @@ class Fitter:
         if (cap := min(cap, self.window - count.highest)) < summary.LEAST_TOKENS:
             return None  # the server has never seen this history whole
         return await self.ask(Prompt(question.capped(cap), count, count.tokens))
+
+
+def _last_words(thread: Thread) -> Sequence[Part]:
+    """The parts of the user's last message, if the assistant has not answered it."""
+    users = [at for at in range(thread.settled, len(thread)) if thread.entries[at].role is Role.USER]
+    return thread.history.parts(thread.indices[users[-1]]) if users else ()
 
 
 def is_over(prompt: Prompt) -> bool:

@@ -171,10 +171,7 @@ def _cap(job: Job, model: Model, prompt: Prompt, known: _Known, cures: Cures) ->
 def _cut_changes(prompt: Prompt) -> Iterator[str]:
     if prompt.compacted_from is not None:
         yield f"compact:{prompt.compacted_from}>{prompt.count.tokens}"
-    if prompt.cut.start:
-        yield f"cut:{prompt.cut.start}"
-    if prompt.cut.clips:
-        yield f"shorten:{len(prompt.cut.clips)}"
+    yield from prompt.cut.changes
 
 
 def _warn_if_crowded(job: Job, model: Model, prompt: Prompt, known: _Known) -> None:

@@ -5,11 +5,12 @@ from proxy.dialects.request import Request
 
 _PAUSE = "I will pause here."
 _QUESTION = (
-    "The steps above are about to be removed from your context. Write the notes that you will need to carry "
-    "on: what you found, what you decided and why, what you changed, what failed, and what is left to do. "
-    "Keep paths, names and numbers exact. Don't repeat my instructions or earlier notes. Use at most "
-    "{words} words, and no tool."
+    "Most of the steps above are about to be removed from your context. Write the notes that you will "
+    "need: what you found, what you decided and why, what you changed, what failed, and what is left to do. "
+    "Keep paths, names and numbers exact. They replace any earlier notes, so carry over what still matters. "
+    "Don't repeat my instructions. Use at most {words} words, and no tool."
 )
+SHARE = 0.08  # of the history's space
 LEAST_TOKENS = 64
 MOST_TOKENS = 1024
 
@@ -17,5 +18,5 @@ MOST_TOKENS = 1024
 def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     """The previous turn's prompt, which the server has cached, and then the question."""
     thread = request.thread
-    before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1]]))
+    before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1].start]))
     return before_newest.aside(_PAUSE, _QUESTION.format(words=cap // 2), cap)

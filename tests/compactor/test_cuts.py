@@ -2,10 +2,12 @@
 
 import json
 import random
+from itertools import pairwise, takewhile
 
 import pytest
 
-from tests.agents import Offline, assistant, code, prose, system, text_of, turns, user, work
+from proxy.compactor.memory import Cuts
+from tests.agents import Offline, assistant, code, prose, request_of, system, text_of, turns, user, work
 
 HISTORY = [system("Today is Monday."), user("The task."), *work(30)]
 
@@ -14,7 +16,7 @@ HISTORY = [system("Today is Monday."), user("The task."), *work(30)]
 async def proxy():
     proxy = Offline(8192)
     proxy.last = (await proxy.follow(HISTORY))[-1]
-    assert proxy.last.cut.start
+    assert proxy.last.cut.gone
     return proxy
 
 
@@ -64,16 +66,73 @@ async def test_no_rewind_needs_a_new_cut():
 async def test_a_side_request_does_not_move_the_cut(proxy):
     question = [assistant("Done."), user("Summarise this, given:\n" + prose(random.Random(0), 4000))]
     side = await proxy.send([system("You write summaries."), *HISTORY[1:], *question])
-    assert side.cut.start > proxy.last.cut.start
+    assert side.compacted_from
     assert (await proxy.send(HISTORY)).request.body == proxy.last.request.body
 
 
-async def test_a_cut_is_not_used_for_a_history_that_differs_in_what_it_stands_for(proxy):
+async def test_a_cut_is_not_used_for_a_history_that_differs_in_what_it_hides(proxy):
     other = [*HISTORY[:3], HISTORY[3] | {"content": "def other_agents_text():"}, *HISTORY[4:]]
     assert (await proxy.send(other)).compacted_from is not None
 
 
-async def test_agents_with_the_same_opening_never_get_each_others_notes():
+async def test_a_short_history_does_not_get_the_cut_of_a_long_one_with_the_same_replies():
+    proxy, rest = Offline(4096), [assistant("OK."), user("Go on.")]
+    assert (await proxy.send([user(prose(random.Random(0), 9000)), *rest])).cut
+    assert not (await proxy.send([user(prose(random.Random(1), 900)), *rest])).cut
+
+
+@pytest.mark.parametrize("place", [1, 3, 7])
+@pytest.mark.parametrize("clock", ["<now>9:{turn}</now>", "It is {word} o'clock."])
+async def test_a_clock_in_one_old_message_forces_no_cut(place, clock):
+    messages = [
+        system(),
+        user("Look around."),
+        *work(2),
+        assistant("Done."),
+        user("Fix it."),
+        *work(40, first=2),
+    ]
+    cuts = []
+    for is_running in (0, 1):
+        proxy = Offline(8192)
+        cuts.append(0)
+        for turn, history in enumerate(turns(messages)[4:]):
+            now = clock.format(turn=turn * is_running, word="ten " * (turn * is_running % 3))
+            history[place] = history[place] | {"content": f"{now}\n{history[place]['content']}"}
+            cuts[-1] += (await proxy.send(history)).compacted_from is not None
+    assert 2 <= cuts[1] <= cuts[0] + 1
+
+
+async def test_two_thousand_conversations_keep_their_cuts():
+    rng, messages = random.Random(0), [system(), user("The task.")]
+    for number in range(60):
+        messages += [*work(3, lines=9, first=3 * number), assistant(prose(rng, 60)), user(prose(rng, 30))]
+    prompt, cuts, thread = await Offline(16384).send(messages), Cuts(), request_of(messages).thread
+    assert len(prompt.cut.steps) > 60
+    for conversation in range(2000):
+        cuts.remember(conversation, thread, prompt.cut)
+    assert all(cuts.recall(conversation, thread, fits_whole=False) for conversation in range(2000))
+
+
+def cached_share(before, after):
+    return len(list(takewhile(bool, map(str.__eq__, before, after)))) / len(after)
+
+
+async def test_a_cut_leaves_the_front_of_the_last_one_in_the_cache():
+    rng, messages = random.Random(0), [system(), user("The task.")]
+    for number in range(40):
+        messages += [*work(2, first=2 * number), assistant("Done."), user(prose(rng, 40))]
+    prompts = await Offline(8192).follow(messages)
+    shared = [
+        cached_share(text_of(before.request), text_of(after.request))
+        for before, after in pairwise(prompts)
+        if before.cut and after.compacted_from
+    ]
+    assert len(shared) > 3
+    assert sum(shared) / len(shared) > 0.4
+
+
+async def test_agents_with_the_same_opening_never_get_each_others_text():
     proxy = Offline(4096)
     agents = {
         seed: turns([system(), user("The task."), *work(2), *work(30, seed, first=2)]) for seed in (1, 2)
@@ -82,7 +141,7 @@ async def test_agents_with_the_same_opening_never_get_each_others_notes():
         for seed, other in ((1, 2), (2, 1)):
             prompt = await proxy.send(agents[seed][turn])
             assert f"module_{other}_" not in text_of(prompt.request)
-    assert "module_2_" in prompt.cut.note
+    assert "module_2_" in text_of(prompt.request)
 
 
 async def test_aider_keeps_its_files_its_task_and_its_cut():

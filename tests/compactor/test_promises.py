@@ -1,6 +1,7 @@
 """It fits, it keeps the cache and it keeps the thread, for any history in any dialect."""
 
 import random
+import re
 from itertools import pairwise
 
 import pytest
@@ -26,6 +27,8 @@ from tests.agents import (
     work,
 )
 
+MARKS = re.compile(r"\[\.\.\.[^\]]*\]|\[To fit the context window.*?yourself\.\]|\[Excerpts of.*", re.DOTALL)
+
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
 @pytest.mark.parametrize("seed", range(4))
@@ -47,6 +50,44 @@ async def test_every_turn_of_a_random_history(seed, dialect):
         if after.compacted_from is None:
             items = dialect.items(before.request.body)
             assert dialect.items(after.request.body)[: len(items)] == items
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_what_stays_is_the_historys_own_text_in_its_order_and_role(seed):
+    messages = random_history(random.Random(seed), 60)
+    sent = (await Offline(4096).send(messages)).request.body["messages"]
+    originals = iter(messages)
+    for message in sent:
+        stretches = [text.strip() for text in MARKS.split(message["content"] or "")]
+        assert any(
+            original | {"content": None} == message | {"content": None}
+            and all(text in (original["content"] or "") for text in stretches)
+            for original in originals
+        ), message
+    gone = sum(int(count) for count in re.findall(r"\[\.\.\. (\d+) steps? cut", str(sent)))
+    assert (
+        gone
+        == sum(m["role"] == "assistant" for m in messages) - sum(m["role"] == "assistant" for m in sent)
+        > 0
+    )
+
+
+async def test_a_gap_names_calls_and_claims_nothing_of_them():
+    search = step(900, "bash", {"command": 'grep "size > self.limit" src'}, "a.py:4: x = 1\n" * 300)
+    first = (await Offline(8192).send([user("Go."), *search, *work(18)])).request.body["messages"][0][
+        "content"
+    ]
+    assert re.search(
+        r'\[\.\.\. \d+ steps cut, with calls to: bash grep "size > self.limit" src; read src/', first
+    )
+
+
+async def test_an_old_image_leaves_a_marker():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    look = [user([{"type": "text", "text": "What is this?"}, image]), assistant("A cat.")]
+    sent = (await Offline(4096).send([*look * 5, look[0]])).request.body["messages"]
+    assert sent[-1] == look[0]
+    assert sent[0]["content"][1]["text"].startswith("[... an attachment is left out]")
 
 
 async def test_a_history_that_fits_is_the_same_request():
@@ -85,6 +126,8 @@ async def test_shortened_arguments_are_still_json_of_the_same_shape():
     prompt = await Offline(4096).send([user("Go."), *step(0, "write", written, "Written.")])
     assert not any(entry.broken_arguments for entry in prompt.request.history.entries)
     assert prompt.request.history.parts(1)[0].text.startswith('{"path": "big.py", "content": "def ')
+    assert "[..." not in prompt.request.history.parts(1)[0].text
+    assert "it was made with them whole" in prompt.request.history.parts(2)[0].text
 
 
 @pytest.mark.parametrize("label", ["<returncode>0</returncode>\n<output>\n", "OBSERVATION:\n", ""])
@@ -96,7 +139,7 @@ async def test_output_in_a_user_message_is_bulk(label):
     prompt = await Offline(8192).send(messages)
 
     assert prompt.count.tokens <= 6144
-    assert "User" not in prompt.cut.note
+    assert "Fix the parser." in text_of(prompt.request)
     assert "f29.py" in text_of(prompt.request)
 
 
@@ -129,13 +172,10 @@ async def test_a_long_run_of_user_messages_can_be_cut():
     assert prompt.request.body["messages"][-1] == messages[-1]
 
 
-async def test_a_history_with_no_user_gets_its_note_as_a_user_message():
+async def test_a_history_with_no_user_is_cut_and_gets_none():
     prompt = await Offline(4096).send([system(), *work(30)])
-    assert [message["role"] for message in prompt.request.body["messages"][:3]] == [
-        "system",
-        "user",
-        "assistant",
-    ]
+    assert prompt.count.tokens <= 3072
+    assert {message["role"] for message in prompt.request.body["messages"]} == {"system", "assistant", "tool"}
 
 
 @pytest.mark.parametrize(("cap", "lines", "turns_apart"), [(None, 30, 12), (32000, 30, 12), (32000, 90, 6)])

@@ -1,12 +1,12 @@
 import json
-import random
+from itertools import pairwise
 
 import pytest
 
 from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect
 from proxy.dialects.base import Report
 from proxy.errors import Failure
-from tests.agents import Offline, code, request_of, spoken_in, system, user, work
+from tests.agents import Offline, request_of, spoken_in, system, user, work
 
 HELLO = {"messages": [user("Hello.")]}
 
@@ -98,20 +98,11 @@ async def test_unknown_fields_survive_a_compaction(dialect):
     body = spoken_in(dialect, [user("Go."), *work(20), *work(1, lines=2000, first=20)])
     items = [item | {"vendor": 1 << 70} for item in dialect.items(body)]
     prompt = await Offline(4096).send(body | {dialect.fields.history: items, "novel": [1]}, dialect)
-    assert prompt.cut.start
-    assert prompt.cut.clips
+    assert prompt.cut.gone
+    assert prompt.cut.shortened
     sent = json.loads(prompt.request.encode())
     assert sent["novel"] == [1]
     assert all(item["vendor"] == 1 << 70 for item in dialect.items(sent))
-
-
-async def test_a_signed_block_is_kept_whole_while_its_step_is_shortened():
-    signed = {"type": "thinking", "thinking": code(random.Random(0), 150), "signature": "abc"}
-    body = spoken_in(MESSAGES, [user("Go."), *work(1, lines=2000)])
-    body["messages"][1]["content"].insert(0, signed)
-    prompt = await Offline(4096).send(body, MESSAGES)
-    assert prompt.cut.clips
-    assert prompt.request.body["messages"][1]["content"][0] == signed
 
 
 async def test_encrypted_reasoning_goes_with_its_call_or_stays_whole():
@@ -122,7 +113,8 @@ async def test_encrypted_reasoning_goes_with_its_call_or_stays_whole():
         items.append(item)
     sent = (await Offline(8192).send({"input": items}, RESPONSES)).request.body["input"]
     assert sent[1]["type"] == "reasoning"
-    assert sent[1:] == items[1 - len(sent) :]
+    for thought, made in pairwise(sent):
+        assert made["type"] != "function_call" or thought["encrypted_content"] == made["call_id"] * 50
     assert len(sent) < len(items)
 
 

@@ -1,18 +1,11 @@
-import pytest
-
 from proxy.dialects import MESSAGES, RESPONSES
-from proxy.history.voices import is_output
 from proxy.pipeline.conversations import Conversations
-from tests.agents import assistant, request_of, spoken_in, system, user, work
-
-COMMAND = assistant("Let me look.\n```bash\nls\n```")
-LISTING = "src/a.py\nsrc/b.py\n"
+from tests.agents import request_of, spoken_in, system, user, work
 
 
-def test_the_opening_is_the_first_run_of_user_messages():
+def test_the_first_step_is_the_users_opening():
     thread = request_of([system(), system(), user("Environment."), user("The task."), *work(2)]).thread
-    assert thread.opening == range(2, 4)
-    assert thread.steps == [0, 2]
+    assert thread.steps == [range(2), range(2, 4), range(4, 6)]
 
 
 def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
@@ -34,30 +27,7 @@ def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
         output("c"),
         thought,
     ]
-    assert request_of({"input": items}, RESPONSES).thread.steps == [0, 7]
-
-
-@pytest.mark.parametrize(
-    ("before", "text", "expected"),
-    [
-        (COMMAND, LISTING, True),
-        (assistant("Done."), "I ran this command:\n\nls\n\nAnd got this output:\n\na.py", True),
-        (assistant("```read\npath: a.py\n```"), LISTING, True),
-        (assistant("Looking.\nlist_files('src')"), LISTING, True),
-        (COMMAND, "<returncode>0</returncode>\n<output>ok</output>", True),
-        (assistant("Reading."), "[read_file for 'a.py'] Result:\nx = 1", True),
-        (COMMAND, "No, use the other folder instead.", False),
-        (assistant("Try:\n```python\nprint(1)\n```"), LISTING, False),
-        (assistant("Which files?"), LISTING, False),
-    ],
-)
-def test_output_is_told_from_the_users_words(before, text, expected):
-    assert is_output(request_of([user("Go."), before, user(text)]).history, 2) is expected
-
-
-def test_an_agent_with_tools_gets_no_unlabelled_output():
-    body = {"messages": [user("Go."), COMMAND, user(LISTING)], "tools": [{"type": "function"}]}
-    assert not is_output(request_of(body).history, 2)
+    assert request_of({"input": items}, RESPONSES).thread.steps == [range(1), range(1, 8), range(8, 9)]
 
 
 def recognised(conversations, request):

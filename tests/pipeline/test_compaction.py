@@ -142,7 +142,7 @@ async def test_a_crowded_window_is_warned_about_once(upstream, serve, log):
     assert "a window of 16384 would do" in warning
 
 
-async def test_a_summary_goes_into_the_note(wire, upstream, serve):
+async def test_a_summary_goes_into_the_prompt(wire, upstream, serve):
     upstream.as_llama(4096)
     proxy = await serve(summarize=True)
 
@@ -152,7 +152,7 @@ async def test_a_summary_goes_into_the_note(wire, upstream, serve):
     assert "summary" in changes(answer)
     assert question.history[:-2] == previous.history
     assert question.tokens + question.cap <= 4096
-    assert json.dumps(TEXT)[1:-1] in json.dumps(compacted.history[0])
+    assert json.dumps(TEXT)[1:-1] in json.dumps(compacted.history)
 
 
 @pytest.mark.parametrize("act", [acts.reject("No.", 500), acts.reply(" "), acts.after(acts.Gate())])

@@ -1,4 +1,4 @@
-from tests.agents import Offline, assistant, system, turns, user, work
+from tests.agents import Offline, assistant, system, text_of, turns, user, work
 
 HISTORY = [system(), user("The task."), *work(2), assistant("Done."), user("Use tabs."), *work(40, first=2)]
 
@@ -21,18 +21,18 @@ async def test_the_model_is_asked_once_per_cut_on_top_of_the_cached_prompt():
     for number, question in zip(cuts, asked, strict=True):
         assert question.body["messages"][:-2] == prompts[number - 1].request.body["messages"]
         assert question.history.weight + question.cap <= 8192
-        assert "The bug is in the lexer." in prompts[number].cut.note
-        assert "User: Use tabs." in prompts[number].cut.note
+        assert "The bug is in the lexer." in text_of(prompts[number].request)
+        assert "Use tabs." in text_of(prompts[number].request)
 
 
-async def test_without_an_answer_the_note_is_the_plain_one():
+async def test_without_an_answer_the_cut_is_the_plain_one():
     proxy, _ = summarising(None)
     assert (await proxy.follow(HISTORY))[-1].cut == (await Offline(8192).follow(HISTORY))[-1].cut
 
 
 async def test_a_history_that_the_server_cannot_hold_is_not_sent_for_a_summary():
     proxy, asked = summarising("Unused.")
-    assert (await proxy.send(HISTORY)).cut.start
+    assert (await proxy.send(HISTORY)).cut.gone
     assert not asked
 
 
@@ -40,4 +40,6 @@ async def test_a_summary_goes_only_to_the_agent_whose_prompt_its_writer_saw():
     proxy, _ = summarising("The secret of the first agent.")
     await proxy.follow(HISTORY)
     other = await proxy.send([system("Another agent."), *turns(HISTORY)[-1][1:]])
-    assert "secret" not in other.cut.note
+    assert "secret" not in text_of(other.request)
+    stranger = await proxy.send([system(), user("My task."), *HISTORY[2:]])
+    assert "secret" not in text_of(stranger.request)

@@ -1,0 +1,154 @@
+"""Bringing cut text back when the user asks about it. The client resends everything, so it is never lost.
+
+The search is SQLite's BM25, over an index that lives for one question.
+"""
+
+import math
+import re
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from proxy.compactor.cut import Cut, Excerpt, Fate
+from proxy.history.authors import QUESTION_MARKS, Source, read_pieces
+from proxy.history.thread import Thread
+from proxy.history.view import CALLS, Kind, Role
+
+_SEARCHED_CHARACTERS = 2 << 20
+_STEPS_READ = 4  # enough to tell the newest words from boilerplate
+_TYPED = 1000  # characters
+_HITS = 20
+_NEIGHBOURS = {-1: 0.45, 0: 1.0, 1: 0.55, 2: 0.3, 3: 0.2}  # the share of a hit's score, by distance
+_LABEL_WEIGHT = 12
+_PASSAGE = re.compile(r".{1,450}\Z|.{150,400}?(?:\n|[.!?;] |[\u3002\uff1f])|.{200,400}\s|.{400}", re.DOTALL)
+_WORD = re.compile(r"[^\W_]+")
+_UNSPACED = re.compile(
+    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{2,}"
+)
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+@dataclass(frozen=True, slots=True)
+class _Passage:
+    excerpt: Excerpt
+    text: str
+    is_cut: bool
+    is_reply: bool
+
+
+def allowance_for(space: int) -> int:
+    return min(space // 5, 1200)
+
+
+def may_ask(thread: Thread, cut: Cut) -> bool:
+    """A quick look, for every request: does it end in text that has no excerpts yet?"""
+    newest = thread.entries[thread.settled :]
+    has_text = any(entry.role is not Role.SYSTEM and Kind.TEXT in entry.kinds for entry in newest)
+    return bool(cut) and has_text and all(position < thread.settled for position, _ in cut.excerpts)
+
+
+def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
+    """The cut, with the passages that it hides and that the user's newest words are about."""
+    words = [piece for piece in read_pieces(thread, _STEPS_READ)[-1] if piece.source is Source.WORDS]
+    if not words:
+        return cut
+    position = words[-1].position
+    question = "\n".join(piece.text for piece in words if piece.position == position)
+    if len(question) > _TYPED:  # a paste is no question, though one may come before or after it
+        lines = question.strip().split("\n")
+        question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
+    if not question:
+        return cut
+    passages = _passages(thread, cut, position)
+    hits = _search(passages, question)
+    is_agent = any(entry.calls for entry in thread.entries)
+    if not _is_about_cut_text(passages, hits, _asks(question), is_agent):
+        return cut
+    scores: defaultdict[int, float] = defaultdict(float)
+    for number, score in hits.items():
+        for distance, share in _NEIGHBOURS.items():
+            if 0 <= number + distance < len(passages) and passages[number + distance].is_cut:
+                scores[number + distance] += share * score
+    chosen: list[int] = []
+    allowance //= 2 if is_agent else 1  # it can look the rest up, and needs the room for its work
+    for number in sorted(scores, key=scores.__getitem__, reverse=True):
+        is_joined = number - 1 in chosen or number + 1 in chosen
+        allowance -= thread.history.weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
+        if allowance < 0 or (chosen and scores[number] < scores[chosen[0]] / 5):
+            break
+        chosen.append(number)
+    excerpts = _joined([passages[number].excerpt for number in sorted(chosen)])
+    return replace(cut, excerpts=(*cut.excerpts, (position, excerpts))) if excerpts else cut
+
+
+def _asks(text: str) -> bool:
+    return any(mark in text for mark in QUESTION_MARKS)
+
+
+def _is_about_cut_text(passages: list[_Passage], hits: dict[int, float], asks: bool, is_agent: bool) -> bool:
+    """Most words match something. An order to an agent must match what is cut far better than the rest."""
+
+    def leads_to_cut_text(number: int) -> bool:
+        following = passages[number + 1 : number + 3]
+        return passages[number].is_cut or any(after.is_cut and after.is_reply for after in following)
+
+    cut = max((score for number, score in hits.items() if leads_to_cut_text(number)), default=0)
+    shown = max((score for number, score in hits.items() if not leads_to_cut_text(number)), default=0)
+    rare_word = math.log(len(passages) + 1)  # about what a word scores that only one passage has
+    if asks:
+        return cut > max(rare_word / 2, shown / 2 * is_agent)
+    return cut > (max(rare_word, 1.4 * shown) if is_agent else 0.7 * max(rare_word, shown))
+
+
+def _passages(thread: Thread, cut: Cut, end: int) -> list[_Passage]:
+    """In their order. Of a history too long to search at each question, messages come before tool traffic."""
+    fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
+    quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
+    is_traffic = [bool(entry.calls or entry.results) for entry in thread.entries]
+    passages, characters = [], _SEARCHED_CHARACTERS
+    for position in sorted(range(end), key=lambda at: (is_traffic[at], -at)):
+        is_gone = position < len(fates) and fates[position][0] is Fate.GONE
+        is_reply = thread.entries[position].role is Role.ASSISTANT and not is_traffic[position]
+        for number, part in enumerate(thread.history.parts(thread.indices[position])):
+            place = (position, number)
+            shown = [excerpt.span for excerpt in quoted if excerpt.place == place]
+            is_text = part.kind in (Kind.TEXT, Kind.RESULT, *CALLS)
+            for found in _PASSAGE.finditer(part.text, 0, max(characters, 0) * is_text):
+                start, stop = found.span()
+                is_cut = is_gone or any(start < last and first < stop for first, last in gaps.get(place, ()))
+                is_cut = is_cut and not any(first <= start < last for first, last in shown)
+                passages.append(_Passage(Excerpt(place, (start, stop)), found[0], is_cut, is_reply))
+                characters -= stop - start
+        if characters <= 0:
+            break
+    return sorted(passages, key=lambda passage: (passage.excerpt.place, passage.excerpt.span))
+
+
+def _search(passages: list[_Passage], question: str) -> dict[int, float]:
+    terms = " OR ".join(f'"{term}"' for term in dict.fromkeys(_WORD.findall(_searchable(question).lower())))
+    if not terms:
+        return {}
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute(
+            "CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61')"
+        )
+        rows = enumerate(_searchable(passage.text) for passage in passages)
+        index.executemany("INSERT INTO passages(rowid, text) VALUES (?, ?)", rows)
+        query = "SELECT rowid, -rank FROM passages WHERE passages MATCH ? ORDER BY rank LIMIT ?"
+        return dict(index.execute(query, (terms, _HITS)))
+
+
+def _searchable(text: str) -> str:
+    """With identifiers split into words, and scripts that have no spaces into pairs of characters."""
+    text = _CAMEL_CASE.sub(" ", text.encode(errors="replace").decode())
+    return _UNSPACED.sub(lambda run: f" {' '.join(map(str.__add__, run[0], run[0][1:]))} ", text)
+
+
+def _joined(excerpts: list[Excerpt]) -> tuple[Excerpt, ...]:
+    joined: list[Excerpt] = []
+    for excerpt in excerpts:
+        if joined and (joined[-1].place, joined[-1].span[1]) == (excerpt.place, excerpt.span[0]):
+            excerpt = Excerpt(excerpt.place, (joined.pop().span[0], excerpt.span[1]))
+        joined.append(excerpt)
+    return tuple(joined)

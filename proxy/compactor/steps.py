@@ -1,0 +1,124 @@
+"""A history as the planner sees it: steps, their pieces, and what it costs to keep them."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from proxy.compactor import clip
+from proxy.compactor.clip import Span
+from proxy.compactor.cut import Place
+from proxy.history.authors import Piece, Source, read_pieces
+from proxy.history.entry import MEDIA_ITEM
+from proxy.history.thread import Thread
+from proxy.history.view import Kind
+
+_MARK_WEIGHT = 4
+_ALWAYS_WHOLE = 24  # a piece this light costs little more than its mark
+_SHORT_CALL = 100
+_WRITTEN_CALL = re.compile(r"[\w.:-]{1,80}\((.*)\)\s*\Z", re.DOTALL)
+_KEYWORD = re.compile(r"(^|, )(\w+)=")
+FILE_NAME = re.compile(r"[\w-]{1,80}\.[A-Za-z]\w{0,7}\b")
+
+
+@dataclass(eq=False)
+class Step:
+    thread: Thread
+    positions: range
+    pieces: list[Piece]
+
+    def of(self, *sources: Source) -> list[Piece]:
+        return [piece for piece in self.pieces if piece.source in sources]
+
+    @cached_property
+    def weight(self) -> int:
+        return sum(self.thread.entries[position].weight for position in self.positions)
+
+    @cached_property
+    def weights(self) -> dict[Piece, int]:
+        weigh = self.thread.history.weigh
+        editable = (piece for piece in self.pieces if piece.source is not Source.FIXED)
+        return {
+            piece: MEDIA_ITEM if piece.source is Source.MEDIA else weigh(piece.text) for piece in editable
+        }
+
+    @cached_property
+    def files(self) -> set[str]:
+        """The last names of the files that its calls mention."""
+        return {name for call in self.of(Source.CALL) for name in FILE_NAME.findall(target(call))}
+
+    def least(self, piece: Piece) -> int:
+        """The size of a piece that nothing asks for, in a step that stays."""
+        weight = self.weights[piece]
+        if piece.source is Source.CALL:
+            return weight if weight < 2 * _SHORT_CALL else _SHORT_CALL
+        # An outdated notice must not outlive the one that ended it, however short it is.
+        return (
+            weight
+            if weight <= _ALWAYS_WHOLE and piece.source not in (Source.NOTICE, Source.BOILERPLATE)
+            else 0
+        )
+
+    def cost(self, piece: Piece, size: int) -> int:
+        mark = 24 if piece.source is Source.CALL else _MARK_WEIGHT if size < 250 else 3 * _MARK_WEIGHT
+        return min(size + mark, self.weights[piece])
+
+    def weight_at(self, sizes: Mapping[Piece, int]) -> int:
+        return self.weight - sum(
+            weight - self.cost(piece, sizes.get(piece, self.least(piece)))
+            for piece, weight in self.weights.items()
+        )
+
+    def gaps_at(self, sizes: Mapping[Piece, int]) -> dict[Place, tuple[Span, ...]]:
+        gaps: dict[Place, tuple[Span, ...]] = {}
+        for piece, weight in self.weights.items():
+            size, place = sizes.get(piece, self.least(piece)), (piece.position, piece.number)
+            if self.cost(piece, size) == weight and (size or piece.source is not Source.NOTICE):
+                continue
+            if piece.source is Source.CALL and piece.part.kind is not Kind.TEXT:
+                start, stop = len(piece.text) * size // weight, len(piece.text)
+            else:
+                gap = clip.gap_in_reply if piece.source is Source.REPLY else clip.gap_in
+                start, stop = gap(piece.text, weight, size, self.thread.history.weigh)
+            *before, last = gaps.get(place, ((-1, -1),))
+            start, stop = piece.start + start, piece.start + stop
+            joined = [(last[0], stop)] if last[1] == start else [last, (start, stop)]
+            gaps[place] = tuple(gap for gap in (*before, *joined) if gap[0] >= 0)
+        return gaps
+
+
+def read_steps(thread: Thread) -> list[Step]:
+    """The steps that the provider reads: those from its own latest compaction on."""
+    steps = [Step(thread, *read) for read in zip(thread.steps, read_pieces(thread), strict=True)]
+    first = [n for n, step in enumerate(steps) if any(p.part.kind is Kind.SUMMARY for p in step.pieces)]
+    return steps[first[-1] :] if first else steps
+
+
+def arguments(call: Piece) -> dict[str, Any]:
+    text = call.text
+    if written := _WRITTEN_CALL.match(text):
+        text = written[1] if written[1].startswith("{") else "{" + _KEYWORD.sub(r'\1"\2":', written[1]) + "}"
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    return value if isinstance(value, dict) else {"input": call.text}
+
+
+def is_command(call: Piece) -> bool:
+    """An editor's `command` is one word, and comes with a path."""
+    given = arguments(call)
+    return not call.part.tool or (("command" in given or "cmd" in given) and "path" not in given)
+
+
+def target(call: Piece) -> str:
+    """What a call was made on: the first line of its arguments that names a file, or else the first."""
+    given = arguments(call)
+    values = (
+        [given.get("command") or given.get("cmd")] if call.part.tool and is_command(call) else given.values()
+    )
+    texts = sorted((str(value).strip()[:1500] for value in values), key=lambda text: "\n" in text)
+    lines = [line[:300] for text in texts for line in text.split("\n")]
+    return next(filter(FILE_NAME.search, lines), lines[0] if lines else "")

@@ -1,0 +1,69 @@
+"""A history that an agent has written into one message, to have it summarised.
+
+The summary will replace the agent's history, so the message is read as that history and thinned like one.
+"""
+
+import re
+from itertools import pairwise
+
+from proxy.compactor.clip import Span
+from proxy.compactor.cut import Cut, Fate, Place
+from proxy.history.agents import TRANSCRIPT_END, TRANSCRIPT_LABEL
+from proxy.history.entry import entry_of
+from proxy.history.thread import Thread
+from proxy.history.view import History, Kind, Part, Role
+
+_TOOL = re.compile(r"[\w.:-]{1,80}(?=\()")
+_REQUEST = 2000  # characters at the end, in which an agent that we don't know says what it wants
+
+
+class Transcript:
+    def __init__(self, thread: Thread, place: Place, text: str) -> None:
+        self.place = place
+        labels = list(TRANSCRIPT_LABEL.finditer(text))
+        endings = [found.start() for found in TRANSCRIPT_END.finditer(text, labels[-1].end())]
+        end = endings[-1] if endings else max(len(text) - _REQUEST, labels[-1].end())
+        bounds = [*(label.start() for label in labels), end]
+        self._spans = [(label.end(), stop) for label, stop in zip(labels, bounds[1:], strict=True)]
+        self._bounds = list(pairwise(bounds))
+        read = [_read(label[1], text[slice(*span)]) for label, span in zip(labels, self._spans, strict=True)]
+        history = thread.history
+        entries = [entry_of(role, [part], history.weigh) for role, part in read]
+        no_tools = entry_of(Role.SYSTEM, [], history.weigh)
+        self.thread = Thread(History(no_tools, (), entries, lambda at: [read[at][1]], history.weigh, True))
+        self.frame = history.weight - history.fixed_weight - history.weigh(text[bounds[0] : bounds[-1]])
+        """The weight of all that is around it."""
+
+    @classmethod
+    def of(cls, thread: Thread) -> "Transcript | None":
+        for position in range(len(thread) if len(thread.steps) == 1 else 0):
+            for number, part in enumerate(thread.history.parts(thread.indices[position])):
+                if part.path and {"User", "Assistant"} <= {
+                    label.split()[0] for label in TRANSCRIPT_LABEL.findall(part.text)
+                }:
+                    return cls(thread, (position, number), part.text)
+        return None
+
+    def gaps(self, cut: Cut) -> tuple[Span, ...]:
+        """What a cut of the history that it holds leaves out of the message."""
+        inside = {position: spans for step in cut.steps for (position, _), spans in step.gaps.items()}
+        gaps: list[Span] = []
+        for position, (fate, _) in enumerate(cut.fates()):
+            index = self.thread.indices[position]
+            offset = self._spans[index][0]
+            own = [(offset + start, offset + stop) for start, stop in inside.get(position, ())]
+            for start, stop in [self._bounds[index]] if fate is Fate.GONE else own:
+                gaps.append((gaps.pop()[0] if gaps and gaps[-1][1] == start else start, stop))
+        return tuple(gaps)
+
+
+def _read(label: str, text: str) -> tuple[Role, Part]:
+    if "call" in label:
+        tool = _TOOL.match(text)
+        return Role.ASSISTANT, Part(Kind.FREEFORM_CALL, text, ("text",), tool=tool[0] if tool else "call")
+    if label.startswith("Tool"):
+        return Role.TOOL, Part(Kind.RESULT, text, ("text",), failed="error" in label)
+    role = Role[label.split()[0].upper()]
+    return role, Part(
+        Kind.REASONING if role is Role.ASSISTANT and " " in label else Kind.TEXT, text, ("text",)
+    )

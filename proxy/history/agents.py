@@ -1,0 +1,49 @@
+"""What must be known about particular agents. All else that reads a history holds for any agent."""
+
+import re
+
+# Tags around what a person typed, even inside a tool's result: Cline, Roo, Kilo and Cursor.
+WORD_TAGS = frozenset({"task", "feedback", "answer", "user_message", "user_query", "user_input"})
+
+# Tags around what the agent adds to a user's message: Claude Code, Codex, Cline and goose.
+NOTICE_TAG = re.compile(
+    r"system[-_]reminder|environment_\w+|local-command-\w+|task-notification|turn[-_](?:context|aborted)"
+)
+
+# How a skill or a project's rules begin, in a user's message: Claude Code, Codex and pi.
+RULES_HEADING = re.compile(
+    r"\s*(?:Base directory for this skill|# AGENTS\.md instr|<skill|<user_instructions)"
+)
+RULES_FILE = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI|QWEN|CONVENTIONS)\.md\b|\.(?:cline|cursor)rules\b")
+
+# Words in the names of tools.
+RULES_TOOL = re.compile(r"skill|rules|instructions", re.I)
+QUESTION_TOOL = re.compile(r"question|clarify|(?:\b|_)ask|human|user_?input", re.I)
+SUB_AGENT_TOOL = re.compile(r"^(?:new_|sub_?)?task$|agent|delegate", re.I)
+PLAN_TOOL = re.compile(r"todo|plan(?![aet])|checklist|task_?(?:create|update)|(?:create|update)_?task$", re.I)
+
+# How output begins or ends, where an agent has no native calls and sends it as a user's message.
+OUTPUT_LABEL = re.compile(
+    r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result)[\s>]
+             | <(?:tool|function|command)[_-](?:result|response|output)s?[\s>]
+             | (?:observation|execution\ result|output|stdout|stderr
+                 |(?:tool|command|(?:new\ )?terminal)\ (?:output|result|response)
+               )s?(?:\ (?:of|from|for)\ [^\n:]{1,80})?\s*:
+             | (?:exit|return)\ ?(?:code|status)\s*[:=]?\s*-?\d+\s*(?:\n|\Z)
+             | \[[^\n]{1,200}\]\ result:
+             | \{\s*"(?:returncode|exit_code|stdout|output)"
+             | I\ ran\ this\ command: )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+OUTPUT_ENDING = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")
+CODE_FENCE = re.compile(
+    r"(?:py(?:thon)?|[jt]sx?|(?:java|type)script|java|c|cpp|c\+\+|cs(?:harp)?|go|rust|rs|ruby|php|kotlin|swift"
+    r"|lua|sql|html|css|xml|ya?ml|toml|ini|diff|md|markdown|te?xt)\s",
+    re.IGNORECASE,
+)
+
+# The start of each message, where pi and opencode write a whole history into one for `/compact`.
+TRANSCRIPT_LABEL = re.compile(
+    r"^\[(User|Assistant(?: thinking| reasoning| tool calls?)?|Tool (?:result|error)|System update)\]: ", re.M
+)
+TRANSCRIPT_END = re.compile(r"\n(?:</conversation>|# Instructions)\n")

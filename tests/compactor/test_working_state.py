@@ -1,0 +1,234 @@
+"""What an agent works from survives every cut and a restart, whatever the agent, its language and its API."""
+
+import random
+
+import pytest
+
+from proxy.dialects import CHAT, DIALECTS
+from tests.agents import Offline, assistant, code, prose, step, system, text_of, turns, user, work
+
+RNG = random.Random(0)
+OPTIONS = f"There are two ways.\n\nA: lock the row. {prose(RNG, 90)}\n\nB: add a key.\n1. Derive it.\n2. Expire it.\n\nC: queue. {prose(RNG, 90)}\n\nWhich?"  # noqa: E501
+RULES = f"# Releases\n\n{prose(RNG, 150)}\nNever edit the vendor folder.\n{prose(RNG, 150)}"
+REPORT = f"{prose(RNG, 120)} The renewal job swallows timeouts. {prose(RNG, 120)}"
+ITEMS = ["Rename the loader", "Update the guide", "Remove the flag"]
+
+
+def listed(tool, name, text, status, items=ITEMS, number=900):
+    return step(number, tool, {name: [{text: item, status: "pending"} for item in items]}, "Saved.")
+
+
+def added(*items):
+    return [
+        m for n, item in enumerate(items) for m in step(900 + n, "TaskCreate", {"subject": item}, f"#{n + 1}")
+    ]
+
+
+# What comes before a long run of reading, and what must then be in each prompt, in this order.
+STATES = {
+    "a choice": ([assistant(OPTIONS), user("B, but skip 2.")], [OPTIONS, "B, but skip 2."]),
+    "a choice, then continue": (
+        [assistant(OPTIONS), user("用方案 B。"), *work(3, 7, first=900), assistant("继续吗"), user("继续")],
+        [OPTIONS, "用方案 B。", "继续"],
+    ),
+    "a finished task": (
+        [
+            assistant(f"I reset the database. {prose(RNG, 300)}"),
+            user("New job: chart the refunds for each week."),
+        ],
+        ["I reset the database.", "New job: chart"],
+    ),
+    "a long task, then continue": (
+        [assistant("Yes?"), user(REPORT * 2), assistant("Shall I?"), user("weiter")],
+        [REPORT * 2, "weiter"],
+    ),
+    "todowrite": (listed("todowrite", "todos", "content", "status"), ITEMS),
+    "update_plan": (listed("update_plan", "plan", "step", "status"), ITEMS),
+    "a list under unknown names": (listed("aufgaben", "punkte", "titel", "stand"), ITEMS),
+    "a list that is merged": (
+        listed("todo", "todos", "content", "status")
+        + step(901, "todo", {"merge": True, "todos": [{"id": "1", "status": "completed"}]}, "Saved."),
+        [*ITEMS, '"completed"'],
+    ),
+    "checkboxes": (
+        step(900, "update_todo_list", {"todos": "\n".join(f"[ ] {i}" for i in ITEMS)}, "OK"),
+        ITEMS,
+    ),
+    "items added one by one": (
+        added(*ITEMS) + step(909, "TaskUpdate", {"taskId": "1", "status": "completed"}, "Updated."),
+        [*ITEMS, '"completed"'],
+    ),
+    "one tool for each item": (
+        [
+            m
+            for n, item in enumerate(ITEMS)
+            for m in step(900 + n, "todo", {"action": "add", "text": item}, "OK")
+        ]
+        + step(909, "todo", {"action": "toggle", "id": 1}, "Todo #1 completed"),
+        [*ITEMS, "Todo #1 completed"],
+    ),
+    "an approved plan": (step(900, "ExitPlanMode", {"plan": REPORT}, "Approved."), [REPORT]),
+    "an answer": (
+        step(900, "AskUserQuestion", {"questions": [{"question": "Drop the archive?"}]}, "No, keep it all."),
+        ["Drop the archive?", "No, keep it all."],
+    ),
+    "an answer through an unknown tool": (
+        step(900, "demander", {"texte": "Supprimer les archives ?"}, "Non, gardez tout."),
+        ["Supprimer les archives ?", "Non, gardez tout."],
+    ),
+    "a refused call": (
+        step(900, "bash", {"command": "rm -r logs"}, "The user rejected this call and said: the logs stay."),
+        ["the logs stay."],
+    ),
+    "words like output": (
+        [assistant("Fixed."), user("Exit code 1\nagain. Never touch the migrations.")],
+        ["Never touch the migrations."],
+    ),
+    "a skill as a result": (step(900, "skill", {"name": "release"}, RULES), [RULES]),
+    "a skill that is read": (step(900, "read", {"path": "skills/release/SKILL.md"}, RULES), [RULES]),
+    "a skill beside a result": (
+        [*step(900, "Skill", {"skill": "release"}, "Launching."), user(RULES)],
+        [RULES],
+    ),
+    "rules from an unknown tool": (step(900, "handbuch", {"thema": "release"}, RULES), [RULES]),
+    "a report": (step(900, "task", {"prompt": prose(RNG, 900)}, REPORT), [REPORT]),
+    "a report from an unknown tool": (step(900, "erkunden", {"auftrag": prose(RNG, 60)}, REPORT), [REPORT]),
+    "a failing test": (
+        step(900, "bash", {"command": "pytest"}, f"{code(RNG, 90)}\nE AssertionError: 3 != 4\n1 failed"),
+        ["AssertionError: 3 != 4"],
+    ),
+}
+
+
+def in_order(prompt, *texts):
+    places = [text_of(prompt.request).rfind(text) for text in texts]
+    return -1 not in places and places == sorted(places)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+@pytest.mark.parametrize("name", STATES)
+async def test_it_survives(name, dialect):
+    state, needed = STATES[name]
+    start = [system(), user("Reset the database."), *work(2, 5, first=800), *state]
+    histories, proxy = turns([*start, *work(40)])[-40::3], Offline(8192)
+    prompts = [await proxy.send(history, dialect) for history in histories]
+    restarted = await Offline(8192).send(histories[-1], dialect)
+    assert sum(prompt.compacted_from is not None for prompt in prompts) >= 2
+    assert all(in_order(prompt, *needed) for prompt in [*prompts, restarted])
+
+
+async def test_only_the_latest_list_stays():
+    lists = [
+        *listed("todo", "todos", "content", "status", ["Old one", "Old two"], 899),
+        *STATES["todowrite"][0],
+    ]
+    lists[0]["tool_calls"][0]["function"]["name"] = "todowrite"
+    prompt = await Offline(8192).send([user("Go."), *work(9, 1), *lists, *work(200)])
+    assert "Old one" not in text_of(prompt.request)
+
+
+async def test_a_test_that_passes_now_is_not_shown_failing():
+    runs = step(900, "bash", {"command": "pytest"}, f"{code(RNG, 40)}\nValueError: bad width")
+    runs += step(901, "bash", {"command": "pytest 2>&1 | tail"}, "3 passed")
+    seen = text_of((await Offline(8192).send([user("Go."), *runs, *work(40)])).request)
+    assert "3 passed" in seen
+    assert "bad width" not in seen
+
+
+async def test_the_file_being_edited_outlasts_later_reading():
+    text = code(RNG, 40)
+    edit = step(901, "edit", {"path": "src/core.py", "old": "a\nb", "new": "c\nd"}, "Edited.")
+    messages = [
+        user("Go."),
+        *work(20, 3),
+        *step(900, "read", {"path": "src/core.py"}, text),
+        *edit,
+        *work(12, first=20),
+    ]
+    assert text in text_of((await Offline(8192).send(messages)).request)
+
+
+@pytest.mark.parametrize(
+    "wrap", [system, lambda text: user(f"<system-reminder>\n{text}\n</system-reminder>")]
+)
+async def test_notices_keep_their_order(wrap):
+    messages = [system(), user("Plan it.")]
+    for number in range(3):
+        messages += [
+            wrap("Plan mode is active."),
+            *work(9, first=20 * number),
+            assistant("Ready."),
+            user("Go."),
+        ]
+        messages += [wrap("Exited plan mode."), *work(9, first=20 * number + 9)]
+    for history, prompt in zip(turns(messages), await Offline(4096).follow(messages), strict=True):
+        said, seen = str(history), text_of(prompt.request)
+        assert (said.rfind("Exited") > said.rfind("is active")) == (
+            seen.rfind("Exited") > seen.rfind("is active")
+        )
+
+
+@pytest.mark.parametrize(
+    "wrap", ["<environment_details>\n{}\n</environment_details>", "<lage>\n{}\n</lage>", "{}"]
+)
+async def test_boilerplate_does_not_push_out_words(wrap):
+    messages, status = [user("Go."), assistant("Yes?"), user("Leave billing alone.")], prose(RNG, 90)
+    for number in range(80):
+        messages += [*work(1, lines=9, first=number), user(wrap.format(f"Time: 10:{number}\n{status}"))]
+        messages += [assistant("Done."), user(f"Also do {prose(RNG, 9)}")] * (number % 10 == 0)
+    prompt = await Offline(4096).send(messages)
+    assert in_order(prompt, "Leave billing alone.", *(m["content"] for m in messages if "Also do" in str(m)))
+
+
+async def test_an_agent_with_no_native_calls_keeps_feedback_and_its_list():
+    def reading(number):
+        call = assistant(f"<read_file>\n<path>src/{number}.py</path>\n</read_file>")
+        return [call, user(f"[read_file for 'src/{number}.py'] Result:\n{code(RNG, 30)}")]
+
+    messages = [user("<task>\nAdd a check.\n</task>"), *reading(0)]
+    messages += [assistant("<attempt_completion>\n<result>It is in.</result>\n</attempt_completion>")]
+    messages += [user("[attempt_completion] Result:\n<feedback>\nNow move to UTC.\n</feedback>")]
+    messages += [
+        assistant("<todos>\n[ ] Find dates\n[ ] Convert them\n</todos>"),
+        user("[todos] Result:\nSaved."),
+    ]
+    messages += [message for number in range(1, 40) for message in reading(number)]
+    assert in_order(
+        (await Offline(8192).follow(messages))[-1], "It is in.", "Now move to UTC.", "Convert them"
+    )
+
+
+def instructed(count, words=8):
+    rng, messages, said = random.Random(0), [system(), user("The task.")], []
+    for number in range(count):
+        said.append(f"Rule {number}:\n  {prose(rng, words)}")
+        messages += [*work(2, first=2 * number), assistant("Done."), user(said[-1])]
+    return messages, said
+
+
+async def test_every_instruction_stays_word_for_word():
+    messages, said = instructed(40)
+    assert in_order((await Offline(8192).follow(messages))[-1], *said)
+
+
+async def test_the_first_and_the_latest_instructions_stay_when_not_all_can():
+    messages, said = instructed(100, words=60)
+    seen = text_of((await Offline(8192).send(messages)).request)
+    kept = [words in seen for words in said]
+    assert kept == sorted(kept)
+    assert 20 < sum(kept) < 100
+    assert seen.count("The task.") == 1
+
+
+@pytest.mark.parametrize(
+    "bulk",
+    [
+        [assistant("Noted."), user("This is the log:\n" + code(RNG, 400))],
+        [*step(900, "Skill", {"skill": "charts"}, "Launching."), user(prose(RNG, 9000))],
+        work(1, lines=450, first=900),
+    ],
+    ids=["paste", "skill", "result"],
+)
+async def test_bulk_does_not_push_out_the_words_before_it(bulk):
+    messages, said = instructed(20, words=40)
+    assert in_order(await Offline(8192).send([*messages, *bulk, *work(1, first=901)], CHAT), *said)
