@@ -2,24 +2,29 @@
 
 A request goes this way, and `pipeline/loop.py` names the phases in this order:
 
-    accept → route → repair → filter → budget → compact → admit → send → relay → learn
-                        ↑                                          │
-                        └─────────── diagnose ←── rejected ────────┘
+    accept → place → shape → admit → send → relay → commit
+               ↑                       │
+               └──────── decide ←──────┘
+
+Shaping returns a frozen attempt. One pure function looks at the attempts and their results, and says whether
+to answer or to replay. What was learned is stored at the end, for the server, the account or the conversation
+that it holds for.
 
 These packages decide. They are synchronous and know no socket:
 
     history       a conversation as entries and steps, whatever its dialect; repair
     dialects      the wire formats: JSON in, a history out, and edits back into that JSON
-    budget        reserve, counting, calibration
-    compactor     what to cut, the note that stands for it, remembered cuts
+    budget        limits, reserve, counting, calibration
+    compactor     what to cut or shorten, the markers for the gaps, remembered cuts
     param_filter  rules for rejected parameters
     diagnosis     what an upstream's error means
+    relay         the state of a streamed reply
     admission     sharing one KV cache
 
 These do:
 
     gateway       the client's side: access, the body, the endpoints
     pipeline      the phases, the replay loop, keep-alives
-    upstream      the server's side: routes, discovery, counting, relay
+    upstream      the server's side: routes, servers, accounts, discovery, counting
     status        logs, metrics and the status page
 """

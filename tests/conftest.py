@@ -3,10 +3,17 @@
 import logging
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.proxy import Log, Proxy, eventually
 from tests.support.upstream import Upstream
 from tests.support.wires import STREAMED, WHOLE
+
+# The machine's speed must never decide a test.
+_UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("seeded", derandomize=True, **_UNTIMED)
+settings.register_profile("thorough", derandomize=False, max_examples=2000, **_UNTIMED)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(params=[*WHOLE, *STREAMED], ids=str)

@@ -83,7 +83,7 @@ def check(draw: Draw) -> None:
     assert _SECRET not in repr(diagnosis), "the diagnosis holds prompt text"
     assert status not in (401, 429) or diagnosis is None, "an error about the account was diagnosed"
     if isinstance(diagnosis, Overflow | CapTooLarge):
-        sizes = vars(diagnosis).values()
+        sizes = [size for name, size in vars(diagnosis).items() if name != "is_input_limit"]
         assert all(size is None or (type(size) is int and 0 < size < 1 << 40) for size in sizes), diagnosis
     if isinstance(diagnosis, RejectedParameters):
         _check_rules(diagnosis, sent, dialect)

@@ -2,20 +2,24 @@
 
     tokens = overhead + rate * weight
 
-Overhead and rate are fitted for each tool list apart, so that one agent's doesn't skew another's count. A
-conversation's last reported size anchors its next estimate, which leaves only the new text in doubt.
+Each conversation fits a line of its own, and its last reported size anchors its next estimate, which leaves
+only the new text in doubt. It starts from a line that all with the same tools share. That one learns only
+from ordinary text, so no client's images, files or unusual text can inflate another's count.
 """
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
+from proxy.budget.media import DEAR, MediaCosts
 from proxy.history.view import History
 
 _RATES = (0.25, 4.0)
 _RATE_SPREAD = 0.25  # how far tokenizers are from the built-in estimate
+_MOST_SHARED_RATE = 1.4
+_MOST_SHARED_OVERHEAD = 2048  # beside what a template adds to the tools
 _MEMORY = 0.9  # what is left of the earlier reports after each new one
 _FRAME_ERROR = 16
 _TEMPLATE = 200  # tokens that a template may add
@@ -26,6 +30,10 @@ class Count:
     tokens: int
     in_doubt: int = 0
     """How many of them are estimated, and not known."""
+    unsure: int = 0
+    """How many of those the server may not count at all, such as reasoning that its template drops."""
+    new_media: int = 0
+    """Images and files whose cost is not known yet."""
 
     @property
     def high(self) -> int:
@@ -34,12 +42,16 @@ class Count:
 
     @property
     def highest(self) -> int:
-        """The size to lower a cap by, where caution costs little."""
-        return self.tokens + self._error(0.5)
+        """The size to claim in a shared cache, where too little would abort other requests."""
+        return self.tokens + self._error(0.5) + self.new_media * DEAR
 
     @property
     def lowest(self) -> int:
-        return self.tokens - self._error(0.4)
+        return self.tokens - self._error(0.4) - int(0.6 * self.unsure)
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.in_doubt
 
     @property
     def is_guess(self) -> bool:
@@ -54,73 +66,103 @@ class Count:
 
 
 @dataclass(frozen=True, slots=True)
+class Line:
+    """A least-squares line through the reports, which starts from no overhead and a rate of one."""
+
+    tools: int
+    """The digest of the tool list that it holds for."""
+    overhead: float = 0.0
+    rate: float = 1.0
+    sums: tuple[float, ...] = (0.0,) * 5
+
+    def through(self, history: History, tokens: int, window: int | None) -> "Line":
+        weight, spread = history.weight, _TEMPLATE + history.tools.weight / 2
+        trust = (0.02 * weight + _FRAME_ERROR) ** -2
+        terms = (1, weight, weight * weight, tokens, weight * tokens)
+        sums = [_MEMORY * old + trust * term for old, term in zip(self.sums, terms, strict=True)]
+        n, x, xx, y, xy = sums
+        n, xx, xy = n + spread**-2, xx + _RATE_SPREAD**-2, xy + _RATE_SPREAD**-2
+        overhead = min(max((y * xx - x * xy) / (n * xx - x * x), 0), (window or tokens) / 2)
+        rate = min(max((xy - overhead * x) / xx, _RATES[0]), _RATES[1])
+        return Line(self.tools, overhead, rate, tuple(sums))
+
+
+@dataclass(frozen=True, slots=True)
 class Anchor:
-    """A prompt whose size is known."""
+    """A prompt whose size is known, and all that its conversation's counts have shown."""
 
     tokens: int
     weight: int
     digests: Sequence[int]
-
-    @classmethod
-    def of(cls, history: History, tokens: int) -> "Anchor":
-        return cls(tokens, history.weight, array("q", [entry.digest for entry in history.everything]))
-
-    def distance(self, history: History) -> int:
-        """The weight of all that has come or gone since."""
-        known = set(self.digests)
-        added = sum([entry.weight for entry in history.everything if entry.digest not in known])
-        return added + abs(self.weight + added - history.weight)
+    line: Line
+    media: MediaCosts
 
 
-class _Line:
-    """A least-squares line through the reports, which starts from no overhead and a rate of one."""
+@dataclass(frozen=True, slots=True)
+class Estimator:
+    """Counts for one conversation. A history that it is given must be weighed with its `media`."""
 
-    def __init__(self, tools_weight: int) -> None:
-        self.overhead, self.rate = 0.0, 1.0
-        self._overhead_spread = _TEMPLATE + tools_weight / 2
-        self._sums = [0.0] * 5
+    line: Line
+    anchor: Anchor | None
+    media: MediaCosts
 
-    def add(self, weight: int, tokens: int, most_overhead: float) -> None:
-        trust = (0.02 * weight + _FRAME_ERROR) ** -2
-        terms = (1, weight, weight * weight, tokens, weight * tokens)
-        self._sums = [_MEMORY * old + trust * term for old, term in zip(self._sums, terms, strict=True)]
-        n, x, xx, y, xy = self._sums
-        n, xx, xy = n + self._overhead_spread**-2, xx + _RATE_SPREAD**-2, xy + _RATE_SPREAD**-2
-        self.overhead = min(max((y * xx - x * xy) / (n * xx - x * x), 0), most_overhead)
-        self.rate = min(max((xy - self.overhead * x) / xx, _RATES[0]), _RATES[1])
-
-
-class Calibration:
-    def __init__(self) -> None:
-        self._lines: LRUCache[int, _Line] = LRUCache(64)
-
-    def estimate(self, history: History, anchor: Anchor | None) -> Count:
-        line = self._line(history)
-        if anchor and (distance := anchor.distance(history)) < history.weight:
-            tokens = anchor.tokens + line.rate * (history.weight - anchor.weight)
-            return Count(max(round(tokens), 1), round(distance * max(line.rate, 1)))
+    def estimate(self, history: History) -> Count:
+        line, anchor, new_media = self.line, self.anchor, len(self.media.unknown_in(history))
+        if anchor:
+            known = set(anchor.digests)
+            new = [entry for entry in history.everything if entry.digest not in known]
+            added = sum([entry.weight for entry in new])
+            distance = added + abs(anchor.weight + added - history.weight)  # all that has come or gone
+            if distance < history.weight:
+                tokens = max(round(anchor.tokens + line.rate * (history.weight - anchor.weight)), 1)
+                unsure = sum([entry.unsure for entry in new])
+                return Count(tokens, round(distance * max(line.rate, 1)), unsure, new_media)
         tokens = round(line.overhead + line.rate * history.weight)
-        return Count(tokens, max(tokens, history.weight) + _TEMPLATE)
+        unsure = round(history.unsure_weight * min(line.rate, 1))
+        return Count(tokens, max(tokens, history.weight) + _TEMPLATE, unsure, new_media)
 
     def fixed(self, history: History) -> int:
         """The tokens of the system prompt and the tools."""
-        line = self._line(history)
-        return round(line.overhead + line.rate * history.fixed_weight)
+        return round(self.line.overhead + self.line.rate * history.fixed_weight)
 
-    def learn(self, history: History, tokens: int, window: int | None) -> Anchor:
-        self._line(history).add(history.weight, tokens, (window or tokens) / 2)
-        return Anchor.of(history, tokens)
+    def after(self, history: History, tokens: int, window: int | None) -> "Estimator":
+        """What is known once the upstream has counted this prompt. New media take the blame for an error."""
+        line, media, weight = self.line, self.media, history.weight
+        if new := media.unknown_in(history):
+            media = media.after(history, (tokens - self.estimate(history).tokens) / line.rate)
+            weight += sum([media.of(digest) - history.weigh_medium(digest) for digest in new])
+        else:
+            line = line.through(history, tokens, window)
+        digests = array("q", [entry.digest for entry in history.everything])
+        return Estimator(line, Anchor(tokens, weight, digests, line, media), media)
 
-    def _line(self, history: History) -> _Line:
-        tools = history.tools
-        if tools.digest not in self._lines:
-            self._lines[tools.digest] = _Line(tools.weight)
-        return self._lines[tools.digest]
+    def assuming(self, media_cost: int) -> "Estimator":
+        return replace(self, media=replace(self.media, assumed=media_cost))
+
+
+class Calibration:
+    """The lines that conversations start from, one for each tool list."""
+
+    def __init__(self) -> None:
+        self._lines: LRUCache[int, Line] = LRUCache(64)
+
+    def estimator(self, history: History, anchor: Anchor | None = None) -> Estimator:
+        is_own = anchor and anchor.line.tools == history.tools.digest
+        line = anchor.line if anchor and is_own else self._line(history)
+        return Estimator(line, anchor, anchor.media if anchor else MediaCosts())
+
+    def learn(self, history: History, tokens: int, window: int | None) -> None:
+        most_overhead = _MOST_SHARED_OVERHEAD + history.tools.weight
+        if history.media or tokens > most_overhead + _MOST_SHARED_RATE * history.weight:
+            return
+        line = self._line(history).through(history, tokens, window)
+        if line.rate <= _MOST_SHARED_RATE and line.overhead <= most_overhead:
+            self._lines[line.tools] = line
+
+    def _line(self, history: History) -> Line:
+        return self._lines.get(history.tools.digest) or Line(history.tools.digest)
 
 
 def is_far_below(reported: int, history: History, estimate: Count) -> bool:
     """Whether a report is too small for this prompt, as from a server that truncates in silence."""
-    if 2 * reported >= estimate.tokens:
-        return False
-    unsure = sum(entry.unsure for entry in history.everything)
-    return reported < 0.4 * (estimate.tokens - unsure)
+    return 2 * reported < estimate.tokens and reported < 0.4 * (estimate.tokens - history.unsure_weight)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 _AMPLE_HISTORY = 49152  # beyond this much history, a large cap gets all the room it asks for
 _WORKING_SPACE = 8192
+_FIRST_RESERVE = 4096  # under an input limit that turns out to be the window
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,8 @@ class Budget:
     """What is left of the reserve before any output is shortened for it."""
     trigger: int
     """A larger prompt is compacted."""
+    reply_window: int | None
+    """What the prompt and the reply share. It differs from `window` only where that is an input limit."""
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
@@ -30,7 +33,12 @@ class Budget:
         reserve = default if cap is None else max(default, free // 4, free - _AMPLE_HISTORY)
         reserve = min(max(reserve, min(raised, free // 2)), cap or window)
         trigger = int((window - max(reserve, 1)) * policy.threshold)
-        return cls(window, fixed, reserve, min(default, reserve), trigger)
+        return cls(window, fixed, reserve, min(default, reserve), trigger, window)
+
+    @classmethod
+    def for_input(cls, policy: Policy, limit: int, window: int | None, fixed: int, raised: int) -> "Budget":
+        """The reply has room beside such a limit, so none is kept until one has been cut off there."""
+        return replace(cls.of(replace(policy, reserve=0), limit, fixed, None, raised), reply_window=window)
 
     def around(self, pinned: int) -> "Budget":
         """Give up reserve and threshold if the parts that can't be cut leave no room to work under them."""
@@ -42,6 +50,10 @@ class Budget:
     def limit(self) -> int:
         """The largest prompt that leaves the least reserve."""
         return self.window - max(self.least_reserve, 1)
+
+    @property
+    def doubled_reserve(self) -> int:
+        return 2 * self.reserve or (_FIRST_RESERVE if self.reply_window != self.window else 0)
 
     @property
     def is_crowded(self) -> bool:

@@ -26,6 +26,8 @@ class Plateau:
     peak_weight: int = 0
     count: int = 0
     weight: int = 0
+    unsure: int = 0
+    """The weight that is left out of `weight`, since the server may not count it."""
     stalls: int = 0
     """Counts since the peak that did not grow with their prompt."""
     is_short: bool = False
@@ -34,12 +36,13 @@ class Plateau:
     """Where the counts have stopped."""
 
     def after(self, count: int, history: History) -> "Plateau":
-        unsure = sum([entry.unsure for entry in history.entries])
+        unsure = history.unsure_weight
         weight = history.weight - unsure
         window = self.window if count <= (self.window or 0) else None
         added, since_peak = weight - self.weight, weight - self.peak_weight
-        if added < 0 or count - self.peak > since_peak / 20:
-            return Plateau(count, weight, count, weight, window=window)
+        was_cut = added < 0 or history.weight < self.weight + self.unsure
+        if was_cut or count - self.peak > since_peak / 20:
+            return Plateau(count, weight, count, weight, unsure, window=window)
         if added < _LEAST_STEP:
             return replace(self, is_short=self.is_short or (added > 0 and count <= self.count))
         peak = max(self.peak, count)
@@ -51,4 +54,4 @@ class Plateau:
         shortfall = since_peak - unsure
         if is_stall and is_sure and peak >= _LEAST_WINDOW and shortfall >= max(_LEAST_SHORTFALL, peak / 10):
             window = min(window or peak, peak)
-        return Plateau(peak, self.peak_weight, count, weight, stalls, is_stall, window)
+        return Plateau(peak, self.peak_weight, count, weight, unsure, stalls, is_stall, window)

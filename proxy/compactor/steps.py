@@ -11,7 +11,6 @@ from proxy.compactor import clip
 from proxy.compactor.clip import Span
 from proxy.compactor.cut import Place
 from proxy.history.authors import Piece, Source, read_pieces
-from proxy.history.entry import MEDIA_ITEM
 from proxy.history.thread import Thread
 from proxy.history.view import Kind
 
@@ -38,10 +37,11 @@ class Step:
 
     @cached_property
     def weights(self) -> dict[Piece, int]:
-        weigh = self.thread.history.weigh
+        weigh, weigh_medium = self.thread.history.weigh, self.thread.history.weigh_medium
         editable = (piece for piece in self.pieces if piece.source is not Source.FIXED)
         return {
-            piece: MEDIA_ITEM if piece.source is Source.MEDIA else weigh(piece.text) for piece in editable
+            piece: weigh_medium(hash(piece.text)) if piece.source is Source.MEDIA else weigh(piece.text)
+            for piece in editable
         }
 
     @cached_property

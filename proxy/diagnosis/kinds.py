@@ -11,6 +11,8 @@ class Overflow:
 
     window: int | None
     prompt_tokens: int | None
+    is_input_limit: bool = False
+    """`window` is a limit on the prompt alone, and the reply has room beside it."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,13 @@ _PROMPT = [
 ]
 # In "the maximum input length of 4096" the number is the window, though it follows "input length".
 _NAMED_LIMIT = wording(rf"max(?:imum)?(?: \w+)? (?:prompt|input) (?:length|tokens){_IS}%")
+# A limit is on the prompt alone only if the error says so, and names neither a context nor the reply.
+_INPUT_LIMIT = wording(
+    r"\b(?:input|prompt) tokens?\b ~ (?:exceed|limit)",
+    r"max(?:imum)?[ _](?:allowed )?input[ _](?:length|tokens)",
+    r"range of input length|input (?:token )?limit",
+)
+_SHARED_LIMIT = wording(r"context|model[_ -]len|seq(?:uence)?[_ ]len|n_ctx|total|completion|output", _CAP)
 
 # vLLM works out a missing cap as the window less the prompt, and then rejects its own result.
 NO_ROOM = wording(r"max_tokens must be at least 1, got (?:-\d|0)")
@@ -124,7 +131,10 @@ def read_overflow(evidence: Evidence) -> Overflow:
     sizes, text = evidence.report.sizes, _NOT_TOKENS.sub("", evidence.text)
     window = sizes.get("n_ctx") or _first_count(_WINDOW, text)
     prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", text))
-    return Overflow(window if window >= _MIN_COUNT else None, prompt or None)
+    if window < _MIN_COUNT:
+        return Overflow(None, prompt or None)
+    is_input_limit = bool(_INPUT_LIMIT.search(text)) and not (sizes or _SHARED_LIMIT.search(text))
+    return Overflow(window, prompt or None, is_input_limit)
 
 
 def read_no_room(evidence: Evidence) -> Overflow | None:

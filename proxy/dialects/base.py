@@ -29,6 +29,8 @@ class Signal(Enum):
     OPENING = auto()  # says only that a reply will come
     CONTENT = auto()
     USAGE = auto()  # sent only to those who ask for it
+    LAST = auto()  # the last event, which has content
+    END = auto()  # the last event, which has none
     ERROR = auto()
 
 
@@ -43,10 +45,14 @@ class Report:
     """Whether the reply ran out of room; None where the upstream's word on that can't be trusted."""
     finished: int = 0
     """Choices that came to an end."""
-    closed: bool = False
-    """The stream's last event has come."""
-    error: bytes | None = None
-    """An error event that came after content."""
+    ran_tools: bool = False
+    """The provider ran tools of its own, so its usage is a sum over several prompts."""
+    first_prompt_tokens: int | None = None
+    """The size of the first of those, which is the one that was sent."""
+
+    @property
+    def sent_tokens(self) -> int | None:
+        return self.first_prompt_tokens if self.ran_tools else self.prompt_tokens
 
 
 class Dialect(ABC):
@@ -118,6 +124,10 @@ class Dialect(ABC):
     @abstractmethod
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         """An event that says nothing. A comment won't do: some clients don't count it as life."""
+
+    def without_usage(self, usage_event: Json) -> bytes:
+        """What is left of a USAGE event for a client that did not ask for it."""
+        return b""
 
     def reply_id(self, event: Json) -> str:
         """The id by which the SDK will know the reply for the rest of this stream, if the event gives one."""

@@ -11,6 +11,7 @@ from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
 
 _SIGNED_FIELDS = ("thinking_blocks", "reasoning_details")  # where LiteLLM and OpenRouter put Claude's blocks
+_SILENT_CHOICES = [{"index": 0, "delta": {}, "finish_reason": None}]
 
 
 class Chat(Dialect):
@@ -74,7 +75,14 @@ class Chat(Dialect):
 
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         chunk = {"id": "chatcmpl-waiting", "object": "chat.completion.chunk", "created": int(time.time())}
-        return event(chunk | {"model": model, "choices": [{"index": 0, "delta": {}, "finish_reason": None}]})
+        return event(chunk | {"model": model, "choices": _SILENT_CHOICES})
+
+    def without_usage(self, usage_event: Json) -> bytes:
+        if "timings" not in usage_event:
+            return b""
+        # Clients that expect no such chunk read its first choice.
+        rest = {name: value for name, value in usage_event.items() if name != "usage"}
+        return event(rest | {"choices": _SILENT_CHOICES})
 
     def error_event(self, failure: Failure) -> bytes:
         return event(self.error_body(failure))

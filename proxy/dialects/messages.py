@@ -43,7 +43,7 @@ class Messages(Dialect):
     system_field = "system"
     no_tools: ClassVar[Json] = {"type": "none"}
     count_path = "/v1/messages/count_tokens"
-    notable = re.compile(rb'"(?:message_(?:start|delta|stop)|error)"')
+    notable = re.compile(rb'"(?:message_(?:start|delta|stop)|error|(?:server|mcp)_tool_use)"')
 
     def read(self, item: Json) -> tuple[Role, list[Part]]:
         role, content = role_of(item), item.get("content")
@@ -80,6 +80,8 @@ class Messages(Dialect):
     def read_reply(self, reply: Json, report: Report) -> Signal:
         if reply.get("type") == "error" or reply.get("error"):
             return Signal.ERROR
+        blocks = objects(reply.get("content") or [reply.get("content_block")])
+        report.ran_tools |= any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in blocks)
         _read_usage(reply.get("usage"), report)
         if reason := reply.get("stop_reason") or at(reply, "delta", "stop_reason"):
             report.hit_limit = reason in ("max_tokens", "model_context_window_exceeded")
@@ -89,9 +91,9 @@ class Messages(Dialect):
         kind = event.get("type")
         if kind in ("message_start", "ping"):
             _read_usage(at(event, "message", "usage"), report)
+            report.first_prompt_tokens = report.first_prompt_tokens or report.prompt_tokens
             return Signal.OPENING
-        report.closed = report.closed or kind == "message_stop"
-        return self.read_reply(event, report)
+        return Signal.END if kind == "message_stop" else self.read_reply(event, report)
 
     def reply_text(self, reply: Json) -> str:
         return "".join(text_at(block, "text") for block in objects(reply.get("content")))
@@ -135,10 +137,21 @@ def _read(block: Any, path: Path, role: Role) -> list[Part]:
 
 
 def _read_usage(usage: Any, report: Report) -> None:
-    """`input_tokens` leaves out what was read from the cache or written to it."""
-    fresh = count_at(usage, "input_tokens")
-    cached = count_at(usage, "cache_read_input_tokens")
-    prompt = (fresh or 0) + (cached or 0) + (count_at(usage, "cache_creation_input_tokens") or 0)
-    if prompt > (report.prompt_tokens or 0):  # a stream's last event may repeat only some of the three
-        report.prompt_tokens, report.cached_tokens = prompt, cached
     report.reply_tokens = count_at(usage, "output_tokens") or report.reply_tokens
+    iterations, tool_counts = objects(at(usage, "iterations")), at(usage, "server_tool_use")
+    prompts = [iteration for iteration in iterations if iteration.get("type", "message") == "message"]
+    report.ran_tools |= len(iterations) > 1 or (isinstance(tool_counts, dict) and any(tool_counts.values()))
+    if prompts and report.ran_tools:
+        report.prompt_tokens, report.cached_tokens = _prompt_and_cached(prompts[-1])
+        if prompts[0] is iterations[0]:  # otherwise the provider has compacted what was sent
+            report.first_prompt_tokens = _prompt_and_cached(prompts[0])[0]
+    elif not report.ran_tools:
+        prompt, cached = _prompt_and_cached(usage)
+        if prompt > (report.prompt_tokens or 0):  # a stream's last event may repeat only some of the three
+            report.prompt_tokens, report.cached_tokens = prompt, cached
+
+
+def _prompt_and_cached(usage: Any) -> tuple[int, int | None]:
+    """`input_tokens` leaves out what was read from the cache or written to it."""
+    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return sum(count_at(usage, part) or 0 for part in parts), count_at(usage, "cache_read_input_tokens")

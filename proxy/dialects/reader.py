@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
-from proxy.dialects.jsontree import Json, WrongType, check_depth, optional, required, spelled, too_deep
+from proxy.dialects.jsontree import Json, WrongType, at, check_depth, optional, required, spelled, too_deep
 from proxy.errors import Failure, invalid
 from proxy.history.entry import entry_of
 from proxy.history.view import Entry, History, Kind, Part, Role
@@ -46,7 +46,7 @@ class Reader:
             raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
         self._make_room(len(items))
         return History(
-            tools=self._fixed_entry(tools or [], spelled),
+            tools=self._fixed_entry(tools or [], _spelled_tool),
             system=[self._fixed_entry([text], str) for text in system],
             entries=_less_the_summarised(self._history_entries(items)),
             parts=lambda index: dialect.read(items[index])[1],
@@ -94,6 +94,15 @@ class Reader:
         return entry
 
 
+def _spelled_tool(tool: Any) -> str:
+    """As the model sees it. A deferred tool is not in the prompt until a search has found it."""
+    if at(tool, "defer_loading") is True:
+        return ""
+    if isinstance(members := at(tool, "tools"), list):  # a namespace
+        tool = tool | {"tools": [member for member in members if at(member, "defer_loading") is not True]}
+    return spelled(tool)
+
+
 def _less_the_summarised(entries: list[Entry]) -> list[Entry]:
     """What precedes the provider's own compaction weighs nothing, since the provider does not read it."""
     summary = Kind.SUMMARY
@@ -101,7 +110,7 @@ def _less_the_summarised(entries: list[Entry]) -> list[Entry]:
     if not ends:
         return entries
     ignored = [
-        entry if entry.role is Role.SYSTEM else replace(entry, weight=0, unsure=0, media=0)
+        entry if entry.role is Role.SYSTEM else replace(entry, weight=0, unsure=0, media=())
         for entry in entries[: ends[-1]]
     ]
     return ignored + entries[ends[-1] :]

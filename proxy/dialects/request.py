@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -83,7 +83,7 @@ class Request:
 
     @property
     def choices(self) -> int:
-        return count_at(self.body, "n") or 1
+        return count_at(self.body, "n_cmpl") or count_at(self.body, "n") or 1
 
     @property
     def is_hosted(self) -> bool:
@@ -94,6 +94,16 @@ class Request:
         caps = (_number(self.body, name) for name in self.dialect.fields.caps)
         return next((cap for cap in caps if cap > 0), None)
 
+    @property
+    def wants_no_reply(self) -> bool:
+        """Its cap is zero, which has the upstream read the prompt into its cache and stop."""
+        caps = [self.body.get(name) for name in self.dialect.fields.caps]
+        return {cap for cap in caps if cap is not None and not isinstance(cap, bool)} in ({0}, {"0"})
+
+    @property
+    def asks_to_be_stored(self) -> bool:
+        return self.body.get("store") is True
+
     def encode(self) -> bytes:
         return self.raw or encode(self.body)
 
@@ -102,6 +112,8 @@ class Request:
 
     def capped(self, limit: int) -> "Request":
         """Lower each cap field to the limit, or set one if there is none. Nothing is raised."""
+        if self.wants_no_reply:
+            return self
         limit = max(limit, _LEAST_CAP)
         caps = {name: _number(self.body, name) for name in self.dialect.fields.caps if name in self.body}
         # To llama-server a negative cap means no end, whatever the other fields say.
@@ -120,6 +132,11 @@ class Request:
         if all(body.get(name) is self.body.get(name) for name in counted):
             return self._with_fields(body), applied
         return self._with_body(body), applied
+
+    def weighing_media(self, weigh_medium: Callable[[int], int]) -> "Request":
+        """The same request, with these weights for its images and files, in it and in all its edits."""
+        history = self.history
+        return replace(self, thread=Thread(history.weighing_media(weigh_medium))) if history.media else self
 
     def with_whole_text(self) -> "Request":
         """Replace each half of a character that a client has cut in two."""
@@ -189,7 +206,10 @@ class Request:
         return self if body is self.body else replace(self, body=body, raw=None)
 
     def _with_body(self, body: Json) -> "Request":
-        return Request(self.reader, body, Thread(self.reader.history(body)))
+        history = self.reader.history(body)
+        if self.history.media:
+            history = history.weighing_media(self.history.weigh_medium)
+        return Request(self.reader, body, Thread(history))
 
 
 def _number(body: Json, name: str) -> int:

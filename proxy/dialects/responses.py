@@ -16,6 +16,10 @@ from proxy.param_filter import Fields
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_RUN_BY_THE_PROVIDER = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "shell_call_output", "tool_search_output"),
+)
 _STATE_ITEMS = (
     *("compaction", "compaction_trigger", "additional_tools", "configuration_update"),
     *("mcp_list_tools", "reasoning_deadline"),
@@ -78,7 +82,10 @@ class Responses(Dialect):
     def read_reply(self, reply: Json, report: Report) -> Signal:
         if reply.get("error"):
             return Signal.ERROR
-        report.prompt_tokens = count_at(reply, "usage", "input_tokens")
+        report.ran_tools = any(
+            item.get("type") in _RUN_BY_THE_PROVIDER for item in objects(reply.get("output"))
+        )
+        report.prompt_tokens = None if report.ran_tools else count_at(reply, "usage", "input_tokens")
         report.cached_tokens = count_at(reply, "usage", "input_tokens_details", "cached_tokens")
         report.reply_tokens = count_at(reply, "usage", "output_tokens")
         # llama-server calls a reply completed even when it cut it off, so that status proves nothing.
@@ -91,9 +98,9 @@ class Responses(Dialect):
         if kind in ("error", "response.failed") or event.get("error"):
             return Signal.ERROR
         if kind in _ENDINGS:
-            report.closed = True
-            if isinstance(event.get("response"), dict):
-                return self.read_reply(event["response"], report)
+            reply = event.get("response")
+            has_failed = isinstance(reply, dict) and self.read_reply(reply, report) is Signal.ERROR
+            return Signal.ERROR if has_failed else Signal.LAST
         return Signal.OPENING if kind in _OPENINGS else Signal.CONTENT
 
     def reply_text(self, reply: Json) -> str:

@@ -58,7 +58,7 @@ class Inference:
                     job = self._job(route, request, scope)
                     caller.model, caller.relay = (
                         request.model,
-                        Relay(self.dialect) if request.streams else None,
+                        Relay(self.dialect, is_stored=request.asks_to_be_stored) if request.streams else None,
                     )
                     result = await loop.run(job, journal, caller)
             error = await _deliver(result, caller)

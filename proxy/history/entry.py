@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from proxy.history import arguments, attachments
-from proxy.history.view import CALLS, Entry, Kind, Part, Role
+from proxy.history.view import CALLS, TYPICAL_MEDIUM, Entry, Kind, Part, Role
 
-# Tokens that a typical template adds, and a typical image costs. Calibration corrects them.
+# Tokens that a typical template adds. Calibration corrects them.
 ENTRY_FRAME = 5
 _FRAMES = {Kind.CALL: 28, Kind.FREEFORM_CALL: 28, Kind.RESULT: 10}
-MEDIA_ITEM = 1000
 _SEALED_CHARACTERS_PER_TOKEN = 6
 
 _UNSURE = (Kind.REASONING, Kind.SIGNED, Kind.MEDIA, Kind.SEALED, Kind.STATE)
@@ -27,7 +26,7 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
         digest=hash((role, *(fact for fact in said if fact != (Kind.TEXT, "", "")))),
         weight=ENTRY_FRAME + sum(weights),
         unsure=sum(weight for part, weight in zip(parts, weights, strict=True) if part.kind in _UNSURE),
-        media=MEDIA_ITEM * sum(part.kind is Kind.MEDIA for part in parts),
+        media=tuple(hash(part.text) for part in parts if part.kind is Kind.MEDIA),
         kinds=_shared(frozenset(part.kind for part in parts)),
         has_files=role is Role.USER and attachments.has_files(text),
         is_acknowledgement=role is Role.ASSISTANT and attachments.is_acknowledgement(text),
@@ -51,7 +50,7 @@ def _shared(kinds: frozenset[Kind]) -> frozenset[Kind]:
 
 def _weight(part: Part, weigh: Callable[[str], int]) -> int:
     if part.kind is Kind.MEDIA:
-        return MEDIA_ITEM
+        return TYPICAL_MEDIUM
     if part.kind in (Kind.SEALED, Kind.STATE):
         return len(part.text) // _SEALED_CHARACTERS_PER_TOKEN
     return _FRAMES.get(part.kind, 0) + weigh(part.text)

@@ -5,7 +5,7 @@ remembered from one request to the next. Its text is in its parts, which are rea
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -34,6 +34,8 @@ class Kind(Enum):
 
 
 CALLS = (Kind.CALL, Kind.FREEFORM_CALL)
+TYPICAL_MEDIUM = 1000
+"""The weight of an image or a file as it is read, before its conversation says better."""
 _PREAMBLE = (Role.SYSTEM, Role.STATE)
 
 
@@ -59,8 +61,8 @@ class Entry:
     """Tokens, before calibration."""
     unsure: int
     """The part of the weight that the server may not count at all: reasoning, media, sealed blocks."""
-    media: int
-    """The part of the weight that no count of text will show."""
+    media: tuple[int, ...]
+    """The hash of each MEDIA part's text."""
     kinds: frozenset[Kind]
     has_files: bool
     """It begins like a message of files that are attached for editing."""
@@ -81,6 +83,8 @@ class History:
     weigh: Callable[[str], int]
     split_turns: bool
     """Whether one turn of the assistant's is spread over several entries."""
+    weigh_medium: Callable[[int], int] = lambda _: TYPICAL_MEDIUM
+    """The weight of one of the `media`."""
 
     @cached_property
     def start(self) -> int:
@@ -107,6 +111,22 @@ class History:
     @cached_property
     def weight(self) -> int:
         return sum([entry.weight for entry in self.everything])
+
+    @cached_property
+    def unsure_weight(self) -> int:
+        return sum([entry.unsure for entry in self.entries])
+
+    @cached_property
+    def media(self) -> list[int]:
+        return [medium for entry in self.entries if entry.media for medium in entry.media]
+
+    def weighing_media(self, weigh_medium: Callable[[int], int]) -> "History":
+        def reweighed(entry: Entry) -> Entry:
+            more = sum(weigh_medium(medium) - self.weigh_medium(medium) for medium in entry.media)
+            return replace(entry, weight=entry.weight + more, unsure=entry.unsure + more)
+
+        entries = [reweighed(entry) if entry.media else entry for entry in self.entries]
+        return replace(self, entries=entries, weigh_medium=weigh_medium)
 
     def text(self, index: int) -> str:
         return "\n".join(part.text for part in self.parts(index) if part.kind is Kind.TEXT)

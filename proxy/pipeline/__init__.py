@@ -1,7 +1,7 @@
 """The way of a request. `loop.py` names the phases in order, and holds the one replay loop.
 
 attempt   the frozen values that pass between the phases
-shaping   makes an attempt, with `fitting` for its prompt and `capping` for its reply
+shaping   makes an attempt on its `terms`, with `fitting` for its prompt and `capping` for its reply
 sending   admits it, sends it, and relays the reply to the `caller`
 decision  says what comes next, with `cures` for a rejection
 commit    stores what was learned

@@ -51,6 +51,8 @@ class Cures:
     """They are not kept."""
     anchor: Anchor | None = None
     """The size that the upstream gave for an earlier attempt's prompt."""
+    media_cost: int | None = None
+    """A guess for each image or file that has not been counted."""
     reserve: int = 0
     """Raised, after a reply that was cut off."""
     is_cap_cautious: bool = False

@@ -9,12 +9,17 @@ from collections.abc import Sequence
 
 from proxy.budget.calibration import is_far_below
 from proxy.budget.limits import Limits
+from proxy.diagnosis import Overflow
 from proxy.dialects.base import Report
-from proxy.pipeline.attempt import Attempt, Job, Lost, Replied, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
+from proxy.pipeline.fitting import last_words
 
 log = logging.getLogger("elbowroom")
+
+_ANY_OVERHEAD = 32768  # a hidden system prompt, or tools that the provider adds
+_DEAREST_FILE = 1 << 20
 
 
 def commit(job: Job, rounds: Sequence[Round]) -> int | None:
@@ -27,14 +32,24 @@ def commit(job: Job, rounds: Sequence[Round]) -> int | None:
             _keep_regardless(job, past, past.attempt, now)
     best = best_of(rounds)
     if not (best.attempt and isinstance(best.result, Replied)):
+        if _was_too_long(best.result):
+            job.cuts.refuse(last_words(job.request.thread))
         return None
     attempt, report = best.attempt, best.result.report
     _keep_cures(job, attempt, now)
-    if actual := _believed_size(job, attempt, report):
-        _keep_size(job, attempt, actual)
+    job.conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
+    if sent := _believed_size(job, attempt, report):
+        _keep_size(job, attempt, sent)
+    actual = report.prompt_tokens if sent else None
     cached, is_new_cut = report.cached_tokens if actual else None, attempt.prompt.compacted_from is not None
     job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut))
     return actual
+
+
+def _was_too_long(result: Result) -> bool:
+    if isinstance(result, Rejected):
+        return isinstance(result.diagnosis, Overflow)
+    return isinstance(result, Failed) and result.failure.code == "context_length_exceeded"
 
 
 def _keep_regardless(job: Job, past: Round, attempt: Attempt, now: float) -> None:
@@ -45,7 +60,7 @@ def _keep_regardless(job: Job, past: Round, attempt: Attempt, now: float) -> Non
     if isinstance(past.result, Lost | Unavailable):
         attempt.model.expire_probes()
     elif isinstance(past.result, Replied) and budget and was_cut_off(attempt, past.result.report):
-        job.conversation.double_reserve(budget.reserve)
+        job.conversation.raise_reserve(budget.doubled_reserve)
 
 
 def _keep_cures(job: Job, attempt: Attempt, now: float) -> None:
@@ -70,25 +85,29 @@ def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
     if not model.survey.is_llama and actual > (model.survey.window or actual):
         account.exceeds_listed_window = True
     model.errors.append((attempt.prompt.estimate - actual) / actual)
-    calibration = model.calibrations[job.route.settings.tokenizer]
-    conversation.anchor = calibration.learn(attempt.request.history, actual, attempt.limits.window)
+    history, window = attempt.request.history, attempt.limits.window
+    model.calibrations[job.route.settings.tokenizer].learn(history, actual, window)
+    conversation.anchor = attempt.prompt.estimator.after(history, actual, window).anchor
 
 
 def _believed_size(job: Job, attempt: Attempt, report: Report) -> int | None:
-    size, count, window = report.prompt_tokens, attempt.prompt.count, attempt.limits.window
-    if not size or attempt.request.is_hosted or size > max(2 * (window or 0), 8 * count.highest + 32768):
+    size, count, history = report.sent_tokens, attempt.prompt.count, attempt.request.history
+    most = max(
+        2 * (attempt.limits.window or 0),
+        8 * count.highest + _ANY_OVERHEAD,
+        _DEAREST_FILE * bool(count.new_media),
+    )
+    if not size or size > most or attempt.request.is_hosted:
         return None
-    model, history = attempt.model, attempt.request.history
-    is_short = is_far_below(size, history, count)
-    if not model.survey.is_llama:  # which refuses a prompt that is too long
-        guesses = model.guesses(job.account_id, job.conversation.id)
+    if is_short := is_far_below(size, history, count):
+        _warn_of_truncation(job, attempt, size)
+    if not attempt.model.survey.is_llama:  # which refuses a prompt that is too long
+        guesses = attempt.model.guesses(job.account_id, job.conversation.id)
         before, guesses.plateau = guesses.plateau.window, guesses.plateau.after(size, history)
         is_short = is_short or guesses.plateau.is_short
         if guesses.plateau.window not in (None, before):
             job.conversation.anchor = None  # the counts that led up to this were short already
             _warn_of_truncation(job, attempt, size)
-    if is_short and is_far_below(size, history, count):
-        _warn_of_truncation(job, attempt, size)
     return None if is_short else size
 
 

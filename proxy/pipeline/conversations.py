@@ -41,8 +41,8 @@ class Conversation:
     def raised_reserve(self) -> int:
         return self._raised if self.turn_count <= self._raised_until else 0
 
-    def double_reserve(self, reserve: int) -> None:
-        self._raised, self._raised_until = 2 * reserve, self.turn_count + _RAISED_TURNS
+    def raise_reserve(self, reserve: int) -> None:
+        self._raised, self._raised_until = reserve, self.turn_count + _RAISED_TURNS
 
     def record(self, turn: Turn) -> None:
         self.turns.append(turn)

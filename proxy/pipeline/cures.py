@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from proxy.budget.calibration import Anchor
 from proxy.budget.limits import CapLimit, Limits
+from proxy.budget.media import DEAR
 from proxy.diagnosis import (
     BrokenArguments,
     BrokenText,
@@ -50,15 +50,26 @@ def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
 
 def _make_room(attempt: Attempt, overflow: Overflow) -> Cures:
     prompt, named, cap = attempt.prompt, overflow.window, attempt.request.cap or 0
-    size = overflow.prompt_tokens or prompt.count.tokens
-    is_too_long = named is not None and size >= named
-    stated = Limits(named, counts_cap=cap > 0 and not is_too_long)
-    cures = replace(attempt.cures, stated=attempt.cures.stated & stated, is_cap_cautious=True)
+    size, cures = overflow.prompt_tokens or prompt.count.tokens, attempt.cures
+    if overflow.is_input_limit:
+        cap, cures = 0, replace(cures, stated=cures.stated & Limits(prompt=named))
+    else:
+        stated = Limits(named, counts_cap=cap > 0 and (named is None or size < named))
+        cures = replace(cures, stated=cures.stated & stated, is_cap_cautious=True)
     if overflow.prompt_tokens:
-        cures = replace(cures, anchor=Anchor.of(attempt.request.history, size))
+        counted = prompt.estimator.after(attempt.request.history, size, named)
+        cures = replace(cures, anchor=counted.anchor, media_cost=None)
     tells_more = overflow.prompt_tokens or prompt.budget is None or (named or 0) < prompt.budget.window
-    if (named and tells_more and size + max(cap, 1) > named) or _cap_may_not_fit(attempt):
+    if (named and tells_more and size + max(cap, 1) > named) or (cap and _cap_may_not_fit(attempt)):
         return cures  # that explains it, and the budget will do the rest
+    if prompt.count.new_media and not overflow.prompt_tokens and cures.media_cost is None:
+        # Media of unknown cost are the likeliest cause, so they get enough of the blame to explain it.
+        window = named or (prompt.budget.window if prompt.budget else 0)
+        assumed, items = prompt.estimator.media.assumed, prompt.count.new_media
+        cost = max(assumed + int(window / _RETREAT - size) // items, DEAR)
+        size, cures = size + items * (cost - assumed), replace(cures, media_cost=cost)
+        if window:
+            return cures
     if cap > 8 * size:  # the cap takes nearly all the room, so a shorter prompt would not help
         return replace(cures, once=cures.once & Limits(cap=CapLimit(cap, cap // 4)))
     retreat = Limits(int(_RETREAT * size))

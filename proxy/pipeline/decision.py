@@ -4,14 +4,14 @@ Every function here is pure. A request is replayed only while no content has rea
 replay can do better, and at most MAX_ATTEMPTS times in all. Otherwise the client gets the best that there is.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from proxy.budget.calibration import Anchor
 from proxy.diagnosis import Overflow, PoolExhausted
 from proxy.dialects.base import Report
 from proxy.dialects.request import Request
-from proxy.pipeline.attempt import Attempt, Cures, Failed, Lost, Rejected, Replied, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Cures, Lost, Rejected, Replied, Round, Unavailable
 from proxy.pipeline.cures import cure
 from proxy.upstream.server import Server
 
@@ -65,11 +65,6 @@ def decide(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
 def best_of(rounds: Sequence[Round]) -> Round:
     """The round whose result the client gets. A reply that was cut off is better than any error."""
     replies = [past for past in rounds if isinstance(past.result, Replied)]
-    if not replies and len(rounds) > 1 and rounds[-1].attempt is None:
-        refused, before = rounds[-1].result, rounds[-2].result
-        is_too_long = isinstance(refused, Failed) and refused.failure.code == "context_length_exceeded"
-        if is_too_long and isinstance(before, Rejected) and not getattr(before.diagnosis, "window", None):
-            return rounds[-2]  # our refusal would name a window that was only a guess
     return (replies or rounds)[-1]
 
 
@@ -90,19 +85,21 @@ def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Roun
 
 def _after_reply(attempt: Attempt, report: Report) -> Plan | None:
     """A reply that was cut off, and that the client has not seen, is asked for again with twice the room."""
-    budget, size = attempt.prompt.budget, report.prompt_tokens
+    prompt, budget, size = attempt.prompt, attempt.prompt.budget, report.sent_tokens
     if budget is None or not was_cut_off(attempt, report):
         return None
-    is_plausible = size and attempt.prompt.count.lowest // 2 <= size <= budget.window
-    anchor = Anchor.of(attempt.request.history, size) if size and is_plausible else attempt.cures.anchor
-    cures = replace(attempt.cures, reserve=2 * budget.reserve, anchor=anchor)
-    return Plan("CutOff", cures, least_room=2 * (attempt.room or 0))
+    cures = replace(attempt.cures, reserve=budget.doubled_reserve)
+    if size and prompt.count.lowest // 2 <= size <= budget.window:
+        cures = replace(
+            cures, anchor=prompt.estimator.after(attempt.request.history, size, budget.window).anchor
+        )
+    return Plan("CutOff", cures, differs_from=attempt.request, least_room=2 * (attempt.room or 0))
 
 
 def was_cut_off(attempt: Attempt, report: Report) -> bool:
     """Whether the reply ran into the window or into a cap of ours. The client's own cap is its own affair."""
     budget, cap, written = attempt.prompt.budget, attempt.request.cap, report.reply_tokens
-    if budget is None or report.hit_limit is False:
+    if budget is None or report.hit_limit is False or attempt.request.wants_no_reply:
         return False
     is_ours = cap is not None and cap != attempt.wanted_cap
     if written is None:
@@ -112,7 +109,7 @@ def was_cut_off(attempt: Attempt, report: Report) -> bool:
     total = (report.prompt_tokens or attempt.prompt.count.tokens) + written
     if report.hit_limit:
         return is_ours or total >= _AT_THE_WINDOW * budget.window
-    return total >= budget.window
+    return total >= (budget.reply_window or math.inf)
 
 
 def _count(rounds: Sequence[Round], kind: type) -> int:

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxy.budget.calibration import Anchor, Calibration, Count
+from proxy.budget.calibration import Anchor, Calibration, Count, Estimator
 from proxy.budget.reserve import Budget, Policy
 from proxy.compactor.cut import Cut
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
@@ -17,7 +17,7 @@ from proxy.compactor.plan import Room, plan
 from proxy.dialects.request import Request
 from proxy.errors import too_long
 from proxy.history.thread import Thread
-from proxy.history.view import Part, Role
+from proxy.history.view import TYPICAL_MEDIUM, Part, Role
 from proxy.pipeline import summary
 
 _ROUNDS = 3  # of planning and counting
@@ -32,6 +32,8 @@ class Prompt:
     count: Count
     estimate: int
     """Its size as estimated, before any exact count."""
+    estimator: Estimator
+    """What counted it, and so what is to learn from the upstream's count."""
     budget: Budget | None = None
     cut: Cut = field(default_factory=Cut)
     compacted_from: int | None = None
@@ -40,14 +42,19 @@ class Prompt:
     @property
     def reply_room(self) -> int | None:
         """What the window leaves for the reply. Doubt about the count never takes the reserve."""
-        if self.budget is None:
+        if self.budget is None or self.budget.reply_window is None:
             return None
-        window, count = self.budget.window, self.count
+        window, count = self.budget.reply_window, self.count
         return max(
             window - count.highest,
             min(self.budget.reserve, window - count.high),
             min(self.budget.least_reserve, window - count.lowest),
         )
+
+    @property
+    def is_too_long(self) -> bool:
+        """Even at the least that it may count."""
+        return self.budget is not None and self.count.lowest >= self.budget.window
 
 
 @dataclass
@@ -56,7 +63,7 @@ class Fitter:
     calibration: Calibration
     cuts: Cuts
     scope: Hashable
-    """Cuts are shared within one scope: one model on one server."""
+    """Cuts are shared within one scope: one model under the same limits."""
     window: int | None
     cap: int | None
     raised_reserve: int = 0
@@ -65,17 +72,28 @@ class Fitter:
     """Others will rely on this count, to share a cache."""
     count_exactly: Callable[[Request], Awaitable[int | None]] | None = None
     ask: Callable[[Prompt], Awaitable[str | None]] | None = None
+    input_limit: int | None = None
+    media_cost: int | None = TYPICAL_MEDIUM
+    """The weight of an image or a file that has not been counted, or None to go by the conversation's."""
+    _estimator: Estimator = field(init=False)
 
     async def fit(self, request: Request) -> Prompt:
+        """All the steps, for when no upstream has the last word. Raises a Failure if nothing makes it fit."""
         prompt = await self.recall(request)
-        return await self.compact(request, prompt) if is_over(prompt) else prompt
+        prompt = await self.compact(request, prompt) if is_over(prompt) else prompt
+        if prompt.budget and prompt.is_too_long:
+            self.cuts.refuse(last_words(request.thread))
+            raise too_long(prompt.budget.window, prompt.count.tokens)
+        return prompt
 
     async def recall(self, request: Request) -> Prompt:
         """The request under its remembered cut, counted, with its budget."""
-        thread = request.thread
-        whole = self.calibration.estimate(request.history, self.anchor)
-        if self.window is None or request.is_hosted:
-            return Prompt(request, whole, whole.tokens)
+        estimator = self.calibration.estimator(request.history, self.anchor)
+        self._estimator = estimator.assuming(self.media_cost) if self.media_cost else estimator
+        request = request.weighing_media(self._estimator.media.of)
+        thread, whole = request.thread, self._estimator.estimate(request.history)
+        if not (self.window or self.input_limit) or request.is_hosted:
+            return Prompt(request, whole, whole.tokens, self._estimator)
         budget = self._budget(thread)
         cut = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
         if may_ask(thread, cut) and len(thread) > cut.made_at:
@@ -84,19 +102,17 @@ class Fitter:
                 self.cuts.remember(self.scope, thread, cut := asked)
         if cut or self._doubt_matters(whole, budget):
             return await self._measure(request, cut)
-        return Prompt(request, whole, whole.tokens, budget)
+        return Prompt(request, whole, whole.tokens, self._estimator, budget)
 
     async def compact(self, request: Request, current: Prompt) -> Prompt:
-        """The prompt under a new cut. Raises a Failure if nothing can make it fit."""
+        """The prompt under a new cut, or the smallest that there can be if none makes it fit."""
+        request = request.weighing_media(self._estimator.media.of)
         thread, budget = request.thread, current.budget
         assert budget
         is_retry = bool(current.cut) and current.cut.made_at == len(thread)
         if is_retry and current.count.high <= budget.limit:
             return current  # this cut gave up reserve on purpose
         best = await self._smallest(request, current)
-        if best.count.lowest >= budget.window:
-            self.cuts.refuse(_last_words(thread))
-            raise too_long(budget.window, best.count.tokens)
         reserve = max(budget.reserve, 1)
         will_do = (
             current.count.lowest < budget.window
@@ -105,14 +121,15 @@ class Fitter:
         )
         if best is current or (will_do and best.count.tokens > (1 - _LEAST_SAVING) * current.count.tokens):
             return current  # not worth a prefill
-        self.cuts.remember(self.scope, thread, best.cut)
+        if not (best.is_too_long and best.count.is_exact):  # it will not be sent
+            self.cuts.remember(self.scope, thread, best.cut)
         return replace(best, compacted_from=current.count.tokens)
 
     async def _smallest(self, request: Request, current: Prompt) -> Prompt:
         """Plan and count, and plan again at the rate that the count has shown if it is still over."""
         thread, best = request.thread, current
         notes = await self._summary(request, current.cut, self._room(current))
-        moved_on = self.cuts.was_refused(_last_words(thread))
+        moved_on = self.cuts.was_refused(last_words(thread))
         for _ in range(_ROUNDS):
             cut = await asyncio.to_thread(
                 plan, thread, current.cut, self._room(best), notes, moved_on=moved_on
@@ -128,28 +145,36 @@ class Fitter:
         return best
 
     def _budget(self, thread: Thread) -> Budget:
-        assert self.window is not None
-        fixed = self.calibration.fixed(thread.history)
-        budget = Budget.of(self.policy, self.window, fixed, self.cap, self.raised_reserve)
-        return budget.around(thread.pinned_weight)
+        policy, fixed, raised = self.policy, self._estimator.fixed(thread.history), self.raised_reserve
+        budgets = [Budget.of(policy, self.window, fixed, self.cap, raised)] if self.window else []
+        if self.input_limit:
+            budgets.append(Budget.for_input(policy, self.input_limit, self.window, fixed, raised))
+        return min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
 
     async def _measure(self, original: Request, cut: Cut) -> Prompt:
         thread = original.thread
         request = original.edited(cut.edits(thread)) if cut else original
         history = request.history
-        count = estimate = self.calibration.estimate(history, self.anchor)
+        count = estimate = self._estimator.estimate(history)
         budget = self._budget(thread)
         if (
             self.count_exactly
             and self._doubt_matters(count, budget)
             and (exact := await self.count_exactly(request))
         ):
-            media = sum(entry.media for entry in history.entries)
-            count = Count(exact + media, media)
-            if not media:
-                self.anchor = self.calibration.learn(history, exact, self.window)
+            if history.media:
+                count = _with_media(exact, estimate, sum(map(history.weigh_medium, history.media)))
+            else:
+                count, self._estimator = Count(exact), self._estimator.after(history, exact, self.window)
                 budget = self._budget(thread)
-        return Prompt(request, count, estimate.tokens, budget, cut)
+        return Prompt(request, count, estimate.tokens, self._estimator, budget, cut)
+
+    async def confirmed(self, prompt: Prompt) -> Prompt:
+        """A prompt that seems too long, with its exact count if there is one. A refusal needs that."""
+        if prompt.count.is_exact or prompt.request.history.media or self.count_exactly is None:
+            return prompt
+        exact = await self.count_exactly(prompt.request)
+        return replace(prompt, count=Count(exact)) if exact else prompt
 
     def _doubt_matters(self, count: Count, budget: Budget) -> bool:
         if count.may_be_either_side_of(budget.trigger) or count.may_be_either_side_of(budget.window):
@@ -169,15 +194,22 @@ class Fitter:
             return None
         cap = min(max(int(room.comfortable * summary.SHARE), summary.LEAST_TOKENS), summary.MOST_TOKENS)
         question = summary.summary_request(request, previous, cap)
-        count = self.calibration.estimate(question.history, self.anchor)
+        count = self._estimator.estimate(question.history)
         if count.highest + cap > self.window and self.count_exactly and count.lowest < self.window:
             count = Count(await self.count_exactly(question) or count.highest)
         if (cap := min(cap, self.window - count.highest)) < summary.LEAST_TOKENS:
             return None  # the server has never seen this history whole
-        return await self.ask(Prompt(question.capped(cap), count, count.tokens))
+        return await self.ask(Prompt(question.capped(cap), count, count.tokens, self._estimator))
 
 
-def _last_words(thread: Thread) -> Sequence[Part]:
+def _with_media(counted: int, estimate: Count, media: int) -> Count:
+    """Some builds of llama-server count images and some only text. The estimate shows which this was."""
+    lacks_media = abs(counted + media - estimate.tokens) < abs(counted - estimate.tokens)
+    in_doubt = max(min(media, estimate.in_doubt), 1)
+    return Count(counted + media * lacks_media, in_doubt, new_media=estimate.new_media)
+
+
+def last_words(thread: Thread) -> Sequence[Part]:
     """The parts of the user's last message, if the assistant has not answered it."""
     users = [at for at in range(thread.settled, len(thread)) if thread.entries[at].role is Role.USER]
     return thread.history.parts(thread.indices[users[-1]]) if users else ()

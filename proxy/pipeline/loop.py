@@ -64,9 +64,9 @@ async def _dry_run(job: Job, journal: Journal, caller: Caller | None) -> None:
     except Failure as failure:
         if failure.status >= 500:
             raise
-        shaped = replace(unchanged(job, server.model(job.request.model)), changes=(f"refuse:{failure.code}",))
+        shaped = replace(await unchanged(job, server), changes=(f"refuse:{failure.code}",))
     _publish(job, journal, shaped, None)
-    original = unchanged(job, shaped.model)
+    original = await unchanged(job, server)
     journal.rounds.append(Round(server, original, await send(job, server, original, caller)))
 
 
@@ -83,5 +83,6 @@ async def _prepare(
 def _publish(job: Job, journal: Journal, attempt: Attempt, caller: Caller | None) -> None:
     """From here on the header and the status page describe this attempt."""
     journal.reported, job.conversation.budget = attempt, attempt.prompt.budget
-    if caller:
-        caller.keep_alive()  # not before the size is checked, since that spends the chance of a 400
+    # Keep-alives spend the status line, and agents recover from an overflow only if it comes as a 400.
+    if caller and (not attempt.prompt.is_too_long or attempt.model.pool.running):
+        caller.keep_alive()

@@ -1,99 +1,83 @@
 """Shaping a request into an attempt: repair, filter, budget and compact, cap.
 
-It reads what is known of the model, the account and the conversation, and leaves the storing to the commit.
+It works from the attempt's `terms`, and stores nothing but a new cut.
 """
 
 import logging
-import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from proxy.budget.limits import Limits, least
+from proxy.budget.limits import least
 from proxy.dialects.request import Request
+from proxy.errors import too_long
 from proxy.history import repair as repairs
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
-from proxy.pipeline.capping import cap_for_shared_cache, cap_for_window
+from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter, Prompt, is_over
 from proxy.pipeline.sending import ask_aside
+from proxy.pipeline.terms import Terms
 from proxy.upstream.account import Repair
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
-
-@dataclass(frozen=True, slots=True)
-class _Known:
-    """All that holds for this request: configured, discovered, learned and on trial."""
-
-    stated: Limits
-    limits: Limits
-    """The stated ones and the guesses."""
-    rules: tuple[Rule, ...]
-    repairs: frozenset[Repair]
-    cap: int | None
-    """The reply that the client is ready for, within what the model can give."""
-
-    @classmethod
-    def of(cls, job: Job, model: Model, cures: Cures) -> "_Known":
-        now, route, account = time.monotonic(), job.route, model.account(job.account_id)
-        stated = model.limits(account, route.settings.context_window, now) & cures.stated
-        guessed = model.guesses(job.account_id, job.conversation.id).current(now) & cures.guessed
-        limits = stated & guessed & cures.once
-        cap = job.request.cap or route.settings.max_output_tokens
-        rules = (*route.rules, *account.rules.active(), *cures.rules)
-        cap = limits.cap.lower(cap) if cap and limits.cap else cap
-        return cls(stated, limits, rules, cures.repairs | account.repairs, cap)
+OnWait = Callable[[], object]
 
 
-async def shape(
-    job: Job, server: Server, cures: Cures, earlier: Attempt | None, on_wait: Callable[[], object]
-) -> Attempt:
+async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None, on_wait: OnWait) -> Attempt:
     """The next attempt. `on_wait` is called before a step that may take minutes. Raises a Failure."""
     model = server.model(job.request.model)
-    known = _Known.of(job, model, cures)
-    request, changes = _repair(job.request, known.repairs)
-    request, filtered = _filter(request, known.rules, model)
-    summaries: list[str] = []
-
-    async def ask(question: Prompt) -> str | None:
-        on_wait()
-        aside = Attempt(model, cures, known.limits, question, question.request, room=question.request.cap)
-        summaries.append(await ask_aside(job, server, aside))
-        return summaries[-1] or None
-
-    fitter = _fitter(job, server, model, known, cures, ask)
+    terms = Terms.of(job, model, cures)
+    request, repaired = _repair(job.request, terms.repairs)
+    request, filtered = _filter(request, terms.rules, model)
+    summarizer = _Summarizer(job, server, terms, on_wait)
+    fitter = _fitter(job, server, terms, summarizer)
     prompt = await fitter.recall(request)
     if is_over(prompt) and (survey := model.survey).is_llama:
         # A cut is not undone, so first make sure that the window is still what it was.
         await server.probe(model, job.account_id, job.headers, on_wait, now=True)
         if model.survey != survey:
             return await shape(job, server, cures, earlier, on_wait)
-    _warn_if_crowded(job, model, prompt, known)
+    _warn_if_crowded(job, prompt, terms)
     if is_over(prompt):
-        prompt = await fitter.compact(request, prompt)
-    has_summary = any(summaries)
+        prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
+    has_summary = summarizer.has_answered
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
         # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
-    capped, lowered = _cap(job, model, prompt, known, cures)
-    changes += [*filtered, *["summary"] * has_summary, *_cut_changes(prompt), *lowered]
-    room = capped.cap or prompt.reply_room
-    if prompt.budget and room:
-        room = min(room, max(prompt.budget.window - prompt.count.lowest, 0))
-    named = ("alias", *changes) if job.is_aliased else tuple(changes)
-    return Attempt(model, cures, known.limits, prompt, capped, known.cap, room, named)
+    capped, lowered = with_cap(job, prompt, terms)
+    changes = (*["alias"] * job.is_aliased, *repaired, *filtered, *["summary"] * has_summary)
+    changes += (*_cut_changes(prompt), *lowered)
+    return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, reply_room(prompt, capped), changes)
 
 
-def unchanged(job: Job, model: Model) -> Attempt:
+async def unchanged(job: Job, server: Server) -> Attempt:
     """The request as it came, for a dry run."""
-    calibration = model.calibrations[job.route.settings.tokenizer]
-    count = calibration.estimate(job.request.history, job.conversation.anchor)
-    limits = _Known.of(job, model, Cures()).limits
-    return Attempt(model, Cures(), limits, Prompt(job.request, count, count.tokens), job.request)
+    terms = Terms.of(job, server.model(job.request.model), Cures())
+    fitter = replace(_fitter(job, server, terms, None), window=None, input_limit=None)
+    prompt = await fitter.recall(job.request)
+    return Attempt(terms.model, terms.cures, terms.limits, prompt, prompt.request)
+
+
+@dataclass
+class _Summarizer:
+    job: Job
+    server: Server
+    terms: Terms
+    on_wait: OnWait
+    has_answered: bool = False
+
+    async def __call__(self, question: Prompt) -> str | None:
+        self.on_wait()
+        terms, request = self.terms, question.request
+        aside = Attempt(terms.model, terms.cures, terms.limits, question, request, room=request.cap)
+        answer = await ask_aside(self.job, self.server, aside)
+        self.has_answered = bool(answer)
+        return answer or None
 
 
 def _repair(request: Request, wanted: frozenset[Repair]) -> tuple[Request, list[str]]:
@@ -120,52 +104,35 @@ def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Re
     return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
 
 
-def _fitter(
-    job: Job,
-    server: Server,
-    model: Model,
-    known: _Known,
-    cures: Cures,
-    ask: Callable[[Prompt], Awaitable[str | None]],
-) -> Fitter:
-    route, conversation = job.route, job.conversation
+def _fitter(job: Job, server: Server, terms: Terms, summarizer: _Summarizer | None) -> Fitter:
+    route, conversation, model, cures = job.route, job.conversation, terms.model, terms.cures
+    # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
+    owner = (job.account_id, conversation.id) if terms.guessed.window else None
     return Fitter(
         policy=route.policy,
         calibration=model.calibrations[route.settings.tokenizer],
         cuts=job.cuts,
-        scope=(model.name, known.stated.window, known.stated.prompt),
-        window=known.limits.window,
-        cap=known.cap,
+        scope=(model.name, terms.stated.window, terms.stated.prompt, owner),
+        window=terms.limits.window,
+        input_limit=terms.limits.prompt,
+        cap=terms.cap,
         raised_reserve=max(conversation.raised_reserve, cures.reserve),
         anchor=cures.anchor or conversation.anchor,
+        media_cost=cures.media_cost,
         is_contended=model.pool.is_shared,
         count_exactly=partial(server.count, model, headers=job.headers),
-        ask=ask if route.settings.summarize and not job.settings.dry_run else None,
+        ask=summarizer if route.settings.summarize and not job.settings.dry_run else None,
     )
 
 
-def _cap(job: Job, model: Model, prompt: Prompt, known: _Known, cures: Cures) -> tuple[Request, list[str]]:
-    request, limits, limit = prompt.request, known.limits, known.cap
-    if limit:
-        is_imposed = (
-            limits.window != known.stated.window or limits.window == job.route.settings.context_window
-        )
-        limit = cap_for_window(
-            limit, prompt, limits, is_cautious=cures.is_cap_cautious, is_imposed=is_imposed
-        )
-    if model.pool.is_shared:
-        share = model.pool.share(job.conversation.id, time.monotonic())
-        if (each := cap_for_shared_cache(prompt, share)) is not None:
-            limit = least(limit, limits.cap.lower(each) if limits.cap else each)
-    capped = request if limit is None else request.capped(limit)
-    if capped is request:
-        return request, []
-    change = f"cap:{request.cap or 'none'}>{capped.cap}"
-    if request.cap is not None:
-        return capped, [change]
-    # The filter has not seen this field, and the model may know it by another name.
-    capped, applied = capped.filtered(known.rules)
-    return capped, [change, *map(str, applied)]
+async def _unless_too_long(fitter: Fitter, prompt: Prompt, terms: Terms) -> Prompt:
+    """Refuse only on an exact count and a stated limit. On any guess, the upstream has the last word."""
+    limit = least(terms.stated.window, terms.stated.prompt)
+    if limit and prompt.count.tokens >= limit:
+        prompt = await fitter.confirmed(prompt)
+        if prompt.count.is_exact and prompt.count.tokens >= limit:
+            raise too_long(limit, prompt.count.tokens)
+    return prompt
 
 
 def _cut_changes(prompt: Prompt) -> Iterator[str]:
@@ -174,9 +141,9 @@ def _cut_changes(prompt: Prompt) -> Iterator[str]:
     yield from prompt.cut.changes
 
 
-def _warn_if_crowded(job: Job, model: Model, prompt: Prompt, known: _Known) -> None:
-    budget = prompt.budget
-    if budget and budget.is_crowded and budget.window == known.stated.window and model.should_warn("crowded"):
+def _warn_if_crowded(job: Job, prompt: Prompt, terms: Terms) -> None:
+    budget, model = prompt.budget, terms.model
+    if budget and budget.is_crowded and budget.window == terms.stated.window and model.should_warn("crowded"):
         log.warning(
             "route %s: an agent's system prompt and tools take %d tokens of a %d window, which leaves too "
             "little to work in; a window of %d would do",

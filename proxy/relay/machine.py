@@ -64,16 +64,17 @@ class _Source:
     opened: set[frozenset[str]] = field(default_factory=set)
     framer: sse.Framer = field(default_factory=sse.Framer)
     reply_id: bytes = b""
+    is_stored: bool = False
 
 
 class Relay:
     """Each method that returns bytes returns what to send to the client now."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: Dialect, *, is_stored: bool = False) -> None:
+        self._dialect, self._is_stored = dialect, is_stored
         self._openings: set[frozenset[str]] = set()
         self._has_sent = False
-        self._keep_alive_id = b""
+        self._client_id = b""  # by which the client knows the reply, once a keep-alive has told it one
         self._start(_Source())
 
     def begin(self, choices: int, hides_usage: bool, redact: Callable[[bytes], bytes]) -> None:
@@ -99,10 +100,18 @@ class Relay:
         return self.state is not State.FLOWING and self.state is not State.WAITING
 
     def keep_alive(self, model: str) -> bytes:
-        event = self._dialect.keep_alive(model, first=not self._has_sent)
+        """An event that says nothing. It settles the reply's id, where the dialect has one."""
+        source = self._source
+        if self.state is State.WAITING and source.reply_id and not self._client_id:
+            self._client_id = source.reply_id
+            return self._release(b"")  # the upstream's own opening, which was waiting for content
+        event = self._dialect.keep_alive(model, first=not self._client_id)
+        own_id = self._id_in(try_parse(sse.data_of(event) or b"") or {})
+        if own_id and self._is_stored and not self._client_id:
+            return b": waiting\n\n"  # a later request will name this reply, so its id must be the upstream's
+        self._client_id = self._client_id or own_id
         self._has_sent = True
-        self._keep_alive_id = self._id_in(try_parse(sse.data_of(event) or b"") or {})
-        return event
+        return event.replace(own_id, self._client_id)
 
     def feed(self, chunk: bytes) -> bytes:
         events = self._source.framer.feed(chunk)
@@ -134,18 +143,23 @@ class Relay:
         if data.strip() == _DONE:
             self._move(Input.LAST_EVENT)
             return event
-        parsed = try_parse(data)
-        match Signal.CONTENT if parsed is None else self._dialect.read_event(parsed, self.report):
+        if (parsed := try_parse(data)) is None:
+            self._move(Input.CONTENT)
+            return event
+        match self._dialect.read_event(parsed, self.report):
             case Signal.ERROR:
                 return self._fail(event, data)
             case Signal.USAGE if self._source.hides_usage:
-                return b""
+                return self._dialect.without_usage(parsed)
             case Signal.OPENING if self.state is State.WAITING:
-                return event if self._is_new_opening(parsed or {}) else b""
+                return event if self._is_new_opening(parsed) else b""
             case Signal.CONTENT:
                 self._move(Input.CONTENT)
-        if self.report.closed:
-            self._move(Input.LAST_EVENT)
+            case Signal.LAST:
+                self._move(Input.CONTENT)
+                self._move(Input.LAST_EVENT)
+            case Signal.END:
+                self._move(Input.LAST_EVENT)
         return event
 
     def _fail(self, event: bytes, data: bytes) -> bytes:
@@ -157,22 +171,22 @@ class Relay:
         """These events and those held before them, unless it is too early to spend the status line."""
         source = self._source
         self.held += events
-        is_due = self._has_sent or source.opened or len(self.held) > _MOST_HELD
+        is_due = self._has_sent or self._client_id or source.opened or len(self.held) > _MOST_HELD
         if not (self.has_content or (self.state is State.WAITING and is_due)):
             return b""
         out, self.held = self.held, b""
         self._has_sent = self._has_sent or bool(out)
         self._openings |= source.opened
-        if source.reply_id and self._keep_alive_id:
-            return out.replace(source.reply_id, self._keep_alive_id)
+        if source.reply_id and self._client_id and not source.is_stored:
+            return out.replace(source.reply_id, self._client_id)
         return out
 
     def _is_new_opening(self, opening: Json) -> bool:
         """Take note of an opening. One that gives an id is held until content shows that the id is final."""
         if not (reply_id := self._id_in(opening)):
             self._source.opened.add(frozenset(opening))
-        elif not self._dialect.is_stored(opening):
-            self._source.reply_id = reply_id
+        else:
+            self._source.reply_id, self._source.is_stored = reply_id, self._dialect.is_stored(opening)
         return frozenset(opening) not in self._source.had
 
     def _id_in(self, event: Json) -> bytes:

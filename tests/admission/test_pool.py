@@ -1,6 +1,6 @@
-import random
-
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from proxy.admission.pool import Claim, Pool, QueueFull
 
@@ -76,14 +76,14 @@ def test_closing_wakes_those_that_wait_without_starting_them():
     assert (woken, pool.running) == ([True], {running})
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_claims_never_overfill_and_all_end_up_released(seed):
-    rng, pool, claims = random.Random(seed), pool_of(max_queue=1000), []
-    for _ in range(300):
-        if claims and rng.random() < 0.6:
-            pool.leave(rng.choice(claims), 0)  # running, waiting or long gone
+@given(st.lists(st.tuples(st.booleans(), st.integers(1, 8000)), min_size=20))
+def test_claims_never_overfill_and_all_end_up_released(moves):
+    pool, claims = pool_of(max_queue=len(moves)), []
+    for leaves, number in moves:
+        if claims and leaves:
+            pool.leave(claims[number % len(claims)], 0)  # running, waiting or long gone
         else:
-            claims.append(arrive(pool, rng.randrange(1, 8001)))
+            claims.append(arrive(pool, number))
         assert pool.claimed == sum(claim.tokens for claim in pool.running) <= 8000
         assert pool.running or not pool.waiting
     for claim in claims:

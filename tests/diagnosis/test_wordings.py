@@ -2,13 +2,14 @@
 
 import copy
 import json
-import random
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.diagnosis import (
     BrokenArguments,
@@ -25,6 +26,7 @@ from proxy.diagnosis import (
     message_of,
 )
 from proxy.param_filter import Fields, apply_rules
+from tests.strategies import junk
 
 CHAT = Fields(("n_predict", "max_completion_tokens", "max_tokens"), "messages", frozenset({"system"}))
 RESPONSES = Fields(("max_output_tokens",), "input", frozenset({"instructions", "text"}))
@@ -127,50 +129,53 @@ def test_an_error_that_the_upstream_only_echoes_from_the_prompt_is_passed_on(ech
             assert case.meaning(body, with_prompt(case, pasted)) == "pass on", body
 
 
-def junk(rng: random.Random, depth: int = 0) -> Any:
-    scalars: list[Any] = [
-        None,
-        True,
-        False,
-        0,
-        -1,
-        0.5,
-        2**70,
-        float("nan"),
-        "",
-        "low",
-        "developer",
-        "\ud83d",
-    ]
-    kind = rng.randrange(3 if depth < 3 else 1)
-    if kind == 0:
-        return rng.choice(scalars)
-    if kind == 1:
-        return [junk(rng, depth + 1) for _ in range(rng.randrange(3))]
-    keys = ["role", "type", "name", "content", "format", "effort", "strict", "cache_control", "é", "[]"]
-    return {key: junk(rng, depth + 1) for key in rng.sample(keys, rng.randrange(4))}
+KEPT = ["model", "tools", "tool_choice", "stream", "n", "stop", "response_format", "provider", "grammar"]
+OPTIONAL = ["temperature", "thinking", "reasoning_effort", "store", "max_tokens", "logprobs", "messages"]
+cases, names = st.sampled_from(CASES), st.sampled_from(KEPT + OPTIONAL)
+values = junk(
+    [None, True, False, 0, -1, 0.5, 2**70, float("nan"), "", "low", "developer", "\ud83d"],
+    ["role", "type", "name", "content", "format", "effort", "strict", "cache_control", "é", "[]"],
+)
 
 
-def test_no_mix_of_errors_and_requests_raises_mutates_or_loses_an_essential_field() -> None:
-    rng = random.Random(1)
-    kept = ["model", "tools", "tool_choice", "stream", "n", "stop", "response_format", "provider", "grammar"]
-    optional = ["temperature", "thinking", "reasoning_effort", "store", "max_tokens", "logprobs", "messages"]
-    for _ in range(2000):
-        case, other = rng.sample(CASES, 2)
-        sent = {**case.sent, **{key: junk(rng) for key in rng.sample(kept + optional, 4)}}
-        body = case.body.replace(rng.choice(list(case.sent)), rng.choice(kept + optional))
-        if rng.random() < 0.3:
-            body = body[: rng.randrange(len(body))] + other.body[rng.randrange(len(other.body)) :]
-        before = copy.deepcopy(sent)
+@settings(max_examples=600)
+@given(cases, st.dictionaries(names, values, max_size=4), st.data())
+def test_no_mix_of_errors_and_requests_raises_mutates_or_loses_an_essential_field(
+    case: Case, fields: dict[str, Any], data: st.DataObject
+) -> None:
+    sent = case.sent | fields
+    body = case.body.replace(data.draw(st.sampled_from(list(case.sent))), data.draw(names))
+    if other := data.draw(st.none() | cases):
+        body = body[: data.draw(st.integers(0, len(body)))] + other.body[data.draw(st.integers(0, 200)) :]
+    before = copy.deepcopy(sent)
 
-        diagnosis = diagnose(400, body.encode(), sent, case.fields)
+    diagnosis = diagnose(400, body.encode(), sent, case.fields)
 
-        if isinstance(diagnosis, RejectedParameters):
-            assert all(apply_rules(sent, [rule])[1] for rule in diagnosis.rules)
-            assert all(str(rule).isascii() and rule.describe().isascii() for rule in diagnosis.rules)
-            cured, _ = apply_rules(sent, diagnosis.rules)
-            assert all(key in cured for key in [*kept, case.fields.history] if key in sent)
-            assert all(cured[key] is sent[key] for key in kept if key in sent and key != "tools")
-            if any(cap in sent for cap in case.fields.caps):
-                assert any(cap in cured for cap in case.fields.caps)
-        assert repr(sent) == repr(before)
+    if isinstance(diagnosis, RejectedParameters):
+        assert all(apply_rules(sent, [rule])[1] for rule in diagnosis.rules)
+        assert all(str(rule).isascii() and rule.describe().isascii() for rule in diagnosis.rules)
+        cured, _ = apply_rules(sent, diagnosis.rules)
+        assert all(key in cured for key in [*KEPT, case.fields.history] if key in sent)
+        assert all(cured[key] is sent[key] for key in KEPT if key in sent and key != "tools")
+        if any(cap in sent for cap in case.fields.caps):
+            assert any(cap in cured for cap in case.fields.caps)
+    assert repr(sent) == repr(before)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_input_limit"),
+    [
+        ("Input tokens exceed the configured limit of 272000 tokens.", True),
+        ("The input token count (2845475) exceeds the maximum number of tokens allowed (1048576).", True),
+        ("Range of input length should be [1, 204800]", True),
+        ("prompt token count of 65446 exceeds the limit of 64000", True),
+        ("prompt is too long: 208656 tokens > 200000 maximum", False),
+        ("Input length (160062 tokens) exceeds the maximum allowed length (59862 tokens).", False),
+        ("Request 182387 input tokens exceeds the model's maximum context length 202750", False),
+        ("prompt tokens (6000) + max_tokens (4000) exceeds the limit of 8192 tokens", False),
+    ],
+)
+def test_a_limit_is_on_the_input_alone_only_if_the_error_says_so(message: str, is_input_limit: bool) -> None:
+    diagnosis = diagnose(400, envelope(message).encode(), {"messages": []}, CHAT)
+    assert isinstance(diagnosis, Overflow)
+    assert diagnosis.is_input_limit == is_input_limit

@@ -214,3 +214,19 @@ async def test_after_keep_alives_an_error_is_an_event(streamed, act, message, up
     assert streamed.error(answer)["message"] == message
     await eventually(lambda: log.requests)
     assert log.requests[0]["error"] == "upstream_error"
+
+
+@pytest.mark.parametrize("opens_first", [False, True])
+async def test_a_stored_response_has_its_own_id_from_the_first_event(opens_first, upstream, serve):
+    async def stored(sdk):
+        async with sdk.responses.stream(model="m", input=TASK, store=True) as stream:
+            return (await stream.get_final_response()).id
+
+    events = [
+        event.replace(b'"created_at"', b'"store": true, "created_at"')
+        for event in RESPONSES_STREAM.events(Said())
+    ]
+    events.insert(opens_first, gate := Gate())
+    upstream.will(acts.stream(*events))
+    proxy = await serve(keep_alive_after=0.005)
+    assert await through_sdk(stored, proxy, gate) == "resp_1"

@@ -1,13 +1,15 @@
 """Rules change a copy of the body, and only where they should."""
 
 import copy
-import random
 from typing import Any
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.param_filter import Rule, apply_rules, strip_rule
 from proxy.param_filter.rules import Condition, fingerprint
+from tests.strategies import junk
 
 TO_MAX_TOKENS = Rule(("max_completion_tokens",), rename_to="max_tokens")
 
@@ -76,24 +78,14 @@ def test_a_rule_has_a_label_and_a_description() -> None:
     assert len(str(strip_rule(".".join(["k" * 60] * 8)))) <= 96
 
 
-def junk(rng: random.Random, depth: int = 0) -> Any:
-    kind = rng.randrange(3 if depth < 4 else 1)
-    if kind == 0:
-        return rng.choice([None, True, 0, 1.5, "", "a"])
-    if kind == 1:
-        return [junk(rng, depth + 1) for _ in range(rng.randrange(3))]
-    return {key: junk(rng, depth + 1) for key in rng.sample("abc", rng.randrange(4))}
-
-
-def test_on_any_json_rules_never_mutate_and_a_second_pass_changes_nothing() -> None:
-    rng = random.Random(1)
+@settings(max_examples=300)
+@given(st.dictionaries(st.sampled_from("abc"), junk([None, True, 0, 1.5, "", "a"], "abc")))
+def test_on_any_json_rules_never_mutate_and_a_second_pass_changes_nothing(body: dict[str, Any]) -> None:
     rules = [strip_rule(path) for path in ("c", "a.b", "a[].c", "b[].a[].b", "b.a.c")]
-    for _ in range(2000):
-        body = {key: junk(rng) for key in rng.sample("abc", 2)}
-        before = copy.deepcopy(body)
+    before = copy.deepcopy(body)
 
-        changed, applied = apply_rules(body, rules)
+    changed, applied = apply_rules(body, rules)
 
-        assert body == before
-        assert (changed is body) == (changed == body) == (not applied)
-        assert apply_rules(changed, rules)[0] is changed
+    assert body == before
+    assert (changed is body) == (changed == body) == (not applied)
+    assert apply_rules(changed, rules)[0] is changed

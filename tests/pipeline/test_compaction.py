@@ -59,7 +59,7 @@ async def test_a_paste_that_cannot_fit_is_refused_before_any_stream(wire, upstre
 
     assert answer.status_code == 400
     assert "maximum context length is 4096 tokens" in wire.error(answer)["message"]
-    assert upstream.asked == []
+    assert len(upstream.asked) == (wire.name == "responses")  # which only its rejection counts exactly
 
 
 async def test_while_the_window_is_unknown_nothing_is_compacted(wire, upstream, serve):

@@ -206,14 +206,15 @@ async def test_a_dry_run_logs_the_changes_and_sends_the_original(wire, upstream,
 
 
 async def test_a_dry_run_neither_refuses_nor_replays(wire, upstream, serve, log):
-    upstream.window = 4096
+    upstream.as_llama(4096)
     proxy = await serve(dry_run=True)
 
     answer = await proxy.ask(wire, [user(words(9000))])
 
     assert wire.error(answer)["type"] == "exceed_context_size_error"
     assert len(upstream.asked) == 1
-    assert "refuse:context_length_exceeded" in log.requests[0]["would_change"]
+    is_counted = wire.name != "responses"
+    assert ("refuse:context_length_exceeded" in log.requests[0]["would_change"]) == is_counted
 
 
 async def test_many_streams_all_make_progress(upstream, serve):

@@ -46,6 +46,8 @@ class Provider:
         if unknown := [name for name in body if name.startswith("x_")]:
             return _error(400, f"Unknown parameter: '{unknown[0]}'.")
         tokens = len(json.dumps(body["messages"])) // 5
+        if tokens > 4096:
+            return _error(400, f"prompt is too long: {tokens} tokens > 4096 maximum")
         usage = {
             "prompt_tokens": tokens,
             "completion_tokens": 2,

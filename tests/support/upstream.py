@@ -66,6 +66,8 @@ class Upstream:
     def __init__(self):
         self.window = None
         self.shows_window = True
+        self.listed_window = None
+        """A window that is listed, and left to the script to enforce."""
         self.models = ["m"]
         self.slots = None
         self.is_router = False
@@ -151,7 +153,8 @@ class Upstream:
         entry = {"id": name, "object": "model"}
         if self.slots:
             return entry | {"meta": {"n_ctx_train": 1 << 20}}
-        return entry | ({"context_length": self.window} if self.window and self.shows_window else {})
+        window = self.listed_window or (self.shows_window and self.window)
+        return entry | ({"context_length": window} if window else {})
 
     def _as_llama(self, request):
         match request.path:

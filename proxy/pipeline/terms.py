@@ -1,0 +1,48 @@
+"""The terms of one attempt: all that is configured, discovered, learned or on trial, and holds for it."""
+
+import time
+from dataclasses import dataclass
+
+from proxy.budget.limits import Limits
+from proxy.param_filter import Rule
+from proxy.pipeline.attempt import Cures, Job
+from proxy.upstream.account import Repair
+from proxy.upstream.model import Model
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    model: Model
+    cures: Cures
+    stated: Limits
+    """By the settings, the server and its errors."""
+    guessed: Limits
+    """For this conversation."""
+    limits: Limits
+    """The tightest of all."""
+    is_truncating: bool
+    """The window is where this conversation's counts stopped growing."""
+    rules: tuple[Rule, ...]
+    repairs: frozenset[Repair]
+    cap: int | None
+    """The reply that the client is ready for, within what the model can give."""
+
+    @classmethod
+    def of(cls, job: Job, model: Model, cures: Cures) -> "Terms":
+        now, settings = time.monotonic(), job.route.settings
+        account, guesses = model.account(job.account_id), model.guesses(job.account_id, job.conversation.id)
+        stated = model.limits(account, settings.context_window, now) & cures.stated
+        guessed = guesses.current(now) & cures.guessed
+        limits = stated & guessed & cures.once
+        cap = job.request.cap or settings.max_output_tokens
+        return cls(
+            model,
+            cures,
+            stated,
+            guessed,
+            limits,
+            is_truncating=limits.window is not None and limits.window == guesses.plateau.window,
+            rules=(*job.route.rules, *account.rules.active(), *cures.rules),
+            repairs=cures.repairs | account.repairs,
+            cap=limits.cap.lower(cap) if cap and limits.cap else cap,
+        )
