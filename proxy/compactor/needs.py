@@ -1,0 +1,113 @@
+"""The order in which a cut's room is given out.
+
+Each need may take a share of what the needs before it have left. So no need can fill the window, whatever
+the history holds, and a small one always finds room.
+"""
+
+from proxy.compactor import state
+from proxy.compactor.cut import Reason
+from proxy.compactor.shares import MARKER, WHOLE, Shares
+from proxy.history.authors import Piece, Source, is_prose
+from proxy.history.view import Kind
+
+# Weights to which a piece is held until every need has had its turn.
+_MESSAGE = 330
+_DOCUMENT = 400
+_PASTE = 120
+_SENTENCE = 30
+_NEWEST = 0.36  # of the space: a result of a quarter of the window comes before all but the user's words
+
+
+class T:
+    words = 0.6
+    reply_share = 0.15
+    rules = 0.3
+    work_min = 0.12
+    big = 0.85
+    concl = 0.12
+    nrep = 4
+    part = 0
+
+
+def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
+    """The newest step, the user's latest words, what those answer, and the plan."""
+    steps, newest, requests = shares.steps, shares.steps[-1], state.requests(shares.steps)
+    shares.keep(steps[0], Reason.WORDS)
+    for step in requests[:1]:
+        shares.keep(step, Reason.TASK)
+    for step in steps:
+        if any(piece.part.kind is Kind.STATE for piece in step.pieces):
+            shares.keep(step, Reason.STATE)
+    shares.keep(newest, Reason.NEWEST)
+    said = [step.of(Source.WORDS, Source.UNSURE, Source.MEDIA)[::-1] for step in requests]
+    typed = [piece.position for piece in newest.of(Source.WORDS) if piece.call is None]
+    if typed and not may_shorten_paste:
+        shares.give(Reason.NEWEST, [piece for piece in said[0] if piece.position == typed[-1]], WHOLE)
+    texts = [piece for words in said for piece in words if piece.source is not Source.MEDIA]
+    shares.give(Reason.TASK, texts, shares.left(1), _MESSAGE)
+    shares.level(newest, min(int(_NEWEST * shares.space), shares.left(1)))
+    shares.give(Reason.TASK, [one for step in requests[:1] for one in state.answered(step)], shares.left(0.4))
+    for words, share in zip(said, (0.8, 0.4, 0.4, 0.4), strict=False):
+        # A task that would leave no room to work in is cut well down, so that the next turn needs no cut.
+        shares.give(
+            Reason.TASK, words, shares.left(share if shares.lack(words) <= shares.left(share) else share / 2)
+        )
+    shares.give(Reason.PLAN, state.plans(steps), shares.left(0.5))
+    shares.give(
+        Reason.TASK, [one for step in requests[1:] for one in state.answered(step)], shares.left(0.15)
+    )
+
+
+def keep_what_was_said(shares: Shares, tight: int) -> None:
+    """The user's other words, and what can't be fetched again. `tight` is the space with no reserve to spare."""
+    steps, newest = shares.steps, shares.steps[-1]
+
+    def latest_first(source: Source) -> list[Piece]:
+        return [piece for step in reversed(steps) for piece in reversed(step.of(source))]
+
+    notices, reports = latest_first(Source.NOTICE), list(state.reports(steps))
+    modes = [piece for piece in notices if not piece.tag or "mode" in piece.text[:200].lower()]
+    words = [piece for step in state.opening(steps) for piece in step.of(Source.WORDS)] + latest_first(
+        Source.WORDS
+    )
+    rules = latest_first(Source.RULES) + [one for one in steps[0].of(Source.NOTICE) if one not in modes]
+
+    shares.give(Reason.STATE, modes, shares.left(0.2), _PASTE)
+    limit = shares.used + shares.left(T.words)
+    for piece in words:
+        most = _MESSAGE if len(piece.text) <= 1000 or is_prose(piece.text) else _PASTE
+        if not shares.give(Reason.WORDS, [piece], limit - shares.used, most):
+            break
+    spoken = [step for step in reversed(steps) if step in shares.reasons and step.of(Source.WORDS)]
+    replies = [piece for step in spoken for piece in state.answered(step)]
+    shares.give(Reason.WORDS, replies, shares.left(T.reply_share), _SENTENCE)
+    shares.give(Reason.RULES, rules, shares.left(0.25), _DOCUMENT)
+    shares.give(Reason.REPORT, reports[:4], shares.left(0.2), _DOCUMENT)
+    shares.give(Reason.WORDS, latest_first(Source.UNSURE), shares.left(0.15), _PASTE)
+    shares.give(Reason.ERROR, state.failed_commands(steps)[:3], shares.left(0.15), _PASTE)
+
+    # The newest step may take the reserve to stay whole. If it can't, it leaves room for the next few steps.
+    lack = shares.lack(newest.weights)
+    shares.level(newest, lack if shares.used + lack <= tight else int(T.big * shares.space) - shares.used)
+
+    shares.give(Reason.RULES, rules, shares.left(T.rules))
+    shares.give(Reason.REPORT, reports[:1], shares.left(0.15))
+    shares.give(Reason.STATE, [piece for piece in modes[:1] + modes[-1:]], shares.left(0.15))
+    long = [piece for step in spoken for piece in step.of(Source.WORDS) if is_prose(piece.text)]
+    for pieces, share in ((long, 0.2), (replies[: T.nrep], T.concl)):
+        limit = shares.used + shares.left(share)
+        for piece in pieces:
+            shares.give(Reason.WORDS, [piece], limit - shares.used, least=WHOLE)
+    shares.give(Reason.STATE, notices[:8], shares.left(0.05), _PASTE)
+
+
+def keep_the_working_set(shares: Shares, share: float) -> None:
+    """Whole steps, which with the newest take this share of what is left."""
+    newest = shares.weight(shares.steps[-1])
+    limit = shares.used + max(shares.left(share) - newest, int(T.work_min * (shares.space - shares.used)))
+    limit = shares.space if share == 1 else limit
+    for step in state.working_set(shares.steps):
+        if shares.used + step.weight + MARKER - shares.weight(step) <= limit:
+            shares.give(
+                Reason.RECENT, [one for one in step.weights if one.source is not Source.BOILERPLATE], WHOLE
+            )
