@@ -106,8 +106,7 @@ def keep_the_working_set(shares: Shares, share: float) -> None:
     newest = shares.weight(shares.steps[-1])
     limit = shares.used + max(shares.left(share) - newest, int(T.work_min * (shares.space - shares.used)))
     limit = shares.space if share == 1 else limit
-    for step in state.working_set(shares.steps):
-        if shares.used + step.weight + MARKER - shares.weight(step) <= limit:
-            shares.give(
-                Reason.RECENT, [one for one in step.weights if one.source is not Source.BOILERPLATE], WHOLE
-            )
+    for step, pieces in state.working_set(shares.steps):
+        frame = 0 if step in shares.reasons else step.weight_at({}) + MARKER
+        if shares.used + frame + shares.lack(pieces) <= limit:
+            shares.give(Reason.RECENT, pieces, WHOLE)

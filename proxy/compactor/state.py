@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from proxy.compactor.steps import FILE_NAME, Step, arguments, is_command, target
+from proxy.compactor.steps import FILE_NAME, Step, arguments, files, is_command, target
 from proxy.history import agents
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.view import Kind
@@ -98,7 +98,7 @@ def reports(steps: Sequence[Step]) -> Iterator[Piece]:
                     len(value) > 200 and is_prose(value) for value in map(str, arguments(call).values())
                 )
                 is_own = not is_command(call) and (
-                    not step.files or (len(piece.text) > 400 and any(is_prompt))
+                    not files(call) or (len(piece.text) > 400 and any(is_prompt))
                 )
                 if agents.SUB_AGENT_TOOL.search(call.part.tool) or (
                     is_own and is_prose(piece.text) and not agents.PLAN_TOOL.search(call.part.tool)
@@ -110,7 +110,10 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
     """The latest result of each command that has lately looked as if it failed, be it a success now."""
     latest: dict[str, Piece] = {}
     failed: dict[str, None] = {}
+    asked = 0
     for step in reversed(steps[-_RECENT_STEPS:]):
+        if (asked := asked + bool(step.of(Source.WORDS))) > _REQUESTS_IN_A_TASK:
+            break
         for piece in reversed(step.of(Source.OUTPUT)):
             if piece.call and is_command(piece.call):
                 command = _SHELL_NOISE.sub("", target(piece.call))
@@ -120,30 +123,35 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
     return [latest[command] for command in failed]
 
 
-def working_set(steps: Sequence[Step]) -> list[Step]:
-    """Recent steps by their worth for their weight.
+def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
+    """Recent calls with their results, and replies, by their worth for their weight.
 
-    A step loses worth quickly, unless it shows a file that is being edited or that the task names: the next
+    They lose worth quickly, unless they show a file that is being edited or that the task names: the next
     edit must quote that text exactly.
     """
     recent = steps[: -_RECENT_STEPS - 1 : -1]
     task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
     edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), T.named)
     for age, step in reversed(list(enumerate(recent))):
-        if any("\\n" in call.text or "\n" in call.text for call in step.of(Source.CALL)):
-            edited |= {name: min(age, edited.get(name, age)) for name in step.files}
-    worth: dict[Step, float] = {}
+        for call in step.of(Source.CALL):
+            if "\\n" in call.text or "\n" in call.text:
+                edited |= {name: min(age, edited.get(name, age)) for name in files(call)}
+    ranked: list[tuple[float, Step, list[Piece]]] = []
     repeated: set[str] = set()
     for age, step in enumerate(recent):
-        calls = step.of(Source.CALL)
-        is_plan = bool(calls) and all(agents.PLAN_TOOL.search(call.part.tool) for call in calls)
-        if (made := "".join(call.part.tool + call.text for call in calls)) in repeated or is_plan:
-            continue  # what it shows is out of date
-        repeated.update([made] * bool(made))
-        of_file = max((T.fage ** edited.get(name, age + T.unedited) for name in step.files), default=0)
-        of_file *= T.age2**age * (T.shell if any(map(is_command, calls)) else T.file)
-        worth[step] = (T.age**age + of_file) / (step.weight + 200) ** T.power
-    return sorted(worth, key=worth.__getitem__, reverse=True)
+        own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
+        for call in step.of(Source.CALL) or [None]:
+            worth = T.age**age
+            if call:
+                if call.part.tool + call.text in repeated or agents.PLAN_TOOL.search(call.part.tool):
+                    continue  # what it shows is out of date
+                repeated.add(call.part.tool + call.text)
+                of_file = max((T.fage ** edited.get(name, age + T.unedited) for name in files(call)), default=0)
+                worth += of_file * T.age2**age * (T.shell if is_command(call) else T.file)
+            results = step.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA)
+            pieces = own + [piece for piece in results if piece.call is call]
+            ranked.append((worth / (sum(map(step.weights.__getitem__, pieces)) + 200) ** T.power, step, pieces))
+    return [(step, pieces) for _, step, pieces in sorted(ranked, key=lambda each: -each[0])]
 
 
 class T:

@@ -22,6 +22,7 @@ _KEYWORD = re.compile(r"(^|, )(\w+)=")
 FILE_NAME = re.compile(r"[\w-]{1,80}\.[A-Za-z]\w{0,7}\b")
 
 
+
 @dataclass(eq=False)
 class Step:
     thread: Thread
@@ -43,11 +44,6 @@ class Step:
             piece: weigh_medium(hash(piece.text)) if piece.source is Source.MEDIA else weigh(piece.text)
             for piece in editable
         }
-
-    @cached_property
-    def files(self) -> set[str]:
-        """The last names of the files that its calls mention."""
-        return {name for call in self.of(Source.CALL) for name in FILE_NAME.findall(target(call))}
 
     def least(self, piece: Piece) -> int:
         """The size of a piece that nothing asks for, in a step that stays."""
@@ -111,6 +107,11 @@ def is_command(call: Piece) -> bool:
     """An editor's `command` is one word, and comes with a path."""
     given = arguments(call)
     return not call.part.tool or (("command" in given or "cmd" in given) and "path" not in given)
+
+
+def files(call: Piece) -> list[str]:
+    """The last names of the files that it mentions."""
+    return FILE_NAME.findall(target(call))
 
 
 def target(call: Piece) -> str:
