@@ -20,7 +20,7 @@ NO_MEDIUM = "[... an attachment is left out]"
 _COUNTED_GAP = 1000  # characters; a text that keeps fewer gets the shortest mark
 _FEW_SENTENCES = 60
 _AN_EXCLAMATION = 16  # characters, as in "Perfect!"
-_SENTENCE_END = re.compile(r"[.!?]\s+|[\u3002\uff01\uff1f\n]\s*")
+_SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s+|[\u3002\uff01\uff1f\n]\s*")
 
 
 def gap_in(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
@@ -44,7 +44,10 @@ def gap_in_reply(text: str, weight: int, size: int, weigh: Callable[[str], int])
     ]
     asks = text.rstrip()[-1:] in QUESTION_MARKS
     tail = starts[-1] if starts and asks and weigh(text[starts[-1] :]) <= size else len(text)
-    ends = [found.end() for found in _SENTENCE_END.finditer(text, 0, min(reach, tail))]
+    ends = [
+        found.end()
+        for found in _SENTENCE_END.finditer(text, 0, min(reach, tail, f"{text[:reach]}```".index("```")))
+    ]
     head = max((end for end in ends if weigh(text[:end] + text[tail:]) <= size), default=0)
     if tail == len(text) and head < _AN_EXCLAMATION:
         return gap_in(text, weight, size, weigh)

@@ -7,6 +7,7 @@ the history holds, and a small one always finds room.
 from proxy.compactor import state
 from proxy.compactor.cut import Reason
 from proxy.compactor.shares import MARKER, WHOLE, Shares
+from proxy.compactor.steps import SENTENCE
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.view import Kind
 
@@ -14,19 +15,7 @@ from proxy.history.view import Kind
 _MESSAGE = 330
 _DOCUMENT = 400
 _PASTE = 120
-_SENTENCE = 30
 _NEWEST = 0.36  # of the space: a result of a quarter of the window comes before all but the user's words
-
-
-class T:
-    words = 0.6
-    reply_share = 0.15
-    rules = 0.3
-    work_min = 0.12
-    big = 0.85
-    concl = 0.12
-    nrep = 4
-    part = 0
 
 
 def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
@@ -59,7 +48,7 @@ def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
 
 
 def keep_what_was_said(shares: Shares, tight: int) -> None:
-    """The user's other words, and what can't be fetched again. `tight` is the space with no reserve to spare."""
+    """The user's other words, and what can't be fetched again. `tight` includes the spare reserve."""
     steps, newest = shares.steps, shares.steps[-1]
 
     def latest_first(source: Source) -> list[Piece]:
@@ -73,14 +62,14 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
     rules = latest_first(Source.RULES) + [one for one in steps[0].of(Source.NOTICE) if one not in modes]
 
     shares.give(Reason.STATE, modes, shares.left(0.2), _PASTE)
-    limit = shares.used + shares.left(T.words)
+    limit = shares.used + shares.left(0.5)
     for piece in words:
         most = _MESSAGE if len(piece.text) <= 1000 or is_prose(piece.text) else _PASTE
         if not shares.give(Reason.WORDS, [piece], limit - shares.used, most):
             break
     spoken = [step for step in reversed(steps) if step in shares.reasons and step.of(Source.WORDS)]
     replies = [piece for step in spoken for piece in state.answered(step)]
-    shares.give(Reason.WORDS, replies, shares.left(T.reply_share), _SENTENCE)
+    shares.give(Reason.WORDS, replies, shares.left(0.1), SENTENCE)
     shares.give(Reason.RULES, rules, shares.left(0.25), _DOCUMENT)
     shares.give(Reason.REPORT, reports[:4], shares.left(0.2), _DOCUMENT)
     shares.give(Reason.WORDS, latest_first(Source.UNSURE), shares.left(0.15), _PASTE)
@@ -88,13 +77,13 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
 
     # The newest step may take the reserve to stay whole. If it can't, it leaves room for the next few steps.
     lack = shares.lack(newest.weights)
-    shares.level(newest, lack if shares.used + lack <= tight else int(T.big * shares.space) - shares.used)
+    shares.level(newest, lack if shares.used + lack <= tight else int(0.85 * shares.space) - shares.used)
 
-    shares.give(Reason.RULES, rules, shares.left(T.rules))
+    shares.give(Reason.RULES, rules, shares.left(0.3))
     shares.give(Reason.REPORT, reports[:1], shares.left(0.15))
-    shares.give(Reason.STATE, [piece for piece in modes[:1] + modes[-1:]], shares.left(0.15))
+    shares.give(Reason.STATE, modes[:1] + modes[-1:], shares.left(0.15))
     long = [piece for step in spoken for piece in step.of(Source.WORDS) if is_prose(piece.text)]
-    for pieces, share in ((long, 0.2), (replies[: T.nrep], T.concl)):
+    for pieces, share in ((long, 0.2), (replies[:4], 0.12)):
         limit = shares.used + shares.left(share)
         for piece in pieces:
             shares.give(Reason.WORDS, [piece], limit - shares.used, least=WHOLE)
@@ -104,7 +93,7 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
 def keep_the_working_set(shares: Shares, share: float) -> None:
     """Whole steps, which with the newest take this share of what is left."""
     newest = shares.weight(shares.steps[-1])
-    limit = shares.used + max(shares.left(share) - newest, int(T.work_min * (shares.space - shares.used)))
+    limit = shares.used + max(shares.left(share) - newest, int(0.12 * (shares.space - shares.used)))
     limit = shares.space if share == 1 else limit
     for step, pieces in state.working_set(shares.steps):
         frame = 0 if step in shares.reasons else step.weight_at({}) + MARKER

@@ -12,17 +12,13 @@ from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
 from proxy.compactor.shares import MARKER, WHOLE, Shares
 from proxy.compactor.steps import Step, read_steps, target
 from proxy.compactor.transcript import Transcript
+from proxy.history.agents import PLAN_TOOL
 from proxy.history.authors import Piece, Source
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
-
-
-class T:
-    work = 0.4
-    trace = 0.08
-    lam = 0.1
-    tl = 100
+_WORK = 0.43  # the working set's share of the room; more is read again at each cut, and cuts come sooner
+_NAMES = 0.08  # the share for the names of calls in markers
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +51,8 @@ def plan(
             Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
         )
         return Cut((KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: gaps}),))
-    shares = _shares(thread, space, tight, T.work, moved_on)
-    trace = shares.left(T.trace)
+    shares = _shares(thread, space, tight, _WORK, moved_on)
+    trace = shares.left(_NAMES)
     front = _unchanged_front(shares, previous, space - shares.used - trace)
     cut = Cut(_marked(shares, front, trace), (), summary, end)
     spare = space - sum(step.weight + weigh(step.marker) for step in cut.steps)
@@ -80,7 +76,7 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     before = {step.start: step for step in previous.steps}
     end = min((position for position, _ in previous.excerpts), default=WHOLE)
     front: list[KeptStep] = []
-    prefill = shares.used + T.lam * shares.space
+    prefill = shares.used
     best, least = 0, prefill / max(room, 1)
     for step in shares.steps[:-1]:
         span, reason, wanted = step.positions, shares.reasons.get(step), shares.weight(step)
@@ -107,7 +103,7 @@ def _marked(shares: Shares, front: list[KeptStep], allowance: int) -> tuple[Kept
     """The front and the steps that follow it, each with a marker for the steps that are gone after it."""
     kept: list[KeptStep] = []
     gone: list[Step] = []
-    named = {_name(call) for step in shares.reasons for call in step.of(Source.CALL)}
+    named: set[str] = set()
     for step in reversed(shares.steps):
         is_front = bool(front) and step.positions.start == front[-1].start
         if not is_front and step not in shares.reasons:
@@ -116,6 +112,7 @@ def _marked(shares: Shares, front: list[KeptStep], allowance: int) -> tuple[Kept
         marker, allowance = _marker(gone, named, allowance)
         kept.append(replace(front[-1] if is_front else shares.kept(step), marker=marker))
         gone = []
+        named.update(map(_name, step.of(Source.CALL)))
         if is_front:
             break
     return (*front[:-1], *reversed(kept))
@@ -125,7 +122,7 @@ def _marker(gone: Sequence[Step], named: set[str], allowance: int) -> tuple[str,
     """It names the calls that no later step or marker shows, the latest first, while the allowance lasts."""
     calls = [call for step in gone for call in reversed(step.of(Source.CALL))]
     names = []
-    for name in map(_name, calls):
+    for name in (_name(call) for call in calls if not PLAN_TOOL.search(call.part.tool)):
         if name not in named:
             if (allowance := allowance - gone[0].thread.history.weigh(name) - 1) < 0:
                 break
@@ -136,4 +133,4 @@ def _marker(gone: Sequence[Step], named: set[str], allowance: int) -> tuple[str,
 
 
 def _name(call: Piece) -> str:
-    return f"{call.part.tool} {clip.one_line(target(call), T.tl)}".strip()
+    return f"{call.part.tool} {clip.one_line(target(call), 100)}".strip()

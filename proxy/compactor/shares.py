@@ -64,7 +64,7 @@ class Shares:
         return True
 
     def level(self, step: Step, allowance: int) -> None:
-        """Cut a step's largest pieces down to one level. The last is spared if the others can bear the cost."""
+        """Cut a step's largest pieces down to one level, but spare the last if there is room for it."""
         limit, pieces = self.used + allowance, sorted(step.weights, key=step.weights.__getitem__)
         last = [one for one in pieces if one.position == step.positions[-1] and one.source is not Source.CALL]
         self.give(Reason.NEWEST, pieces, allowance, _LEAST_USEFUL)

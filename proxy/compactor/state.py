@@ -13,6 +13,7 @@ _SUBSTANCE = 40  # bytes; "continue" has none in any language
 _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
+_FADE, _FADE_OF_FILES = 0.85, 0.97  # the worth that is left after each step
 _CHECKBOX = re.compile(r"\[[ xX-]\] ")
 _CLOSED = re.compile(r"complete|done|delete|cancel")
 _FAILURE = re.compile(r"(?<!\b0 )(?<!\bno )(?:error|fail|traceback|exception|panic)|exit\D{1,12}[1-9]", re.I)
@@ -131,7 +132,7 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
     """
     recent = steps[: -_RECENT_STEPS - 1 : -1]
     task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
-    edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), T.named)
+    edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)
     for age, step in reversed(list(enumerate(recent))):
         for call in step.of(Source.CALL):
             if "\\n" in call.text or "\n" in call.text:
@@ -141,18 +142,16 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
     for age, step in enumerate(recent):
         own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
         for call in step.of(Source.CALL) or [None]:
-            worth = T.age**age
+            worth = _FADE**age
             if call:
                 if call.part.tool + call.text in repeated or agents.PLAN_TOOL.search(call.part.tool):
                     continue  # what it shows is out of date
                 repeated.add(call.part.tool + call.text)
-                of_file = max((T.fage ** edited.get(name, age + T.unedited) for name in files(call)), default=0)
-                worth += of_file * T.age2**age * (T.shell if is_command(call) else T.file)
+                of_file = max(
+                    (_FADE_OF_FILES ** edited.get(name, age + 8) for name in files(call)), default=0
+                )
+                worth += of_file * _FADE_OF_FILES**age * (0.3 if is_command(call) else 3)
             results = step.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA)
             pieces = own + [piece for piece in results if piece.call is call]
-            ranked.append((worth / (sum(map(step.weights.__getitem__, pieces)) + 200) ** T.power, step, pieces))
+            ranked.append((worth / (sum(map(step.weights.__getitem__, pieces)) + 200) ** 0.3, step, pieces))
     return [(step, pieces) for _, step, pieces in sorted(ranked, key=lambda each: -each[0])]
-
-
-class T:
-    age, fage, power, file, age2, shell, unedited, named = 0.7, 0.95, 0.4, 3.0, 0.98, 0.3, 25, 3

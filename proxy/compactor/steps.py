@@ -15,12 +15,11 @@ from proxy.history.thread import Thread
 from proxy.history.view import Kind
 
 _MARK_WEIGHT = 4
-_ALWAYS_WHOLE = 24  # a piece this light costs little more than its mark
+SENTENCE = 30  # a piece this light costs little more than its mark
 _SHORT_CALL = 100
 _WRITTEN_CALL = re.compile(r"[\w.:-]{1,80}\((.*)\)\s*\Z", re.DOTALL)
 _KEYWORD = re.compile(r"(^|, )(\w+)=")
 FILE_NAME = re.compile(r"[\w-]{1,80}\.[A-Za-z]\w{0,7}\b")
-
 
 
 @dataclass(eq=False)
@@ -50,12 +49,11 @@ class Step:
         weight = self.weights[piece]
         if piece.source is Source.CALL:
             return weight if weight < 2 * _SHORT_CALL else _SHORT_CALL
-        # An outdated notice must not outlive the one that ended it, however short it is.
-        return (
-            weight
-            if weight <= _ALWAYS_WHOLE and piece.source not in (Source.NOTICE, Source.BOILERPLATE)
-            else 0
-        )
+        if piece.source in (Source.NOTICE, Source.BOILERPLATE):
+            return 0  # an outdated notice must not outlive the one that ended it, however short it is
+        if piece.source is Source.REPLY and self.of(Source.CALL):
+            return min(weight, SENTENCE)
+        return weight if weight <= SENTENCE + 20 * (piece.source is Source.OUTPUT) else 0
 
     def cost(self, piece: Piece, size: int) -> int:
         mark = 24 if piece.source is Source.CALL else _MARK_WEIGHT if size < 250 else 3 * _MARK_WEIGHT
@@ -115,11 +113,10 @@ def files(call: Piece) -> list[str]:
 
 
 def target(call: Piece) -> str:
-    """What a call was made on: the first line of its arguments that names a file, or else the first."""
+    """What a call was made on: a command's first line, or the first line of its arguments that names a file."""
     given = arguments(call)
-    values = (
-        [given.get("command") or given.get("cmd")] if call.part.tool and is_command(call) else given.values()
-    )
-    texts = sorted((str(value).strip()[:1500] for value in values), key=lambda text: "\n" in text)
+    if call.part.tool and is_command(call):
+        return str(given.get("command") or given.get("cmd")).strip()[:300].partition("\n")[0]
+    texts = sorted((str(value).strip()[:1500] for value in given.values()), key=lambda text: "\n" in text)
     lines = [line[:300] for text in texts for line in text.split("\n")]
     return next(filter(FILE_NAME.search, lines), lines[0] if lines else "")
