@@ -141,14 +141,14 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
     repeated: set[str] = set()
     for age, step in enumerate(recent):
         own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
-        for call in step.of(Source.CALL) or [None]:
+        for call in (*step.of(Source.CALL),) or (None,):
             worth = _FADE**age
             if call:
                 if call.part.tool + call.text in repeated or agents.PLAN_TOOL.search(call.part.tool):
                     continue  # what it shows is out of date
                 repeated.add(call.part.tool + call.text)
                 of_file = max(
-                    (_FADE_OF_FILES ** edited.get(name, age + 8) for name in files(call)), default=0
+                    (_FADE_OF_FILES ** edited.get(name, age + 25) for name in files(call)), default=0
                 )
                 worth += of_file * _FADE_OF_FILES**age * (0.3 if is_command(call) else 3)
             results = step.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA)

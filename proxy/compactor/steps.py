@@ -113,7 +113,7 @@ def files(call: Piece) -> list[str]:
 
 
 def target(call: Piece) -> str:
-    """What a call was made on: a command's first line, or the first line of its arguments that names a file."""
+    """What a call was made on: a command's first line, or else the first line that names a file."""
     given = arguments(call)
     if call.part.tool and is_command(call):
         return str(given.get("command") or given.get("cmd")).strip()[:300].partition("\n")[0]
