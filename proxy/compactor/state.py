@@ -134,9 +134,8 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
     task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
     edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)
     for age, step in reversed(list(enumerate(recent))):
-        for call in step.of(Source.CALL):
-            if "\\n" in call.text or "\n" in call.text:
-                edited |= {name: min(age, edited.get(name, age)) for name in files(call)}
+        edits = [call for call in step.of(Source.CALL) if "\\n" in call.text or "\n" in call.text]
+        edited |= {name: min(age, edited.get(name, age)) for call in edits for name in files(call)}
     ranked: list[tuple[float, Step, list[Piece]]] = []
     repeated: set[str] = set()
     for age, step in enumerate(recent):
@@ -148,7 +147,7 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
                     continue  # what it shows is out of date
                 repeated.add(call.part.tool + call.text)
                 of_file = max(
-                    (_FADE_OF_FILES ** edited.get(name, age + 25) for name in files(call)), default=0
+                    (_FADE_OF_FILES ** edited.get(name, age + 50) for name in files(call)), default=0
                 )
                 worth += of_file * _FADE_OF_FILES**age * (0.3 if is_command(call) else 3)
             results = step.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA)
