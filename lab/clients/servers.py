@@ -88,6 +88,11 @@ class StandIn:
             return web.Response(text="".join(dialect.events(body, answer)), content_type="text/event-stream")
         return web.json_response(answer)
 
+    def prompt_behind(self, exchange: Exchange) -> Json:
+        """The request whose answer the client got, found by the answer's id. Empty if there was none."""
+        answered = (each for each in self.verdicts if each.status == 200)
+        return next((each.request for each in answered if each.answer["id"].encode() in exchange.answer), {})
+
     async def judge(self, path: str, body: Json) -> Verdict:
         """The real server renders, counts and prefills the prompt, and writes one token."""
         short = body | {"stream": False, wire.DIALECTS[path].cap: 1}

@@ -15,6 +15,7 @@ from lab.clients.catalogue import PROMPT, Client
 from lab.clients.day import check
 from lab.clients.day.script import WorkingDay
 from lab.clients.servers import Exchange, StandIn, Tap, serving
+from lab.clients.task import Json
 from lab.clients.workplace import Workplace
 from lab.llama import llama_server
 from lab.processes import elbowroom
@@ -103,8 +104,9 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
                 settled = list(tap.exchanges)
             # A request that our time-out cut off has not failed.
             exchanges = settled if exit_code is None else tap.exchanges
-            _save(exchanges, folder / client.name / "requests")
-            faults = check.faults(exchanges, stand_in.verdicts) if day else []
+            prompts = [stand_in.prompt_behind(each) for each in exchanges]
+            _save(exchanges, prompts, place.folder / "requests")
+            faults = check.faults(exchanges, prompts) if day else []
             return Outcome(client, exit_code, exchanges, await _longest(exchanges, stand_in), faults)
 
         started = time.monotonic()
@@ -138,9 +140,10 @@ async def _longest(exchanges: Sequence[Exchange], stand_in: StandIn) -> int | No
     return wire.prompt_tokens(verdict.answer)[0] or None
 
 
-def _save(exchanges: Sequence[Exchange], folder: Path) -> None:
+def _save(exchanges: Sequence[Exchange], prompts: Sequence[Json], folder: Path) -> None:
     folder.mkdir()
-    for number, each in enumerate(exchanges, 1):
+    for number, (each, prompt) in enumerate(zip(exchanges, prompts, strict=True), 1):
         (folder / f"{number:03}.json").write_bytes(each.request)
+        (folder / f"{number:03}.forwarded").write_text(json.dumps(prompt))
         if each.failed:
             (folder / f"{number:03}.error").write_bytes(b"%d\n%s" % (each.status, each.answer))

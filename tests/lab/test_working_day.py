@@ -6,7 +6,7 @@ import pytest
 
 from lab.clients.day import story
 from lab.clients.day.check import faults
-from lab.clients.servers import Exchange, Verdict
+from lab.clients.servers import Exchange
 
 STATE = [line for lines in story.WORKING_STATE.values() for line in lines]
 LINES = [story.OLD_TASK, story.OLD_TASK_DONE, *STATE, "A long file. " * 1000]
@@ -19,12 +19,8 @@ def request(lines):
 
 def judged(*turns):
     """Each turn is the lines that the client sent, and the lines that reached the model."""
-    exchanges, verdicts = [], []
-    for number, (sent, forwarded) in enumerate(turns):
-        answer = {"id": f"answer-{number}"}
-        exchanges.append(Exchange("/", json.dumps(request(sent)).encode(), 200, json.dumps(answer).encode()))
-        verdicts.insert(0, Verdict(request(forwarded), 200, answer))
-    return faults(exchanges, verdicts)
+    exchanges = [Exchange("/", json.dumps(request(sent)).encode(), 200, b"{}") for sent, _ in turns]
+    return faults(exchanges, [request(forwarded) for _, forwarded in turns])
 
 
 def without(*dropped):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from lab.bench.compaction.transcripts import text_of
 from lab.clients.day import story
-from lab.clients.servers import Exchange, Verdict
+from lab.clients.servers import Exchange
 from lab.clients.task import Json
 
 _LINES = [line for lines in story.WORKING_STATE.values() for line in lines]
@@ -30,13 +30,13 @@ def lost(sent: Json, prompt: Json) -> Iterator[str]:
         yield "the end of the finished task"
 
 
-def faults(exchanges: Sequence[Exchange], verdicts: Sequence[Verdict]) -> list[str]:
+def faults(exchanges: Sequence[Exchange], prompts: Sequence[Json]) -> list[str]:
     """What went wrong, with requests numbered as they are saved."""
     requests = [json.loads(each.request) for each in exchanges]
     losses = defaultdict(list)
-    for number, (exchange, sent) in enumerate(zip(exchanges, requests, strict=True), 1):
+    for number, (exchange, sent, prompt) in enumerate(zip(exchanges, requests, prompts, strict=True), 1):
         if not exchange.failed:
-            for piece in lost(sent, _prompt_behind(exchange, verdicts)):
+            for piece in lost(sent, prompt):
                 losses[piece].append(number)
     found = [f"{len(at)} prompts lack {piece}: {_ranges(at)}" for piece, at in losses.items()]
     last = requests[-1] if requests else {}
@@ -50,12 +50,6 @@ def faults(exchanges: Sequence[Exchange], verdicts: Sequence[Verdict]) -> list[s
 
 def _pieces(lines: set[str]) -> list[str]:
     return [piece for piece, its_lines in story.WORKING_STATE.items() if lines.intersection(its_lines)]
-
-
-def _prompt_behind(exchange: Exchange, verdicts: Sequence[Verdict]) -> Json:
-    """The answer that a client gets has the id that the server gave it."""
-    answered = (each for each in verdicts if each.status == 200)
-    return next((each.request for each in answered if each.answer["id"].encode() in exchange.answer), {})
 
 
 def _ranges(numbers: list[int]) -> str:
