@@ -31,12 +31,13 @@ class WorkingDay:
     async def work(self, place: Workplace) -> int:
         agent = AGENTS[place.client.name](place)
         paths = task.write(self._parts, place.repository)
+        (place.repository / "archive").mkdir()
+        archive = task.write(self._parts[: len(self._parts) // 3], place.repository / "archive")
         cache = place.repository / "cache.py"
-        reset = [Reply("I will delete it.", agent.bash("rm demo.db")), Reply(story.OLD_TASK_DONE)]
         offer = [Reply("I will look at it.", agent.read(cache)), Reply(story.OPTIONS)]
         # The first exit code that is not 0 ends the day.
         return (
-            await self._turn(agent, story.OLD_TASK, reset, resume=False)
+            await self._turn(agent, story.OLD_TASK, list(_first_turn(agent, archive)), resume=False)
             or await self._turn(agent, story.TASK, offer)
             or await self._turn(agent, story.CHOICE, list(_long_turn(agent, cache, paths)))
             or await self._compact(agent)
@@ -59,6 +60,14 @@ class WorkingDay:
         exit_code = await agent.compact()
         self._compacting = False
         return exit_code
+
+
+def _first_turn(agent: Agent, archive: Sequence[Path]) -> Iterator[Reply]:
+    """A window of reading, so that the working state is at neither end of the history."""
+    for path in archive:
+        yield Reply("I will check the next file.", agent.read(path))
+    yield Reply("Nothing opens it.", agent.bash("rm demo.db"))
+    yield Reply(story.OLD_TASK_DONE)
 
 
 def _long_turn(agent: Agent, cache: Path, parts: Sequence[Path]) -> Iterator[Reply]:

@@ -6,7 +6,9 @@ lines have no quotation marks or backslashes, which a client might escape.
 
 from pathlib import Path
 
-OLD_TASK = "Reset the demo database by deleting demo.db."
+OLD_TASK = (
+    "Check that nothing in the archive folder opens demo.db, and then reset the database by deleting it."
+)
 OLD_TASK_DONE = "The demo database is gone, and the next start will create an empty one."
 TASK = (
     "The cache in cache.py grows until the service runs out of memory. Put a bound on it without renaming "
