@@ -35,11 +35,11 @@ def invalid(message: str, param: str | None = None) -> Failure:
     return Failure(400, "invalid_request", message, param)
 
 
-def too_long(window: int, prompt: int) -> Failure:
+def too_long(window: int, prompt: int, advice: str = "") -> Failure:
     # Agents look for OpenAI's wording to start a compaction of their own.
     message = (
         f"This model's maximum context length is {window} tokens. However, your messages resulted in "
-        f"{prompt} tokens. Please reduce the length of the messages."
+        f"{prompt} tokens. {advice or 'Please reduce the length of the messages.'}"
     )
     return Failure(400, "context_length_exceeded", message, "messages")
 

@@ -5,7 +5,10 @@ role and its own words, and each gap has a marker.
 
     steps       a history as steps and pieces, and what each piece would cost
     state       finding what the agent works from: its task, its plan, its files, its open errors
-    plan        sharing out the room, in order of need
+    needs       the order in which the room is given out
+    shares      the ledger of that
+    plan        making a cut of it that keeps the server's cache
+    tools       which tool descriptions to shorten
     clip        shortening one text, and the markers
     cut         a cut as data, and the edits that apply it
     memory      giving each later request the same cut

@@ -58,6 +58,15 @@ class Excerpt:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolLevels:
+    levels: tuple[int, ...] = ()
+    """How far each tool's descriptions are shortened."""
+    tools_digest: int = 0
+    basis: int = 0
+    """Identifies the fixed part, and which tools had been used."""
+
+
+@dataclass(frozen=True, slots=True)
 class Cut:
     steps: tuple[KeptStep, ...] = ()
     """Whatever follows the last of them stays whole."""
@@ -66,6 +75,7 @@ class Cut:
     summary: str = ""
     summary_end: int = 0
     """The position up to which the summary's writer had read."""
+    tools: ToolLevels = ToolLevels()
 
     def __bool__(self) -> bool:
         return bool(self.steps)
@@ -93,6 +103,7 @@ class Cut:
         """As the response header names them."""
         excerpts = sum(len(run) for _, run in self.excerpts)
         counts = {"cut": self.gone, "shorten": len(self.shortened), "excerpt": excerpts}
+        counts["tools"] = sum(map(bool, self.tools.levels))
         return [f"{name}:{count}" for name, count in counts.items() if count]
 
     def fates(self) -> list[tuple[Fate, Reason | None]]:
@@ -134,7 +145,7 @@ class _Texts:
             for step in cut.steps
             if any(entry.weight for entry in thread.entries[step.start : step.stop])
         ]
-        self._append(read[0].stop if read else 0, clip.LEGEND)
+        self._append(read[0].stop if read and (cut.gone or cut.shortened) else 0, clip.LEGEND)
         for position, excerpts in cut.excerpts:
             self._append(position + 1, "\n".join([_EXCERPTS, *self._quoted(excerpts)]))
         for step in cut.steps:

@@ -67,6 +67,8 @@ class Cuts:
         if key not in self._cuts:
             return None
         cut, digests, weights = pickle.loads(self._cuts[key])
+        if cut.tools.levels and cut.tools.tools_digest != thread.history.tools.digest:
+            return None
         fates, hidden = cut.fates(), 0
         for position, (entry, digest, weight) in enumerate(
             zip(thread.entries, digests, weights, strict=False)

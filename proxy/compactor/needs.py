@@ -7,7 +7,7 @@ the history holds, and a small one always finds room.
 from proxy.compactor import state
 from proxy.compactor.cut import Reason
 from proxy.compactor.shares import MARKER, WHOLE, Shares
-from proxy.compactor.steps import SENTENCE
+from proxy.compactor.steps import SENTENCE, typical_step
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.view import Kind
 
@@ -15,6 +15,7 @@ from proxy.history.view import Kind
 _MESSAGE = 330
 _DOCUMENT = 400
 _PASTE = 120
+_STEPS_TO_COME = 6  # before the next cut
 _NEWEST = 0.36  # of the space: a result of a quarter of the window comes before all but the user's words
 
 
@@ -91,10 +92,12 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
 
 
 def keep_the_working_set(shares: Shares, share: float) -> None:
-    """Whole steps, which with the newest take this share of what is left."""
-    newest = shares.weight(shares.steps[-1])
-    limit = shares.used + max(shares.left(share) - newest, int(0.12 * (shares.space - shares.used)))
-    limit = shares.space if share == 1 else limit
+    """With the newest step it takes this share of what is left, or less where a few steps would fill that."""
+    newest, free = shares.steps[-1], shares.space - shares.used
+    allowance = min(
+        shares.left(share) - shares.weight(newest), free - _STEPS_TO_COME * typical_step(newest.thread)
+    )
+    limit = shares.used + (free if share == 1 else max(allowance, free // 8))
     for step, pieces in state.working_set(shares.steps):
         frame = 0 if step in shares.reasons else step.weight_at({}) + MARKER
         if shares.used + frame + shares.lack(pieces) <= limit:

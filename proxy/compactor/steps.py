@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_low
 from typing import Any
 
 from proxy.compactor import clip
@@ -88,6 +89,13 @@ def read_steps(thread: Thread) -> list[Step]:
     steps = [Step(thread, *read) for read in zip(thread.steps, read_pieces(thread), strict=True)]
     first = [n for n, step in enumerate(steps) if any(p.part.kind is Kind.SUMMARY for p in step.pieces)]
     return steps[first[-1] :] if first else steps
+
+
+def typical_step(thread: Thread) -> int:
+    """The weight of a usual one among the latest."""
+    return median_low(
+        sum(thread.entries[at].weight for at in step) for step in thread.steps[-20:] or [range(0)]
+    )
 
 
 def arguments(call: Piece) -> dict[str, Any]:

@@ -9,13 +9,16 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.budget.calibration import Anchor, Calibration, Count, Estimator
+from proxy.budget.limits import least
 from proxy.budget.reserve import Budget, Policy
-from proxy.compactor.cut import Cut
+from proxy.compactor import tools
+from proxy.compactor.cut import Cut, ToolLevels
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
 from proxy.compactor.memory import Cuts
 from proxy.compactor.plan import Room, plan
 from proxy.dialects.request import Request
-from proxy.errors import too_long
+from proxy.dialects.tools import sizes, with_levels
+from proxy.errors import Failure, too_long
 from proxy.history.thread import Thread
 from proxy.history.view import TYPICAL_MEDIUM, Part, Role
 from proxy.pipeline import summary
@@ -83,20 +86,20 @@ class Fitter:
         prompt = await self.compact(request, prompt) if is_over(prompt) else prompt
         if prompt.budget and prompt.is_too_long:
             self.cuts.refuse(last_words(request.thread))
-            raise too_long(prompt.budget.window, prompt.count.tokens)
+            raise self.refusal(prompt, prompt.budget.window)
         return prompt
 
     async def recall(self, request: Request) -> Prompt:
         """The request under its remembered cut, counted, with its budget."""
-        estimator = self.calibration.estimator(request.history, self.anchor)
-        self._estimator = estimator.assuming(self.media_cost) if self.media_cost else estimator
+        self._estimator = self._estimator_for(request)
         request = request.weighing_media(self._estimator.media.of)
         thread, whole = request.thread, self._estimator.estimate(request.history)
         if not (self.window or self.input_limit) or request.is_hosted:
             return Prompt(request, whole, whole.tokens, self._estimator)
-        budget = self._budget(thread)
+        budget = self._budget(thread, Cut())
         cut = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
         if may_ask(thread, cut) and len(thread) > cut.made_at:
+            budget = self._budget(self._with_tools(request, cut).thread, cut)
             allowance = allowance_for(budget.trigger - budget.fixed)
             if (asked := await asyncio.to_thread(with_excerpts, thread, cut, allowance)) is not cut:
                 self.cuts.remember(self.scope, thread, cut := asked)
@@ -129,34 +132,57 @@ class Fitter:
         """Plan and count, and plan again at the rate that the count has shown if it is still over."""
         thread, best = request.thread, current
         notes = await self._summary(request, current.cut, self._room(current))
+        previous = current.cut
+        if (levels := await asyncio.to_thread(self._tool_levels, request, previous)) != previous.tools:
+            best = await self._measure(request, replace(previous, tools=levels))
         moved_on = self.cuts.was_refused(last_words(thread))
         for _ in range(_ROUNDS):
-            cut = await asyncio.to_thread(
-                plan, thread, current.cut, self._room(best), notes, moved_on=moved_on
-            )
-            if cut == best.cut:
+            cut = await asyncio.to_thread(plan, thread, previous, self._room(best), notes, moved_on=moved_on)
+            if (cut := replace(cut, tools=levels)) == best.cut:
                 break
             smaller = await self._measure(request, cut)
-            if smaller.request.history.weight >= best.request.history.weight:
+            if best.cut and smaller.request.history.weight >= best.request.history.weight:
                 break
             best = smaller
             if not is_over(best):
                 break
         return best
 
-    def _budget(self, thread: Thread) -> Budget:
+    def _tool_levels(self, request: Request, previous: Cut) -> ToolLevels:
+        fixed = self._estimator_for(request).fixed(request.history)
+        window = least(self.window, self.input_limit) or 0
+        space = window - min(self.policy.reserve, window // 4) - fixed
+        if fixed <= tools.CROWDING * window:
+            return ToolLevels()
+        return tools.choose(request.thread, sizes(request), previous.tools, window, fixed, space)
+
+    def _estimator_for(self, request: Request) -> Estimator:
+        estimator = self.calibration.estimator(request.history, self.anchor)
+        return estimator.assuming(self.media_cost) if self.media_cost else estimator
+
+    def _with_tools(self, request: Request, cut: Cut) -> Request:
+        """The request with this cut's tool list, which from here on is the one that is counted."""
+        request = with_levels(request, cut.tools.levels)
+        if self._estimator.line.tools != request.history.tools.digest:
+            self._estimator = self._estimator_for(request)
+        return request
+
+    def _budget(self, thread: Thread, cut: Cut) -> Budget:
         policy, fixed, raised = self.policy, self._estimator.fixed(thread.history), self.raised_reserve
-        budgets = [Budget.of(policy, self.window, fixed, self.cap, raised)] if self.window else []
+        # Descriptions are not shortened so that a large cap can have more than the usual reserve.
+        cap = None if cut.tools.levels and (self.cap or 0) > policy.reserve else self.cap
+        budgets = [Budget.of(policy, self.window, fixed, cap, raised)] if self.window else []
         if self.input_limit:
             budgets.append(Budget.for_input(policy, self.input_limit, self.window, fixed, raised))
         return min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
 
     async def _measure(self, original: Request, cut: Cut) -> Prompt:
+        original = self._with_tools(original, cut)
         thread = original.thread
         request = original.edited(cut.edits(thread)) if cut else original
         history = request.history
         count = estimate = self._estimator.estimate(history)
-        budget = self._budget(thread)
+        budget = self._budget(thread, cut)
         if (
             self.count_exactly
             and self._doubt_matters(count, budget)
@@ -166,7 +192,7 @@ class Fitter:
                 count = _with_media(exact, estimate, sum(map(history.weigh_medium, history.media)))
             else:
                 count, self._estimator = Count(exact), self._estimator.after(history, exact, self.window)
-                budget = self._budget(thread)
+                budget = self._budget(thread, cut)
         return Prompt(request, count, estimate.tokens, self._estimator, budget, cut)
 
     async def confirmed(self, prompt: Prompt) -> Prompt:
@@ -175,6 +201,20 @@ class Fitter:
             return prompt
         exact = await self.count_exactly(prompt.request)
         return replace(prompt, count=Count(exact)) if exact else prompt
+
+    def refusal(self, prompt: Prompt, limit: int) -> Failure:
+        """Says what is at fault, where that is the fixed part and no shorter message would help."""
+        budget, history, advice = prompt.budget, prompt.request.history, ""
+        if budget and budget.is_crowded:
+            of_tools = budget.fixed * history.tools.weight // history.fixed_weight
+            advice = (
+                f"The system prompt takes about {budget.fixed - of_tools} of them, and the "
+                f"{len(sizes(prompt.request))} tools {of_tools} with their descriptions shortened. Use fewer "
+                f"tools, or a window of {budget.window_that_would_do(self.policy)}."
+                if history.has_tools
+                else f"The system prompt needs a window of {budget.window_that_would_do(self.policy)}."
+            )
+        return too_long(limit, prompt.count.tokens, advice)
 
     def _doubt_matters(self, count: Count, budget: Budget) -> bool:
         if count.may_be_either_side_of(budget.trigger) or count.may_be_either_side_of(budget.window):
@@ -193,7 +233,7 @@ class Fitter:
         if self.ask is None or self.window is None or len(request.thread.steps) < 3:
             return None
         cap = min(max(int(room.comfortable * summary.SHARE), summary.LEAST_TOKENS), summary.MOST_TOKENS)
-        question = summary.summary_request(request, previous, cap)
+        question = summary.summary_request(self._with_tools(request, previous), previous, cap)
         count = self._estimator.estimate(question.history)
         if count.highest + cap > self.window and self.count_exactly and count.lowest < self.window:
             count = Count(await self.count_exactly(question) or count.highest)

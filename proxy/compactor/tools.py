@@ -1,0 +1,58 @@
+"""Choosing which tool descriptions to shorten, where the tools would crowd out the work.
+
+The tools open the prompt, so any change to them costs a whole prefill. They change only at a cut, and after
+the first time only when the conversation has taken up another tool.
+"""
+
+from collections.abc import Sequence
+
+from proxy.compactor.cut import ToolLevels
+from proxy.compactor.steps import typical_step
+from proxy.history.thread import Thread
+
+CROWDING = 0.28  # the share of the window above which a fixed part may be shortened
+_AMPLE = 20_000  # tokens of space, beside which none is
+_STEPS = 8  # that the space should hold
+_LEAST_SAVING = 0.04  # of the window
+
+
+def choose(
+    thread: Thread,
+    sizes: Sequence[tuple[set[str], list[int]]],
+    previous: ToolLevels,
+    window: int,
+    fixed: int,
+    space: int,
+) -> ToolLevels:
+    """`fixed` and `space` are in tokens, with the tools whole. `sizes` has each tool's names and weights."""
+    history = thread.history
+    callers = (index for index in thread.indices if history.entries[index].calls)
+    called = {part.tool for index in callers for part in history.parts(index)}
+    used = [not names.isdisjoint(called) for names, _ in sizes]
+    basis = hash((thread.fixed_digest, *used))
+    if previous.basis == basis:
+        return previous
+    rate = fixed / max(history.fixed_weight, 1)
+    # Unused tools give way for comfort. The rest give way only for what any work needs.
+    needed = (window // 3 - space) / rate
+    wanted = max(fixed - window // 4, min(_STEPS * typical_step(thread), _AMPLE + 4096) - space) / rate
+    wanted = max(wanted, needed) if space < _AMPLE else 0
+    stages = [
+        (False, 1, wanted),
+        (False, 2, wanted),
+        (False, 3, needed),
+        *((True, n, needed) for n in (1, 2, 3)),
+    ]
+    levels, saved = [0] * len(sizes), 0
+    longest_first = sorted(range(len(sizes)), key=lambda number: -sizes[number][1][0])
+    for is_used, level, goal in stages:
+        for number in longest_first:
+            weights = sizes[number][1]
+            if (
+                used[number] == is_used
+                and saved < min(goal, wanted)
+                and weights[level] < weights[levels[number]]
+            ):
+                saved, levels[number] = saved + weights[levels[number]] - weights[level], level
+    is_worth_it = saved * rate >= _LEAST_SAVING * window or (needed > 0 and saved > 0)
+    return ToolLevels(tuple(levels), history.tools.digest, basis) if is_worth_it else ToolLevels()

@@ -1,0 +1,74 @@
+"""Shortening the descriptions in a tool list. Names, parameters, types and enums are never touched."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from proxy.dialects.jsontree import at, spelled, text_at
+from proxy.dialects.request import Request
+from proxy.history.thread import Thread
+
+# At each level, the characters that are left of a tool's description and of each parameter's.
+_LEVELS = ((None, None), (600, 160), (160, 0), (0, 0))
+_LITERALS = ("const", "default", "enum", "examples", "format")  # a "description" inside these is data
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=\u3002)|\n")
+
+
+def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
+    """For each tool, the names by which it is called, and its weight at each level."""
+    return [
+        (
+            {text_at(each, "name") or text_at(each, "function", "name") for each in (tool, *_members(tool))},
+            [request.history.weigh(spelled(_shortened(tool, level))) for level in range(len(_LEVELS))],
+        )
+        if at(tool, "defer_loading") is not True
+        else (set(), [0] * len(_LEVELS))
+        for tool in request.body.get(_field(request)) or ()
+    ]
+
+
+def with_levels(request: Request, levels: Sequence[int]) -> Request:
+    if not any(levels):
+        return request
+    name = _field(request)
+    body = request.body | {name: list(map(_shortened, request.body[name], levels))}
+    history = replace(request.history, tools=request.reader.history(body).tools)
+    return replace(request, body=body, thread=Thread(history), raw=None)
+
+
+def _field(request: Request) -> str:
+    return "tools" if request.body.get("tools") else "functions"
+
+
+def _members(tool: Any) -> list[Any]:
+    """Of a namespace."""
+    members = at(tool, "tools")
+    return members if isinstance(members, list) else []
+
+
+def _shortened(value: Any, level: int, is_parameter: bool = False, holds_names: bool = False) -> Any:
+    most = _LEVELS[level][is_parameter]
+    if most is None or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [_shortened(item, level, is_parameter) for item in value]
+    short = {}
+    for key, item in value.items():
+        if key == "description" and isinstance(item, str):
+            if most or not is_parameter:  # some servers insist that a tool has one, even if empty
+                short[key] = _start_of(item, most)
+        elif key in _LITERALS and not holds_names:
+            short[key] = item
+        else:
+            is_schema = is_parameter or key in ("parameters", "input_schema")
+            short[key] = _shortened(item, level, is_schema, key == "properties" and not holds_names)
+    return short
+
+
+def _start_of(text: str, most: int) -> str:
+    """Whole sentences, if the first is short enough."""
+    if len(text := text.strip()) <= most or not most:
+        return text[:most]
+    ends = [found.start() for found in _SENTENCE_END.finditer(text, 0, most + 1)]
+    return f"{text[: ends[-1]].rstrip() if ends else text[:most].rsplit(' ', 1)[0]} [...]"
