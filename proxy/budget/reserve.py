@@ -12,6 +12,9 @@ class Policy:
     reserve: int
     threshold: float
 
+    def usual_reserve(self, window: int) -> int:
+        return min(self.reserve, window // 4)
+
 
 @dataclass(frozen=True, slots=True)
 class Budget:
@@ -24,16 +27,19 @@ class Budget:
     """A larger prompt is compacted."""
     reply_window: int | None
     """What the prompt and the reply share. It differs from `window` only where that is an input limit."""
+    usual_limit: int
+    """The largest prompt that leaves the reserve that a small fixed part would."""
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
         """`raised` is the reserve that a conversation has earned by having a reply cut off."""
         free = max(window - fixed, 0)
-        default = min(policy.reserve, window // 4, free // 2)
+        default = min(policy.usual_reserve(window), free // 2)
         reserve = default if cap is None else max(default, free // 4, free - _AMPLE_HISTORY)
         reserve = min(max(reserve, min(raised, free // 2)), cap or window)
         trigger = int((window - max(reserve, 1)) * policy.threshold)
-        return cls(window, fixed, reserve, min(default, reserve), trigger, window)
+        usual_limit = window - min(policy.usual_reserve(window), cap or window)
+        return cls(window, fixed, reserve, min(default, reserve), trigger, window, usual_limit)
 
     @classmethod
     def for_input(cls, policy: Policy, limit: int, window: int | None, fixed: int, raised: int) -> "Budget":

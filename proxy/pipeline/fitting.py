@@ -131,10 +131,12 @@ class Fitter:
     async def _smallest(self, request: Request, current: Prompt) -> Prompt:
         """Plan and count, and plan again at the rate that the count has shown if it is still over."""
         thread, best = request.thread, current
-        notes = await self._summary(request, current.cut, self._room(current))
         previous = current.cut
         if (levels := await asyncio.to_thread(self._tool_levels, request, previous)) != previous.tools:
             best = await self._measure(request, replace(previous, tools=levels))
+        elif current.budget and current.count.high <= current.budget.trigger:
+            return current  # only shorter descriptions were wanted, and there are none
+        notes = await self._summary(request, previous, self._room(current))
         moved_on = self.cuts.was_refused(last_words(thread))
         for _ in range(_ROUNDS):
             cut = await asyncio.to_thread(plan, thread, previous, self._room(best), notes, moved_on=moved_on)
@@ -151,7 +153,7 @@ class Fitter:
     def _tool_levels(self, request: Request, previous: Cut) -> ToolLevels:
         fixed = self._estimator_for(request).fixed(request.history)
         window = least(self.window, self.input_limit) or 0
-        space = window - min(self.policy.reserve, window // 4) - fixed
+        space = window - self.policy.usual_reserve(window) - fixed
         if fixed <= tools.CROWDING * window:
             return ToolLevels()
         return tools.choose(request.thread, sizes(request), previous.tools, window, fixed, space)
@@ -256,4 +258,8 @@ def last_words(thread: Thread) -> Sequence[Part]:
 
 
 def is_over(prompt: Prompt) -> bool:
-    return prompt.budget is not None and prompt.count.high > prompt.budget.trigger
+    """Whether it needs a cut. A large fixed part shrinks the reserve, but descriptions give way first."""
+    if (budget := prompt.budget) is None:
+        return False
+    has_long_tools = not prompt.cut and prompt.request.history.tools.weight > budget.window // 4
+    return prompt.count.high > (min(budget.trigger, budget.usual_limit) if has_long_tools else budget.trigger)

@@ -10,7 +10,6 @@ from functools import partial
 
 from proxy.budget.limits import least
 from proxy.dialects.request import Request
-from proxy.errors import too_long
 from proxy.history import repair as repairs
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
@@ -41,9 +40,9 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
         await server.probe(model, job.account_id, job.headers, on_wait, now=True)
         if model.survey != survey:
             return await shape(job, server, cures, earlier, on_wait)
-    _warn_if_crowded(job, prompt, terms)
     if is_over(prompt):
         prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
+    _warn_if_crowded(job, prompt, terms)
     has_summary = summarizer.has_answered
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
         # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
@@ -131,7 +130,7 @@ async def _unless_too_long(fitter: Fitter, prompt: Prompt, terms: Terms) -> Prom
     if limit and prompt.count.tokens >= limit:
         prompt = await fitter.confirmed(prompt)
         if prompt.count.is_exact and prompt.count.tokens >= limit:
-            raise too_long(limit, prompt.count.tokens)
+            raise fitter.refusal(prompt, limit)
     return prompt
 
 
