@@ -15,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 75  # longer than clients keep a connection, so that it is never us who close one under them
 MAX_HEAD = 1 << 20
+_CONNECTION = (b"connection", b"proxy-connection")  # the parser takes either for the offer's other half
 _HANG_UP = "elbowroom.hang_up"
 
 
@@ -71,7 +72,7 @@ class Connection(HttpToolsProtocol):
     def _head_without_offer(self) -> bytes:
         version = self.parser.get_http_version().encode()
         lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
-        lines += [b"%b: %b" % header for header in self.headers if not header[0].endswith(b"connection")]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] not in _CONNECTION]
         lines += [] if self.parser.should_keep_alive() else [b"connection: close"]
         return b"\r\n".join([*lines, b"", b""])
 

@@ -27,8 +27,6 @@ _LINGER_SECONDS = 1.0  # for the end of a response whose last event has come
 async def admit(job: Job, attempt: Attempt) -> AsyncIterator[float]:
     """Wait until the attempt fits beside those running, and hold its room. Gives the seconds waited."""
     pool, turn, arrived = attempt.model.pool, asyncio.Event(), time.monotonic()
-    if not attempt.model.survey.window and attempt.limits.window and pool.kind == "shared":
-        pool.resize(job.route.settings.context_window or attempt.limits.window, pool.slots)
     tokens = attempt.prompt.count.highest + (attempt.room or 0) * attempt.request.choices
     claim = Claim(job.conversation.id, tokens, turn.set)
     try:

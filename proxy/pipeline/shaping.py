@@ -1,9 +1,10 @@
 """Shaping a request into an attempt: repair, filter, budget and compact, cap.
 
-It works from the attempt's `terms`, and stores nothing but a new cut.
+It works from the attempt's `terms`, and leaves the learning to the commit.
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +30,7 @@ OnWait = Callable[[], object]
 async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None, on_wait: OnWait) -> Attempt:
     """The next attempt. `on_wait` is called before a step that may take minutes. Raises a Failure."""
     model = server.model(job.request.model)
+    model.size_pool(job.route.settings.context_window, time.monotonic())
     terms = Terms.of(job, model, cures)
     request, repaired = _repair(job.request, terms.repairs)
     request, filtered = _filter(request, terms.rules, model)

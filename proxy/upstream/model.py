@@ -73,6 +73,11 @@ class Model:
         cap = max(caps, key=lambda cap: cap.allowed) if len(caps) == len(each) else None
         return Limits(max(filter(None, windows), default=None), cap=cap)
 
+    def size_pool(self, configured_window: int | None, now: float) -> None:
+        """The cache is as large as the server says. If it doesn't say, the window is the best there is."""
+        if capacity := self.survey.window or self.widest_limits(configured_window, now).window:
+            self.pool.resize(capacity, self.survey.slots or self.pool.slots)
+
     def expire_probes(self) -> None:
         for account in self.accounts.values():
             account.probed = None

@@ -110,7 +110,6 @@ class Server:
             return
         model.adopt(found)
         model.pool = self._pool(model.name if found.is_router else None)
-        model.pool.resize(found.window, found.slots or model.pool.slots)
         self.announce(found)
 
     def _pool(self, model: str | None) -> Pool:

@@ -137,3 +137,15 @@ async def test_choices_that_fill_the_cache_are_not_replayed_as_they_were(upstrea
     proxy = await serve(kv_cache="split")
     assert (await proxy.ask(CHAT, n=2)).json() == {"error": EXHAUSTED}
     assert len(upstream.asked) == 1
+
+
+async def test_a_cache_that_ran_out_is_as_large_as_the_configured_window(upstream, serve):
+    upstream.will(acts.answer({"error": EXHAUSTED}, 500), acts.reply(), acts.after(gate := Gate()))
+    proxy = await serve(context_window=8192)
+    await proxy.ask(CHAT)
+
+    asking = [proxy.begin(CHAT, prompt(name, 5000)) for name in "ab"]
+    await eventually(lambda: proxy.waiting)
+    gate.open()
+
+    assert [CHAT.text(await answer) for answer in asking] == [TEXT] * 2
