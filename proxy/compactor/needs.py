@@ -6,99 +6,93 @@ the history holds, and a small one always finds room.
 
 from proxy.compactor import state
 from proxy.compactor.cut import Reason
-from proxy.compactor.shares import MARKER, WHOLE, Shares
-from proxy.compactor.steps import SENTENCE, typical_step
+from proxy.compactor.shares import WHOLE, Shares
+from proxy.compactor.steps import SENTENCE, Step, typical_step
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.view import Kind
 
 # Weights to which a piece is held until every need has had its turn.
 _MESSAGE = 330
-_DOCUMENT = 400
-_PASTE = 120
-_STEPS_TO_COME = 6  # before the next cut
+_EXCERPT = 120
 _NEWEST = 0.36  # of the space: a result of a quarter of the window comes before all but the user's words
+_STEPS_TO_COME = 6  # before the next cut
 
 
 def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
     """The newest step, the user's latest words, what those answer, and the plan."""
-    steps, newest, requests = shares.steps, shares.steps[-1], state.requests(shares.steps)
-    shares.keep(steps[0], Reason.WORDS)
-    for step in requests[:1]:
-        shares.keep(step, Reason.TASK)
-    for step in steps:
-        if any(piece.part.kind is Kind.STATE for piece in step.pieces):
-            shares.keep(step, Reason.STATE)
-    shares.keep(newest, Reason.NEWEST)
-    said = [step.of(Source.WORDS, Source.UNSURE, Source.MEDIA)[::-1] for step in requests]
+    steps, newest, give, left = shares.steps, shares.steps[-1], shares.give, shares.left
+    requests = state.requests(steps)
+    shares.keep(Reason.WORDS, steps[:1])
+    shares.keep(Reason.STATE, [step for step in steps if any(p.part.kind is Kind.STATE for p in step.pieces)])
+    shares.keep(Reason.TASK, requests[:1])
+    shares.keep(Reason.NEWEST, [newest])
     typed = [piece.position for piece in newest.of(Source.WORDS) if piece.call is None]
     if typed and not may_shorten_paste:
-        shares.give(Reason.NEWEST, [piece for piece in said[0] if piece.position == typed[-1]], WHOLE)
-    texts = [piece for words in said for piece in words if piece.source is not Source.MEDIA]
-    shares.give(Reason.TASK, texts, shares.left(1), _MESSAGE)
-    shares.level(newest, min(int(_NEWEST * shares.space), shares.left(1)))
-    shares.give(Reason.TASK, [one for step in requests[:1] for one in state.answered(step)], shares.left(0.4))
-    for words, share in zip(said, (0.8, 0.4, 0.4, 0.4), strict=False):
+        pasted = newest.of(Source.WORDS, Source.UNSURE, Source.MEDIA)
+        give(Reason.NEWEST, [piece for piece in pasted if piece.position == typed[-1]], WHOLE)
+    give(Reason.TASK, _pieces(requests, Source.WORDS, Source.UNSURE), left(1), _MESSAGE)
+    shares.level(newest, min(int(_NEWEST * shares.space), left(1)))
+    give(Reason.TASK, state.answered(requests[:1]), left(0.5))
+    for step, share in zip(requests, (0.8, 0.4, 0.4, 0.4), strict=False):
+        words = _pieces([step], Source.WORDS, Source.UNSURE, Source.MEDIA)
         # A task that would leave no room to work in is cut well down, so that the next turn needs no cut.
-        shares.give(
-            Reason.TASK, words, shares.left(share if shares.lack(words) <= shares.left(share) else share / 2)
-        )
-    shares.give(Reason.PLAN, state.plans(steps), shares.left(0.5))
-    shares.give(
-        Reason.TASK, [one for step in requests[1:] for one in state.answered(step)], shares.left(0.15)
-    )
+        give(Reason.TASK, words, left(share if shares.lack(words) <= left(share) else share / 2))
+    give(Reason.PLAN, state.plans(steps), left(0.5))
+    give(Reason.TASK, state.answered(requests[1:]), left(0.15))
 
 
 def keep_what_was_said(shares: Shares, tight: int) -> None:
     """The user's other words, and what can't be fetched again. `tight` includes the spare reserve."""
-    steps, newest = shares.steps, shares.steps[-1]
+    steps, newest, give, left = shares.steps, shares.steps[-1], shares.give, shares.left
+    latest_first, reports = steps[::-1], state.reports(steps)
+    notices = _pieces(latest_first, Source.NOTICE)
+    modes = [piece for piece in notices if _sets_a_mode(piece)]
+    rules = _pieces(latest_first, Source.RULES) + [
+        p for p in steps[0].of(Source.NOTICE) if not _sets_a_mode(p)
+    ]
+    spoken = [step for step in (*state.opening(steps), *latest_first) if step.of(Source.WORDS)]
 
-    def latest_first(source: Source) -> list[Piece]:
-        return [piece for step in reversed(steps) for piece in reversed(step.of(source))]
-
-    notices, reports = latest_first(Source.NOTICE), list(state.reports(steps))
-    modes = [piece for piece in notices if not piece.tag or "mode" in piece.text[:200].lower()]
-    words = [piece for step in state.opening(steps) for piece in step.of(Source.WORDS)] + latest_first(
-        Source.WORDS
-    )
-    rules = latest_first(Source.RULES) + [one for one in steps[0].of(Source.NOTICE) if one not in modes]
-
-    shares.give(Reason.STATE, modes, shares.left(0.2), _PASTE)
-    limit = shares.used + shares.left(0.5)
-    for piece in words:
-        most = _MESSAGE if len(piece.text) <= 1000 or is_prose(piece.text) else _PASTE
-        if not shares.give(Reason.WORDS, [piece], limit - shares.used, most):
+    give(Reason.STATE, modes, left(0.2), _EXCERPT)
+    limit = shares.used + left(0.5)
+    for piece in _pieces(spoken, Source.WORDS):
+        is_paste = len(piece.text) > 1000 and not is_prose(piece.text)
+        if not give(Reason.WORDS, [piece], limit - shares.used, _EXCERPT if is_paste else _MESSAGE):
             break
-    spoken = [step for step in reversed(steps) if step in shares.reasons and step.of(Source.WORDS)]
-    replies = [piece for step in spoken for piece in state.answered(step)]
-    shares.give(Reason.WORDS, replies, shares.left(0.1), SENTENCE)
-    shares.give(Reason.RULES, rules, shares.left(0.25), _DOCUMENT)
-    shares.give(Reason.REPORT, reports[:4], shares.left(0.2), _DOCUMENT)
-    shares.give(Reason.WORDS, latest_first(Source.UNSURE), shares.left(0.15), _PASTE)
-    shares.give(Reason.ERROR, state.failed_commands(steps)[:3], shares.left(0.15), _PASTE)
+    give(
+        Reason.WORDS, state.answered([step for step in spoken if step in shares.reasons]), left(0.1), SENTENCE
+    )
+    give(Reason.RULES, rules, left(0.25), _MESSAGE)
+    give(Reason.REPORT, reports[:1] + sorted(reports[1:9], key=lambda p: len(p.text)), left(0.2), _MESSAGE)
+    give(Reason.WORDS, _pieces(latest_first, Source.UNSURE), left(0.15), _EXCERPT)
+    give(Reason.ERROR, state.failed_commands(steps)[:3], left(0.15), _EXCERPT)
 
     # The newest step may take the reserve to stay whole. If it can't, it leaves room for the next few steps.
     lack = shares.lack(newest.weights)
     shares.level(newest, lack if shares.used + lack <= tight else int(0.85 * shares.space) - shares.used)
 
-    shares.give(Reason.RULES, rules, shares.left(0.3))
-    shares.give(Reason.REPORT, reports[:1], shares.left(0.15))
-    shares.give(Reason.STATE, modes[:1] + modes[-1:], shares.left(0.15))
-    long = [piece for step in spoken for piece in step.of(Source.WORDS) if is_prose(piece.text)]
-    for pieces, share in ((long, 0.2), (replies[:4], 0.12)):
-        limit = shares.used + shares.left(share)
-        for piece in pieces:
-            shares.give(Reason.WORDS, [piece], limit - shares.used, least=WHOLE)
-    shares.give(Reason.STATE, notices[:8], shares.left(0.05), _PASTE)
+    spoken = [step for step in latest_first if step in shares.reasons and step.of(Source.WORDS)]
+    give(Reason.RULES, rules, left(0.3))
+    give(Reason.REPORT, [piece for piece in reports if len(piece.text) > 1000][:1], left(0.2))
+    give(Reason.STATE, modes[:1] + modes[-1:], left(0.15))
+    shares.give_whole(
+        Reason.WORDS, ([p] for p in _pieces(spoken, Source.WORDS) if is_prose(p.text)), left(0.2)
+    )
+    shares.give_whole(Reason.WORDS, ([piece] for piece in state.answered(spoken[:4])), left(0.12))
+    give(Reason.STATE, notices[:8], left(0.05), _EXCERPT)
 
 
 def keep_the_working_set(shares: Shares, share: float) -> None:
     """With the newest step it takes this share of what is left, or less where a few steps would fill that."""
     newest, free = shares.steps[-1], shares.space - shares.used
-    allowance = min(
-        shares.left(share) - shares.weight(newest), free - _STEPS_TO_COME * typical_step(newest.thread)
-    )
-    limit = shares.used + (free if share == 1 else max(allowance, free // 8))
-    for step, pieces in state.working_set(shares.steps):
-        frame = 0 if step in shares.reasons else step.weight_at({}) + MARKER
-        if shares.used + frame + shares.lack(pieces) <= limit:
-            shares.give(Reason.RECENT, pieces, WHOLE)
+    spare = free - _STEPS_TO_COME * typical_step(newest.thread)
+    allowance = free if share == 1 else max(min(shares.left(share) - shares.weight(newest), spare), free // 8)
+    shares.give_whole(Reason.RECENT, state.working_set(shares.steps), allowance)
+
+
+def _pieces(steps: list[Step], *sources: Source) -> list[Piece]:
+    return [piece for step in steps for piece in reversed(step.of(*sources))]
+
+
+def _sets_a_mode(notice: Piece) -> bool:
+    """Any system message may. It may also end an earlier one, which must then not stay without it."""
+    return not notice.tag or "mode" in notice.text[:200].lower()

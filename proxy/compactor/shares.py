@@ -27,50 +27,53 @@ class Shares:
         return step.weight_at(self._sizes) + MARKER if step in self.reasons else 0
 
     def lack(self, pieces: Iterable[Piece]) -> int:
-        """What it would cost to have these pieces, of steps that stay, whole."""
+        """What it would cost to have these pieces whole."""
         return sum(self._step_of[piece].weights[piece] - self._cost(piece) for piece in pieces)
 
     def kept(self, step: Step) -> KeptStep:
         span, sizes = step.positions, self._sizes
         return KeptStep(span.start, span.stop, self.reasons[step], step.weight_at(sizes), step.gaps_at(sizes))
 
-    def keep(self, step: Step, reason: Reason) -> None:
-        if step not in self.reasons:
-            self.used += step.weight_at({}) + MARKER
-        self.reasons[step] = min(reason, self.reasons.get(step, reason))
+    def keep(self, reason: Reason, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.used += self._frame(step)
+            self.reasons[step] = min(reason, self.reasons.get(step, reason))
 
-    def give(
-        self,
-        reason: Reason,
-        pieces: Iterable[Piece],
-        allowance: int,
-        most: int = WHOLE,
-        least: int = _LEAST_USEFUL,
-    ) -> bool:
-        """Let each piece in turn have up to `most`. Stop at one that can't have even `least`, and say so."""
+    def give(self, reason: Reason, pieces: Iterable[Piece], allowance: int, most: int = WHOLE) -> bool:
+        """Let each piece in turn have up to `most`. Stop at one that can have nothing useful, and say so."""
         limit = self.used + allowance
         for piece in pieces:
             step, had = self._step_of[piece], self._cost(piece)
-            room = limit - self.used + had - (0 if step in self.reasons else step.weight_at({}) + MARKER)
-            size = min(step.weights[piece], most)
+            room, size = limit - self.used + had - self._frame(step), min(step.weights[piece], most)
             if step.cost(piece, size) > max(room, had * (step in self.reasons)):
                 size = room - (step.cost(piece, room) - room)
-                if size < least or piece.source is Source.MEDIA:
+                if size < _LEAST_USEFUL or piece.source is Source.MEDIA:
                     return False
-            self.keep(step, reason)
+            self.keep(reason, [step])
             if step.cost(piece, size) >= had and size > self._sizes.get(piece, -1):
                 self.used += step.cost(piece, size) - had
                 self._sizes[piece] = size
         return True
+
+    def give_whole(self, reason: Reason, groups: Iterable[list[Piece]], allowance: int) -> None:
+        """Keep each group of one step's pieces whole, and pass over those that don't fit."""
+        limit = self.used + allowance
+        for pieces in filter(None, groups):
+            if self.used + self._frame(self._step_of[pieces[0]]) + self.lack(pieces) <= limit:
+                self.give(reason, pieces, WHOLE)
 
     def level(self, step: Step, allowance: int) -> None:
         """Cut a step's largest pieces down to one level, but spare the last if there is room for it."""
         limit, pieces = self.used + allowance, sorted(step.weights, key=step.weights.__getitem__)
         last = [one for one in pieces if one.position == step.positions[-1] and one.source is not Source.CALL]
         self.give(Reason.NEWEST, pieces, allowance, _LEAST_USEFUL)
-        self.give(Reason.NEWEST, last, limit - self.used, least=WHOLE)
+        self.give_whole(Reason.NEWEST, [last], limit - self.used)
         for count, piece in zip(range(len(pieces), 0, -1), pieces, strict=True):
             self.give(Reason.NEWEST, [piece], (limit - self.used) // count)
+
+    def _frame(self, step: Step) -> int:
+        """What it costs to have a step at all."""
+        return 0 if step in self.reasons else step.least_weight + MARKER
 
     def _cost(self, piece: Piece) -> int:
         step = self._step_of[piece]

@@ -1,7 +1,9 @@
 """Finding what an agent works from. Each function lists what it finds, the most needed first."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from proxy.compactor.steps import FILE_NAME, Step, arguments, files, is_command, target
@@ -13,8 +15,10 @@ _SUBSTANCE = 40  # bytes; "continue" has none in any language
 _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
+_PARALLEL_CALLS = 32
 _FADE, _FADE_OF_FILES = 0.85, 0.97  # the worth that is left after each step
 _CHECKBOX = re.compile(r"\[[ xX-]\] ")
+_NOT_IN_A_PLAN = re.compile(r"path|file|question|command|cmd", re.I)
 _CLOSED = re.compile(r"complete|done|delete|cancel")
 _FAILURE = re.compile(r"(?<!\b0 )(?<!\bno )(?:error|fail|traceback|exception|panic)|exit\D{1,12}[1-9]", re.I)
 _SHELL_NOISE = re.compile(r"^cd \S+ && | 2>&1| \|.*")
@@ -34,16 +38,23 @@ def requests(steps: Sequence[Step]) -> list[Step]:
 
 
 def opening(steps: Sequence[Step]) -> list[Step]:
-    """The user's first words. An agent may put examples before them, and acknowledge those by itself."""
-    first = steps[:_OPENING_STEPS]
-    return [steps[0], *(step for step in first if step.thread.entries[step.positions[0]].is_acknowledgement)]
+    """The first task and the reply that closed it. An agent may put examples first, and acknowledge them."""
+    entries = steps[0].thread.entries
+    after_examples = [
+        step for step in steps[:_OPENING_STEPS] if entries[step.positions[0]].is_acknowledgement
+    ]
+    return [steps[0], *after_examples, *islice((step for step in steps[1:] if step.of(Source.WORDS)), 1)]
 
 
-def answered(step: Step) -> list[Piece]:
-    """What the assistant said or asked just before the user's words in this step."""
-    words = step.of(Source.WORDS, Source.UNSURE)
-    asked = [one.call for one in words if one.call and (one.tag or one.part.kind is Kind.RESULT)]
-    return step.of(Source.REPLY) + asked
+def answered(steps: Sequence[Step]) -> list[Piece]:
+    """What the assistant said or asked just before the user's words in each step."""
+    found: list[Piece] = []
+    for step in steps:
+        answers = (
+            one for one in step.of(Source.WORDS, Source.UNSURE) if one.tag or one.part.kind is Kind.RESULT
+        )
+        found += step.of(Source.REPLY) + [answer.call for answer in answers if answer.call]
+    return found
 
 
 def plans(steps: Sequence[Step]) -> list[Piece]:
@@ -51,20 +62,21 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
     restated: dict[str, list[Piece]] = {}
     added: dict[str, list[Piece]] = {}
     changed: dict[str, list[Piece]] = {}
+    closed: set[str] = set()
     for step in steps:
         for piece in step.of(Source.CALL, Source.REPLY):
-            tool = piece.part.tool
+            tool, with_result = piece.part.tool, [piece, *step.results.get(piece, ())]
             given, is_named = arguments(piece) if tool else {}, agents.PLAN_TOOL.search(tool)
-            with_result = [piece, *(result for result in step.of(Source.OUTPUT) if result.call is piece)]
             if given.get("merge") is True and tool in restated:
-                restated[tool].insert(0, piece)
-            elif _restates(piece, given, bool(is_named)):
+                restated[tool].append(piece)
+            elif _restates(piece, given):
                 restated[tool] = [piece]
             elif is_named and (ids := [str(given[key]) for key in given if key.lower().endswith("id")]):
                 changed[ids[0]] = with_result
-                closed = [one for one in changed.values() if _CLOSED.search("".join(p.text for p in one))]
-                added, changed = ({}, {}) if len(closed) >= len(added) > 0 else (added, changed)
-            elif is_named and any(" " in str(value) or not str(value).isascii() for value in given.values()):
+                closed.update(ids[:1] if any(_CLOSED.search(each.text) for each in with_result) else ())
+                if len(closed) >= len(added) > 0:
+                    added, changed, closed = {}, {}, set()
+            elif is_named and any(map(_has_words, given.values())):
                 added[piece.text] = with_result
             elif is_named:  # it reads the list, or the plan is in its result
                 restated[tool + piece.text] = with_result
@@ -72,39 +84,43 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
     return sorted(found, key=lambda piece: -piece.position)
 
 
-def _restates(piece: Piece, given: dict[str, Any], is_named: bool) -> bool:
-    def is_item(item: Any) -> bool:
-        """It has a line of text and a one-word status, under whatever names."""
-        texts = [str(value) for value in item.values()] if isinstance(item, dict) else []
-        is_word = {text.isidentifier() and text.isascii() for text in texts if not text.isdigit()}
-        return is_word == {True, False} and not any("\n" in text or "/" in text[:1] for text in texts)
-
+def _restates(piece: Piece, given: dict[str, Any]) -> bool:
+    """Under unknown names, a list is two or more items of one line of words, in a call on no file."""
+    lists = [value for value in given.values() if isinstance(value, list)]
     if not piece.part.tool:  # an agent with no native calls writes its list in its reply
         return len(_CHECKBOX.findall(piece.text)) > 1
-    lists = [value for value in given.values() if isinstance(value, list)]
-    if is_named and len(given) < 3 and (lists or any(len(str(value)) > 400 for value in given.values())):
-        return True
-    is_list = any(len(items) > 1 and all(map(is_item, items)) for items in lists)
-    return (is_list or (is_named and bool(_CHECKBOX.search(piece.text)))) and "question" not in piece.text[
-        :20
-    ]
+    if agents.PLAN_TOOL.search(piece.part.tool):
+        is_long = lists or any(len(str(value)) > 400 for value in given.values())
+        return bool((is_long and len(given) < 3) or _CHECKBOX.search(piece.text))
+    if "\\n" in piece.text or any(_NOT_IN_A_PLAN.search(key) for key in given):
+        return False
+    return any(len(items) > 1 and all(map(_has_words, items)) for items in lists)
 
 
-def reports(steps: Sequence[Step]) -> Iterator[Piece]:
-    """Results that can't be had again by reading a file or running a command."""
+def _has_words(value: Any) -> bool:
+    texts = map(str, value.values() if isinstance(value, dict) else [value])
+    return any(" " in text or not text.isascii() for text in texts)
+
+
+def reports(steps: Sequence[Step]) -> list[Piece]:
+    """Results that can't be had again by reading a file or running a command. Each text counts once."""
+    found: dict[str, Piece] = {}
     for step in reversed(steps):
-        for piece in reversed(step.of(Source.OUTPUT)):
-            if (call := piece.call) and call.part.tool and len(piece.text) > 2 * _SUBSTANCE:
-                is_prompt = (
-                    len(value) > 200 and is_prose(value) for value in map(str, arguments(call).values())
-                )
-                is_own = not is_command(call) and (
-                    not files(call) or (len(piece.text) > 400 and any(is_prompt))
-                )
-                if agents.SUB_AGENT_TOOL.search(call.part.tool) or (
-                    is_own and is_prose(piece.text) and not agents.PLAN_TOOL.search(call.part.tool)
-                ):
-                    yield piece
+        for call in reversed(step.of(Source.CALL)):
+            tool, outputs = (
+                call.part.tool,
+                [p for p in step.results.get(call, ()) if p.source is Source.OUTPUT],
+            )
+            if agents.SUB_AGENT_TOOL.search(tool):
+                found |= {piece.text: piece for piece in outputs if piece.text not in found}
+            elif outputs and not (tool and is_command(call)) and not agents.PLAN_TOOL.search(tool):
+                # A prompt may name a file, and its answer is no file.
+                is_prompt = tool and "\\n" not in call.text and len(call.text) > 200 and is_prose(call.text)
+                prose = [
+                    piece for piece in outputs if (is_prompt or not files(call)) and is_prose(piece.text)
+                ]
+                found |= {piece.text: piece for piece in prose if piece.text not in found}
+    return list(found.values())
 
 
 def failed_commands(steps: Sequence[Step]) -> list[Piece]:
@@ -115,16 +131,16 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
     for step in reversed(steps[-_RECENT_STEPS:]):
         if (asked := asked + bool(step.of(Source.WORDS))) > _REQUESTS_IN_A_TASK:
             break
-        for piece in reversed(step.of(Source.OUTPUT)):
-            if piece.call and is_command(piece.call):
-                command = _SHELL_NOISE.sub("", target(piece.call))
+        for call in filter(is_command, reversed(step.of(Source.CALL))):
+            command = _SHELL_NOISE.sub("", target(call))
+            for piece in (one for one in reversed(step.results.get(call, ())) if one.source is Source.OUTPUT):
                 latest.setdefault(command, piece)
                 if piece.part.failed or _FAILURE.search(f"{piece.text[:100]} {piece.text[-600:]}"):
                     failed[command] = None
     return [latest[command] for command in failed]
 
 
-def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
+def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
     """Recent calls with their results, and replies, by their worth for their weight.
 
     They lose worth quickly, unless they show a file that is being edited or that the task names: the next
@@ -132,25 +148,21 @@ def working_set(steps: Sequence[Step]) -> list[tuple[Step, list[Piece]]]:
     """
     recent = steps[: -_RECENT_STEPS - 1 : -1]
     task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
-    edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)
+    edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)  # how many steps ago
     for age, step in reversed(list(enumerate(recent))):
         edits = [call for call in step.of(Source.CALL) if "\\n" in call.text or "\n" in call.text]
         edited |= {name: min(age, edited.get(name, age)) for call in edits for name in files(call)}
-    ranked: list[tuple[float, Step, list[Piece]]] = []
-    repeated: set[str] = set()
+    ranked: list[tuple[float, list[Piece]]] = []
+    seen: set[str] = set()
     for age, step in enumerate(recent):
         own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
-        for call in (*step.of(Source.CALL),) or (None,):
-            worth = _FADE**age
+        for call in (*step.of(Source.CALL)[:_PARALLEL_CALLS],) or (None,):
+            worth, pieces = _FADE**age, own + step.results.get(call, [])
             if call:
-                if call.part.tool + call.text in repeated or agents.PLAN_TOOL.search(call.part.tool):
+                if call.part.tool + call.text in seen or agents.PLAN_TOOL.search(call.part.tool):
                     continue  # what it shows is out of date
-                repeated.add(call.part.tool + call.text)
-                of_file = max(
-                    (_FADE_OF_FILES ** edited.get(name, age + 50) for name in files(call)), default=0
-                )
-                worth += of_file * _FADE_OF_FILES**age * (0.3 if is_command(call) else 3)
-            results = step.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA)
-            pieces = own + [piece for piece in results if piece.call is call]
-            ranked.append((worth / (sum(map(step.weights.__getitem__, pieces)) + 200) ** 0.3, step, pieces))
-    return [(step, pieces) for _, step, pieces in sorted(ranked, key=lambda each: -each[0])]
+                seen.add(call.part.tool + call.text)
+                ages = [age + edited.get(name, age + 50) for name in files(call)]
+                worth += (0.3 if is_command(call) else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
+            ranked.append((worth / (sum(step.weights[piece] for piece in pieces) + 200) ** 0.3, pieces))
+    return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,6 +46,18 @@ class Step:
             for piece in editable
         }
 
+    @cached_property
+    def least_weight(self) -> int:
+        return self.weight_at({})
+
+    @cached_property
+    def results(self) -> dict[Piece | None, list[Piece]]:
+        """All that each call brought in, and under None what came with no call."""
+        found = defaultdict(list)
+        for piece in self.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA):
+            found[piece.call].append(piece)
+        return found
+
     def least(self, piece: Piece) -> int:
         """The size of a piece that nothing asks for, in a step that stays."""
         weight = self.weights[piece]
@@ -52,7 +65,7 @@ class Step:
             return weight if weight < 2 * _SHORT_CALL else _SHORT_CALL
         if piece.source in (Source.NOTICE, Source.BOILERPLATE):
             return 0  # an outdated notice must not outlive the one that ended it, however short it is
-        if piece.source is Source.REPLY and self.of(Source.CALL):
+        if piece.source is Source.REPLY and any(self.results):
             return min(weight, SENTENCE)
         return weight if weight <= SENTENCE + 20 * (piece.source is Source.OUTPUT) else 0
 

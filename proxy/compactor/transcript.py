@@ -38,9 +38,8 @@ class Transcript:
     def of(cls, thread: Thread) -> "Transcript | None":
         for position in range(len(thread) if len(thread.steps) == 1 else 0):
             for number, part in enumerate(thread.history.parts(thread.indices[position])):
-                if part.path and {"User", "Assistant"} <= {
-                    label.split()[0] for label in TRANSCRIPT_LABEL.findall(part.text)
-                }:
+                labels = TRANSCRIPT_LABEL.findall(part.text) if part.path else []
+                if len(labels) > 3 and any(label.startswith("Assistant") for label in labels):
                     return cls(thread, (position, number), part.text)
         return None
 

@@ -65,7 +65,8 @@ class Piece:
 
 def is_prose(text: str) -> bool:
     """In any language: it has few of the signs that fill code, logs and listings."""
-    sample = text[:_ENDS] + text[max(len(text) // 2, _ENDS) :][:_ENDS]
+    middle = max(len(text) // 2, _ENDS)
+    sample = _TAG.sub("", text[:_ENDS] + text[middle : middle + _ENDS])
     return len(_CODE.findall(sample)) <= len(sample.encode(errors="replace")) / 30 + 1
 
 
@@ -141,7 +142,7 @@ def _source_of(piece: Piece, role: Role) -> Source:
             return Source.WORDS
         if agents.RULES_TOOL.search(tool) or (len(call.text) < _ENDS and agents.RULES_FILE.search(call.text)):
             return Source.RULES
-        is_answer = len(text) < _TYPED and _QUESTION.search(call.text) and is_prose(text)
+        is_answer = max(len(text), len(call.text)) < _TYPED and _QUESTION.search(call.text) and is_prose(text)
         return Source.UNSURE if is_answer else Source.OUTPUT
     if kind is Kind.RESULT:
         return Source.OUTPUT
@@ -206,9 +207,8 @@ def _tagged_blocks(text: str) -> Iterator[tuple[int, int, str]]:
 
 def _mark_boilerplate(pieces: list[Piece]) -> None:
     """Mark each piece most of whose lines come again later, but for their numbers."""
-    lines = {
-        piece: set(map(str.strip, _NUMBER.sub("0", _TAG.sub("", piece.text)).split("\n"))) for piece in pieces
-    }
+    texts = {piece: _NUMBER.sub("0", _TAG.sub("", piece.text)) for piece in pieces}
+    lines = {piece: set(map(str.strip, text.split("\n"))) for piece, text in texts.items()}
     copies = Counter(line for own in lines.values() for line in own)
     last = {line: piece.position for piece, own in lines.items() for line in own}
 
@@ -223,17 +223,14 @@ def _mark_boilerplate(pieces: list[Piece]) -> None:
         for piece, again in message.items():
             # People repeat themselves too, so their words go only if they came beside something else.
             is_added = piece.call is not None or (has_other_words and len(piece.text) > 80)
-            may_go = piece.source is not Source.WORDS or (
-                is_added and not piece.tag and piece.part.kind is Kind.TEXT
-            )
-            piece.source = Source.BOILERPLATE if again and may_go else piece.source
+            is_added = is_added and not piece.tag and piece.part.kind is Kind.TEXT
+            if again and (is_added or piece.source is not Source.WORDS):
+                piece.source = Source.BOILERPLATE
 
 
 def _joined(pieces: list[Piece]) -> Iterator[Piece]:
     """Put paragraphs that have one author together again."""
-    for _, group in groupby(
-        pieces, lambda one: (one.position, one.number, one.source, one.tag and one.start + 1)
-    ):
+    for _, group in groupby(pieces, lambda p: (p.position, p.number, p.source, p.tag and p.start + 1)):
         first, *others = group
         first.text += "".join(other.text for other in others)
         yield first

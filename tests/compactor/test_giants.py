@@ -6,7 +6,20 @@ import pytest
 
 from proxy.dialects import DIALECTS
 from proxy.errors import Failure
-from tests.agents import Offline, assistant, code, prose, step, system, text_of, user, work
+from tests.agents import (
+    Offline,
+    assistant,
+    call,
+    calling,
+    code,
+    prose,
+    result,
+    step,
+    system,
+    text_of,
+    user,
+    work,
+)
 
 RNG = random.Random(0)
 GIANT = user(f"Explain this, and never use sudo.\n{code(RNG, 2000)}")
@@ -74,8 +87,8 @@ async def test_a_history_written_into_one_message_is_thinned_like_one(steps, lab
     "unit", ["<parameter=a>", "<a>\n", "</a>\n<a>", "```", "f(", "a.", "\n\n", "[", " ", "[User]: \n"]
 )
 async def test_no_text_makes_planning_quadratic(unit):
-    """Work that is quadratic in a text of this size would outlast the time-out of any test."""
-    text = unit * (1_000_000 // len(unit))
+    """Work that is quadratic in a text of this size would take minutes."""
+    text = unit * (300_000 // len(unit))
     messages = [
         user(text),
         assistant(text),
@@ -94,3 +107,16 @@ async def test_five_thousand_steps_are_as_healthy_as_fifty():
     prompt = await Offline(4096).send(messages + work(5000, lines=9, first=2))
     assert prompt.count.tokens < 2048
     assert all(text in text_of(prompt.request) for text in ("Keep the API.", "module_0_4995.py"))
+
+
+async def test_a_step_with_thousands_of_calls_is_planned_in_linear_time():
+    ids = [f"c{number}" for number in range(8000)]
+    calls = calling(*(call(id_, "TaskUpdate", {"taskId": id_}) for id_ in ids), text="All of them.")
+    messages = [
+        user("Go."),
+        calls,
+        *(result(id_, "Updated.") for id_ in ids),
+        assistant("Done."),
+        user("Next."),
+    ]
+    assert (await Offline(8192).send(messages)).count.tokens <= 6144

@@ -45,6 +45,15 @@ STATES = {
     "todowrite": (listed("todowrite", "todos", "content", "status"), ITEMS),
     "update_plan": (listed("update_plan", "plan", "step", "status"), ITEMS),
     "a list under unknown names": (listed("aufgaben", "punkte", "titel", "stand"), ITEMS),
+    "a list in Chinese": (
+        step(900, "计划", '{"项目": [{"内容": "重命名加载器", "状态": "待办"}, {"内容": "更新指南"}]}', "好"),
+        ["重命名加载器", "更新指南"],
+    ),
+    "a list of plain lines": (step(900, "schritte", {"liste": ITEMS}, "OK"), ITEMS),
+    "an answer with no question mark": (
+        step(900, "confirm", {"text": "Drop the archive."}, "Nein, bloß nicht."),
+        ["bloß nicht"],
+    ),
     "a list that is merged": (
         listed("todo", "todos", "content", "status")
         + step(901, "todo", {"merge": True, "todos": [{"id": "1", "status": "completed"}]}, "Saved."),
@@ -180,21 +189,24 @@ async def test_boilerplate_does_not_push_out_words(wrap):
     assert in_order(prompt, "Leave billing alone.", *(m["content"] for m in messages if "Also do" in str(m)))
 
 
-async def test_an_agent_with_no_native_calls_keeps_feedback_and_its_list():
+@pytest.mark.parametrize("tag", ["feedback", "antwort"])
+async def test_an_agent_with_no_native_calls_keeps_feedback_and_its_list(tag):
     def reading(number):
         call = assistant(f"<read_file>\n<path>src/{number}.py</path>\n</read_file>")
         return [call, user(f"[read_file for 'src/{number}.py'] Result:\n{code(RNG, 30)}")]
 
     messages = [user("<task>\nAdd a check.\n</task>"), *reading(0)]
     messages += [assistant("<attempt_completion>\n<result>It is in.</result>\n</attempt_completion>")]
-    messages += [user("[attempt_completion] Result:\n<feedback>\nNow move to UTC.\n</feedback>")]
+    messages += [
+        user(f"[attempt_completion] Result:\n<{tag}>\nNow move to UTC, and leave billing alone.\n</{tag}>")
+    ]
     messages += [
         assistant("<todos>\n[ ] Find dates\n[ ] Convert them\n</todos>"),
         user("[todos] Result:\nSaved."),
     ]
     messages += [message for number in range(1, 40) for message in reading(number)]
     assert in_order(
-        (await Offline(8192).follow(messages))[-1], "It is in.", "Now move to UTC.", "Convert them"
+        (await Offline(8192).follow(messages))[-1], "It is in.", "Now move to UTC", "Convert them"
     )
 
 
@@ -214,10 +226,10 @@ async def test_every_instruction_stays_word_for_word():
 async def test_the_first_and_the_latest_instructions_stay_when_not_all_can():
     messages, said = instructed(100, words=60)
     seen = text_of((await Offline(8192).send(messages)).request)
-    kept = [words in seen for words in said]
+    kept = [words in seen for words in said[1:]]
     assert kept == sorted(kept)
     assert 20 < sum(kept) < 100
-    assert seen.count("The task.") == 1
+    assert seen.index("The task.") < seen.index("Done.") < seen.index(said[0])
 
 
 @pytest.mark.parametrize(
