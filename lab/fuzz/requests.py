@@ -43,6 +43,9 @@ def _check_history(request: Request) -> None:
 
 def _check_cap(request: Request, limit: int) -> None:
     capped = request.capped(limit)
+    if request.wants_no_reply:
+        assert capped is request, "a cap of zero was raised"
+        return
     assert capped.cap == min(limit, request.cap or limit) or (request.cap or limit) < 16, "the cap is wrong"
     assert capped.cap is not None and capped.cap <= (request.cap or limit), "the cap was raised"
     changed = {name for name, value in capped.body.items() if value is not request.body.get(name)}

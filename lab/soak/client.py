@@ -61,9 +61,14 @@ class Client:
         headers = {"content-type": "application/json"} | call.headers
         async with self._session.post(url, data=io.BytesIO(call.body), headers=headers) as response:
             answer = b""
-            while piece := await response.content.read(64 if call.reads_slowly else -1):
-                answer += piece
-                await asyncio.sleep(0.02 * call.reads_slowly)
+            try:
+                while piece := await response.content.read(64 if call.reads_slowly else -1):
+                    answer += piece
+                    await asyncio.sleep(0.02 * call.reads_slowly)
+            except aiohttp.ClientPayloadError:
+                if not _was_kept_alive_with_spaces(response):
+                    raise
+                return Ending.FAILED, b"broken off after keep-alives"
         return ending_of(response.status, answer), b"%d %b" % (response.status, answer[-200:])
 
     async def _fall_silent(self, call: Call) -> tuple[Ending, bytes]:
@@ -75,6 +80,11 @@ class Client:
             writer.write((head.encode() + call.body)[: call.stops_at])
             answer = await reader.read(4096)
         return ending_of(int(answer.split()[1]), answer) if answer else Ending.LEFT, answer[-200:]
+
+
+def _was_kept_alive_with_spaces(response: aiohttp.ClientResponse) -> bool:
+    """Its status is spent and it has no error event, so being broken off is how it fails."""
+    return response.content_type == "application/json" and response.headers.get("cache-control") == "no-cache"
 
 
 def ending_of(status: int, answer: bytes) -> Ending:

@@ -38,7 +38,8 @@ class Plateau:
     def after(self, count: int, history: History) -> "Plateau":
         unsure = history.unsure_weight
         weight = history.weight - unsure
-        window = self.window if count <= (self.window or 0) else None
+        # Counts stop up to a message short of the real window, so a somewhat larger one only moves it.
+        window = max(self.window, count) if self.window and _NEAR_THE_PEAK * count <= self.window else None
         added, since_peak = weight - self.weight, weight - self.peak_weight
         was_cut = added < 0 or history.weight < self.weight + self.unsure
         if was_cut or count - self.peak > since_peak / 20:

@@ -45,5 +45,9 @@ def test_a_shortfall_that_dropped_reasoning_explains_shows_none():
     assert window_after([(5000, 9000), (6000, 8000), (7000, 7000)], unsure=4000) is None
 
 
-def test_a_larger_count_takes_the_window_back():
+def test_a_slightly_larger_count_raises_the_window():
+    assert window_after([(3000, 3000), (4500, 3000), (3300, 3300)]) == 3300
+
+
+def test_a_far_larger_count_takes_the_window_back():
     assert window_after([*TRUNCATED["at a token"], (20_000, 20_000)]) is None
