@@ -1,0 +1,44 @@
+"""Anthropic's API. Its model list wants headers of its own, and comes twenty to a page."""
+
+from proxy.dialects.jsontree import text_at, try_parse
+from proxy.upstream.kinds.base import Kind, Survey, card_of
+from proxy.upstream.link import Answer, Headers
+from proxy.upstream.probe import Probe, escaped, is_segment, object_in
+
+_VERSION = b"anthropic-version"
+
+
+class Anthropic(Kind):
+    name = "Anthropic's API"
+
+    async def recognise(self, probe: Probe) -> bool:
+        """By the form of its list, or of its refusal to give one without those headers."""
+        answer = await probe.fetch("/v1/models")
+        match try_parse(answer.body):
+            case {"data": [{"type": "model"}, *_], "has_more": bool()}:
+                return True
+            case {"type": "error", "error": {"type": str()}} as refusal:
+                is_about_the_version = _VERSION.decode() in text_at(refusal, "error", "message")
+                return answer.status == 401 or is_about_the_version
+        return False
+
+    async def listing(self, probe: Probe, query: str = "") -> Answer:
+        return await probe.fetch(f"/v1/models{query or '?limit=1000'}", _in_its_form(probe.headers))
+
+    async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
+        entries = await self.entries(probe)
+        entry = entries.get(model, {})
+        if entries and not entry and is_segment(model):  # an alias, which the list leaves out
+            entry = object_in(await probe.fetch(f"/v1/models/{escaped(model)}", _in_its_form(probe.headers)))
+        return Survey(card_of(entry).window)
+
+
+def _in_its_form(headers: Headers) -> Headers:
+    """An OpenAI client names no version, and gives its key as a bearer token."""
+    given = dict(headers)
+    if _VERSION in given:
+        return headers
+    scheme, _, key = given.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer" and b"x-api-key" not in given:
+        headers = [*(header for header in headers if header[0] != b"authorization"), (b"x-api-key", key)]
+    return [*headers, (_VERSION, b"2023-06-01")]

@@ -1,0 +1,22 @@
+"""vLLM. Its model list has each window, except for a LoRA adapter, which has that of its parent."""
+
+from dataclasses import replace
+
+from proxy.dialects.jsontree import text_at
+from proxy.upstream.kinds.base import Card, Kind
+from proxy.upstream.probe import Probe
+
+
+class VLLM(Kind):
+    name = "vLLM"
+    owner = "vllm"
+    how_to_enlarge = "Start vLLM with a --max-model-len of {}"
+
+    async def cards(self, probe: Probe) -> dict[str, Card]:
+        cards = await super().cards(probe)
+        # A parent may be named by its path, which is no id in the list. One server has only one base model.
+        base = next((card for card in cards.values() if card.window), Card())
+        for name, entry in (await self.entries(probe)).items():
+            window = cards[name].window or cards.get(text_at(entry, "parent"), base).window
+            cards[name] = replace(cards[name], window=window, is_loaded=True)
+        return cards
