@@ -23,6 +23,8 @@ FILES = {
     "codex": ".codex/elbowroom.config.toml",
     "pi": ".pi/agent/extensions/elbowroom.js",
     "hermes-agent": ".hermes/profiles/elbowroom/config.yaml",
+    "cline": ".cline/elbowroom.json",
+    "continue": ".continue/assistants/elbowroom.yaml",
 }
 
 
@@ -94,6 +96,19 @@ def as_read_by(client: str, env: dict[str, str], home: Path) -> tuple[str, str, 
             return section["base_url"], env[section["api_key"].strip("${}")], section["default"]
         case "claude-code":
             return env["ANTHROPIC_BASE_URL"] + "/v1", env["ANTHROPIC_AUTH_TOKEN"], env["ANTHROPIC_MODEL"]
+        case "cline":
+            config = json.loads(Path(env["CLINE_PROVIDER_SETTINGS_PATH"]).read_text())
+            settings = config["providers"][config["lastUsedProvider"]]["settings"]
+            return settings["baseUrl"], env["OPENAI_API_KEY"], settings["model"]
+        case "continue":
+            first = yaml.safe_load(text)["models"][0]
+            return (
+                first["apiBase"],
+                env[first["apiKey"].strip("${ }").removeprefix("secrets.")],
+                first["model"],
+            )
+        case "open-webui":
+            return env["OPENAI_API_BASE_URL"], env["OPENAI_API_KEY"], env["DEFAULT_MODELS"]
         case "mini-swe-agent":
             model = env["MSWEA_MODEL_NAME"].removeprefix("openai/")
         case "openai-agents":
@@ -145,6 +160,59 @@ def test_comments_are_safe_in_a_shell_that_runs_them(proxy: Proxy, client: str) 
 def test_the_first_model_is_the_default(proxy: Proxy) -> None:
     assert "OPENAI_MODEL=small" in connect("openai", proxy.url, key=None, model=None)
     assert "OPENAI_MODEL=large" in connect("openai", proxy.url, key=None, model="large")
+
+
+@pytest.mark.parametrize(
+    "worse",
+    [
+        {"id": "down", "status": {"value": "unavailable"}},
+        {"id": "gone", "lifecycle": "retired"},
+        {"id": "going", "lifecycle": "deprecated"},
+        {"id": "nomic", "status": {"value": "loaded"}, "architecture": {"output_modalities": ["embeddings"]}},
+        {"id": "text-embedding-3-small"},
+        {"id": "${HOME}"},
+    ],
+    ids=lambda entry: entry["id"],
+)
+def test_the_default_is_a_model_that_can_answer(proxy: Proxy, worse: object) -> None:
+    proxy.lists(worse, {"id": "resting", "status": {"value": "unloaded"}})
+    assert "OPENAI_MODEL=resting" in connect("openai", proxy.url, key=None, model=None)
+
+
+def test_a_loaded_model_comes_before_the_first(proxy: Proxy) -> None:
+    proxy.lists({"id": "first"}, {"id": "loaded", "status": {"value": "loaded"}})
+    assert "OPENAI_MODEL=loaded" in connect("openai", proxy.url, key=None, model=None)
+
+
+@pytest.mark.parametrize("client", ["opencode", "pi", "continue"])
+def test_every_model_is_offered_with_images_unless_it_takes_none(
+    proxy: Proxy, tmp_path: Path, client: str
+) -> None:
+    proxy.lists(
+        {"id": "blind", "architecture": {"input_modalities": ["text"]}},
+        {"id": "sighted", "architecture": {"input_modalities": ["text", "image"]}},
+        {"id": "unsaid"},
+        {"id": "{file:notes}"},
+    )
+    env = apply(connect(client, proxy.url, key=None, model=None), tmp_path)
+
+    text = (tmp_path / FILES[client]).read_text() if client in FILES else env["OPENCODE_CONFIG_CONTENT"]
+    if client == "continue":
+        offered = {m["model"]: "image_input" in m["capabilities"] for m in yaml.safe_load(text)["models"]}
+    elif client == "pi":
+        models = json.loads(text[text.index("{") : text.rindex("}") + 1])["models"]
+        offered = {model["id"]: "image" in model["input"] for model in models}
+    else:
+        models = json.loads(text)["provider"]["elbowroom"]["models"]
+        offered = {name: "image" in model["modalities"]["input"] for name, model in models.items()}
+    assert offered == {"blind": False, "sighted": True, "unsaid": True}
+
+
+def test_a_very_long_list_leaves_the_shell_able_to_start_programs(proxy: Proxy, tmp_path: Path) -> None:
+    proxy.lists(*({"id": f"some-vendor/a-model-with-a-long-name-{number}"} for number in range(3000)))
+    last = "some-vendor/a-model-with-a-long-name-2999"
+    env = apply(connect("opencode", proxy.url, key=None, model=last), tmp_path)
+    assert as_read_by("opencode", env, tmp_path)[2] == last
 
 
 def test_hermes_is_told_how_to_start_on_a_small_window(proxy: Proxy) -> None:

@@ -1,7 +1,7 @@
 """`elbowroom connect`: the shell commands that point a client at the running proxy.
 
-`endpoint` asks the proxy what it serves, `recipes` says what each client needs, and `shell` writes that
-as a script to paste or `eval`. Nothing here touches a file.
+`endpoint` asks the proxy what it serves, `models` ranks that, `recipes` says what each client needs, and
+`shell` writes it as a script to paste or `eval`. Nothing here touches a file.
 """
 
 from proxy.connect.endpoint import ConnectError, discover
@@ -13,15 +13,17 @@ __all__ = ["CLIENTS", "ConnectError", "connect"]
 CLIENTS = tuple(RECIPES)
 _ALIASES = {
     "claude": "claude-code",
+    "cn": "continue",
     "hermes": "hermes-agent",
     "mini": "mini-swe-agent",
     "openai-sdk": "openai",
+    "openwebui": "open-webui",
     "qwen": "qwen-code",
 }
 
 
 def connect(client: str, url: str, *, key: str | None, model: str | None) -> str:
-    """The script for `client` and the proxy at `url`. With no `model`, the first one listed is used."""
+    """The script for `client` and the proxy at `url`. With no `model`, a live one is chosen."""
     name = "-".join(client.lower().replace("_", " ").split())
     recipe = RECIPES.get(_ALIASES.get(name, name))
     if recipe is None:

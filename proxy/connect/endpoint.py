@@ -8,8 +8,11 @@ from dataclasses import dataclass
 
 import httpx
 
-# hermes-agent expands ${NAME} in its configuration, and opencode {env:NAME} and {file:PATH}.
+from proxy.connect.models import Model, models_in
+
+# hermes-agent and Continue expand ${NAME} in their configuration, and opencode {env:NAME} and {file:PATH}.
 _REFERENCE = re.compile(r"\$\{|\{(env|file):")
+_MOST_MODELS = 500  # they go into one variable for opencode, and Linux starts no program with one of 128 KiB
 
 
 class ConnectError(Exception):
@@ -20,9 +23,16 @@ class ConnectError(Exception):
 class Endpoint:
     root: str
     key: str | None
-    model: str
-    window: int | None
-    other_models: tuple[str, ...]
+    models: tuple[Model, ...]
+    """The chosen one is first."""
+
+    @property
+    def model(self) -> str:
+        return self.models[0].name
+
+    @property
+    def window(self) -> int | None:
+        return self.models[0].window
 
     @property
     def base_url(self) -> str:
@@ -41,17 +51,19 @@ def discover(url: str, key: str | None, model: str | None) -> Endpoint:
         raise ConnectError(
             "the key must be printable ASCII, with no ${NAME}, {env:NAME} or {file:PATH} in it"
         )
-    windows = _windows(_model_list(root, key))
-    if not windows:
+    listed = {each.name: each for each in models_in(_model_list(root, key))}
+    if not listed:
         raise ConnectError(
             f"{root} lists no models; check that it is Elbowroom and that its upstream has one"
         )
-    model = model or next(iter(windows))
-    if model not in windows:
-        raise ConnectError(f"no model is called {model!r}; choose from {', '.join(map(repr, windows))}")
-    if not _is_plain(model):
+    plain = [name for name in listed if _is_plain(name)]
+    model = model or next(iter(plain or listed))
+    if model not in listed:
+        raise ConnectError(f"no model is called {model!r}; choose from {', '.join(map(repr, listed))}")
+    if model not in plain:
         raise ConnectError(f"a client would not read the model name {model!r} as text; give it an alias")
-    return Endpoint(root, key, model, windows[model], tuple(name for name in windows if name != model))
+    offered = list(dict.fromkeys([model, *plain]))[:_MOST_MODELS]
+    return Endpoint(root, key, tuple(listed[name] for name in offered))
 
 
 def _is_plain(text: str) -> bool:
@@ -93,17 +105,3 @@ def _model_list(root: str, key: str | None) -> object:
         return response.json()
     except ValueError as error:
         raise ConnectError(f"{root}/v1/models did not answer with JSON; check --url") from error
-
-
-def _windows(model_list: object) -> dict[str, int | None]:
-    """Each listed model's window, where it has one."""
-    windows: dict[str, int | None] = {}
-    match model_list:
-        case {"data": [*entries]}:
-            for entry in entries:
-                match entry:
-                    case {"id": str(name), "context_length": int(window)} if name and window > 1:
-                        windows[name] = window
-                    case {"id": str(name)} if name:
-                        windows[name] = None
-    return windows

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from proxy.connect.endpoint import Endpoint
+from proxy.connect.models import Model
 
 HERMES_MINIMUM_WINDOW = 64_000
 # pi requires both numbers of an extension. These are what it assumes of a model in models.json.
@@ -22,6 +23,8 @@ class File:
     """A shell expression, such as `$HOME/.pi`."""
     name: str
     text: str
+    named_by: str | None = None
+    """The variable that tells the client where it is."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,15 @@ def _opencode(at: Endpoint) -> Recipe:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": at.base_url, "apiKey": at.token},
-        "models": {at.model: {}},
+        "models": {model.name: _opencode_model(model) for model in at.models},
     }
     model = f"elbowroom/{at.model}"
     config = {"model": model, "small_model": model, "provider": {"elbowroom": provider}}
-    return Recipe({"OPENCODE_CONFIG_CONTENT": _json(config)}, command="opencode")
+    return Recipe({"OPENCODE_CONFIG_CONTENT": json.dumps(config, ensure_ascii=False)}, command="opencode")
+
+
+def _opencode_model(model: Model) -> dict[str, object]:
+    return {"attachment": model.takes_images, "modalities": {"input": _inputs(model), "output": ["text"]}}
 
 
 def _codex(at: Endpoint) -> Recipe:
@@ -107,18 +114,22 @@ def _qwen_code(at: Endpoint) -> Recipe:
 
 
 def _pi(at: Endpoint) -> Recipe:
-    model = {
-        "id": at.model,
-        "name": "elbowroom",
-        "input": ["text"],
-        "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0},
-        **_PI_LIMITS,
-    }
+    models = [
+        {
+            "id": model.name,
+            # The command below finds the chosen one by this name, which is safe in a comment.
+            "name": "elbowroom" if model.name == at.model else model.name,
+            "input": _inputs(model),
+            "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0},
+            **_PI_LIMITS,
+        }
+        for model in at.models
+    ]
     provider = {
         "baseUrl": at.base_url,
         "apiKey": "$ELBOWROOM_KEY" if at.key else at.token,
         "api": "openai-completions",
-        "models": [model],
+        "models": models,
     }
     # An extension, because models.json is a single file that holds the user's other providers too.
     text = f'export default (pi) => pi.registerProvider("elbowroom", {_json(provider)});'
@@ -151,12 +162,52 @@ def _hermes_agent(at: Endpoint) -> Recipe:
 def _claude_code(at: Endpoint) -> Recipe:
     variables = {
         "ANTHROPIC_BASE_URL": at.root,
-        "ANTHROPIC_AUTH_TOKEN": at.token,
+        # A key may be passed on to the upstream, and Anthropic reads its own from another header.
+        "ANTHROPIC_API_KEY" if at.key and at.models[0].is_anthropic else "ANTHROPIC_AUTH_TOKEN": at.token,
         "ANTHROPIC_MODEL": at.model,
         # Subagents and side requests ask for a model by its tier.
         **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": at.model for tier in ("OPUS", "SONNET", "HAIKU")},
     }
     return Recipe(variables, command="claude")
+
+
+def _cline(at: Endpoint) -> Recipe:
+    name = "openai-compatible"
+    able = ["streaming", "tools", *["vision"] * at.models[0].takes_images]
+    settings = {"provider": name, "baseUrl": at.base_url, "model": at.model, "capabilities": able}
+    provider = {"settings": settings, "updatedAt": "1970-01-01T00:00:00.000Z"}
+    config = {"version": 1, "lastUsedProvider": name, "providers": {name: provider}}
+    # A file of its own, because `cline auth` would replace the user's provider and write the key to disk.
+    file = File("$HOME/.cline", "elbowroom.json", _json(config), named_by="CLINE_PROVIDER_SETTINGS_PATH")
+    note = "In the editor extension, choose the provider OpenAI Compatible and enter the same three values."
+    return Recipe({"OPENAI_API_KEY": at.token}, file, "cline", (note,))
+
+
+def _continue(at: Endpoint) -> Recipe:
+    lines = ["name: Elbowroom", "version: 1.0.0", "schema: v1", "models:"]
+    for model in at.models:
+        lines += [
+            f"  - name: {_json(model.name)}",
+            "    provider: openai",
+            f"    model: {_json(model.name)}",
+            f"    apiBase: {_json(at.base_url)}",
+            f"    apiKey: {'${{ secrets.ELBOWROOM_KEY }}' if at.key else at.token}",
+            f"    capabilities: [tool_use{', image_input' * model.takes_images}]",
+        ]
+    file = File("$HOME/.continue/assistants", "elbowroom.yaml", "\n".join(lines))
+    notes = ("The editor extension reads ELBOWROOM_KEY from ~/.continue/.env.",) if at.key else ()
+    return Recipe(_key_variable(at), file, "cn --config ~/.continue/assistants/elbowroom.yaml", notes)
+
+
+def _open_webui(at: Endpoint) -> Recipe:
+    variables = {"OPENAI_API_BASE_URL": at.base_url, "OPENAI_API_KEY": at.token, "DEFAULT_MODELS": at.model}
+    note = "Open WebUI reads these at its first start. Later, add the connection in its admin settings."
+    # By default it listens on every address, and on llama-server's port.
+    return Recipe(variables, command="open-webui serve --host 127.0.0.1 --port 3000", notes=(note,))
+
+
+def _inputs(model: Model) -> list[str]:
+    return ["text", "image"] if model.takes_images else ["text"]
 
 
 def _key_variable(at: Endpoint) -> dict[str, str]:
@@ -180,4 +231,7 @@ RECIPES: Mapping[str, Callable[[Endpoint], Recipe]] = {
     "pi": _pi,
     "hermes-agent": _hermes_agent,
     "claude-code": _claude_code,
+    "cline": _cline,
+    "continue": _continue,
+    "open-webui": _open_webui,
 }

@@ -13,8 +13,8 @@ START = "# Start it with: "
 
 def script(recipe: Recipe, endpoint: Endpoint) -> str:
     lines = [f"# {note}" for note in recipe.notes]
-    if endpoint.other_models:
-        lines.append(f"# The proxy lists {len(endpoint.other_models) + 1} models. Choose one with --model.")
+    if len(endpoint.models) > 1:
+        lines.append(f"# There are {len(endpoint.models)} models. To start on another, pass --model.")
     lines += [f"export {name}={shlex.quote(value)}" for name, value in recipe.variables.items()]
     if recipe.file:
         lines += _create(recipe.file)
@@ -24,10 +24,12 @@ def script(recipe: Recipe, endpoint: Endpoint) -> str:
 
 
 def _create(file: File) -> list[str]:
+    path = f'"{file.folder}/{file.name}"'
     return [
+        *([f"export {file.named_by}={path}"] if file.named_by else []),
         "# If this file exists, the shell says so and leaves it alone. Delete it to write it afresh.",
         f'mkdir -p "{file.folder}"',
-        f"(set -C; cat > \"{file.folder}/{file.name}\") <<'EOF'",
+        f"(set -C; cat > {path}) <<'EOF'",
         file.text,
         "EOF",
     ]
