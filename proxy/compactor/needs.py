@@ -81,11 +81,12 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
     give(Reason.STATE, notices[:8], left(0.05), _EXCERPT)
 
 
-def keep_the_working_set(shares: Shares, share: float) -> None:
-    """With the newest step it takes this share of what is left, or less where a few steps would fill that."""
+def keep_the_working_set(shares: Shares, *, fills: bool) -> None:
+    """Each cut has it read again, and it brings the next cut nearer. So it `fills` only a last request."""
     newest, free = shares.steps[-1], shares.space - shares.used
+    share = min(shares.left(0.43), 3000 + shares.left(0.15)) - shares.weight(newest)
     spare = free - _STEPS_TO_COME * typical_step(newest.thread)
-    allowance = free if share == 1 else max(min(shares.left(share) - shares.weight(newest), spare), free // 8)
+    allowance = free if fills else max(min(share, spare), free // 8)
     shares.give_whole(Reason.RECENT, state.working_set(shares.steps), allowance)
 
 

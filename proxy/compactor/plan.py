@@ -17,8 +17,7 @@ from proxy.history.authors import Piece, Source
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
-_WORK = 0.43  # the working set's share of the room; more is read again at each cut, and cuts come sooner
-_NAMES = 0.08  # the share for the names of calls in markers
+_NAMES = 0.08  # the share of the room for the names of calls in markers
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +45,14 @@ def plan(
     pinned = thread.pinned_weight + weigh(clip.LEGEND + summary)
     space, tight = int(_FULL * room.comfortable) - pinned, int(_FULL * room.tight) - pinned
     if transcript := Transcript.of(thread):  # no turn follows it, so it may fill the space
-        shares = _shares(transcript.thread, space - transcript.frame, space - transcript.frame, 1, True)
+        shares = _shares(
+            transcript.thread, space - transcript.frame, space - transcript.frame, True, is_last=True
+        )
         gaps = transcript.gaps(
             Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
         )
         return Cut((KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: gaps}),))
-    shares = _shares(thread, space, tight, _WORK, moved_on)
+    shares = _shares(thread, space, tight, moved_on, is_last=False)
     trace = shares.left(_NAMES)
     front = _unchanged_front(shares, previous, space - shares.used - trace)
     cut = Cut(_marked(shares, front, trace), (), summary, end)
@@ -59,11 +60,11 @@ def plan(
     return with_excerpts(thread, cut, min(allowance_for(space), spare)) if may_ask(thread, cut) else cut
 
 
-def _shares(thread: Thread, space: int, tight: int, work: float, may_shorten_paste: bool) -> Shares:
+def _shares(thread: Thread, space: int, tight: int, may_shorten_paste: bool, *, is_last: bool) -> Shares:
     shares = Shares(read_steps(thread), space)
     needs.keep_the_task(shares, may_shorten_paste)
     needs.keep_what_was_said(shares, tight)
-    needs.keep_the_working_set(shares, work)
+    needs.keep_the_working_set(shares, fills=is_last)
     return shares
 
 
