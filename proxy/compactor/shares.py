@@ -45,7 +45,7 @@ class Shares:
         for piece in pieces:
             step, had = self._step_of[piece], self._cost(piece)
             room, size = limit - self.used + had - self._frame(step), min(step.weights[piece], most)
-            if step.cost(piece, size) > max(room, had * (step in self.reasons)):
+            if step.cost(piece, size) > (max(room, had) if step in self.reasons else room):
                 size = room - (step.cost(piece, room) - room)
                 if size < _LEAST_USEFUL or piece.source is Source.MEDIA:
                     return False

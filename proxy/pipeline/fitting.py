@@ -129,7 +129,7 @@ class Fitter:
         return replace(best, compacted_from=current.count.tokens)
 
     async def _smallest(self, request: Request, current: Prompt) -> Prompt:
-        """Plan and count, and plan again at the rate that the count has shown if it is still over."""
+        """Plan and count, and if it is still over, plan again with what the count has shown."""
         thread, best = request.thread, current
         previous = current.cut
         if (levels := await asyncio.to_thread(self._tool_levels, request, previous)) != previous.tools:
@@ -138,16 +138,19 @@ class Fitter:
             return current  # only shorter descriptions were wanted, and there are none
         notes = await self._summary(request, previous, self._room(current))
         moved_on = self.cuts.was_refused(last_words(thread))
+        excess = 0
         for _ in range(_ROUNDS):
-            cut = await asyncio.to_thread(plan, thread, previous, self._room(best), notes, moved_on=moved_on)
+            room = self._room(best, less=excess)
+            cut = await asyncio.to_thread(plan, thread, previous, room, notes, moved_on=moved_on)
             if (cut := replace(cut, tools=levels)) == best.cut:
                 break
             smaller = await self._measure(request, cut)
             if best.cut and smaller.request.history.weight >= best.request.history.weight:
                 break
             best = smaller
-            if not is_over(best):
+            if not best.budget or not is_over(best):
                 break
+            excess += max(best.count.high - best.budget.limit, 0)
         return best
 
     def _tool_levels(self, request: Request, previous: Cut) -> ToolLevels:
@@ -224,12 +227,12 @@ class Fitter:
         sets_a_cap = self.is_contended or count.highest + (self.cap or 0) > budget.window
         return count.is_guess and count.tokens < budget.window and sets_a_cap
 
-    def _room(self, prompt: Prompt) -> Room:
+    def _room(self, prompt: Prompt, less: int = 0) -> Room:
         """The budget in weight, at the rate that this very prompt has shown."""
         budget, history = prompt.budget, prompt.request.history
         assert budget is not None
         scale = (history.weight - history.fixed_weight) / max(prompt.count.high - budget.fixed, 1)
-        return Room(int((budget.trigger - budget.fixed) * scale), int((budget.limit - budget.fixed) * scale))
+        return Room(*(int((most - budget.fixed - less) * scale) for most in (budget.trigger, budget.limit)))
 
     async def _summary(self, request: Request, previous: Cut, room: Room) -> str | None:
         if self.ask is None or self.window is None or len(request.thread.steps) < 3:

@@ -1,6 +1,7 @@
 """Histories that outgrow the window or arrive damaged, in every API."""
 
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -60,6 +61,24 @@ async def test_a_paste_that_cannot_fit_is_refused_before_any_stream(wire, upstre
     assert answer.status_code == 400
     assert "maximum context length is 4096 tokens" in wire.error(answer)["message"]
     assert len(upstream.asked) == (wire.name == "responses")  # which only its rejection counts exactly
+
+
+async def test_the_message_after_a_refused_paste_works_even_when_it_joins_the_paste(wire, upstream, serve):
+    upstream.as_llama(4096)
+    proxy, kind = await serve(), "input_text" if wire in (RESPONSES, RESPONSES_STREAM) else "text"
+    blocks = [{"type": kind, "text": text} for text in (words(9000), "Never mind that.")]
+
+    refused, answer = [await proxy.ask(wire, [user(blocks[:count])]) for count in (1, 2)]
+
+    assert (refused.status_code, wire.text(answer)) == (400, TEXT)
+    assert "Never mind that." in upstream.asked[-1].prompt
+
+
+async def test_tools_that_cannot_fit_are_named(upstream, serve):
+    upstream.as_llama(4096)
+    tools = [{"type": "function", "function": {"name": f"tool_{n}", "parameters": {}}} for n in range(900)]
+    answer = await (await serve()).ask(CHAT, [user(TASK)], tools=tools)
+    assert re.search(r"the 900 tools \d+ .* a window of \d+", CHAT.error(answer)["message"])
 
 
 async def test_while_the_window_is_unknown_nothing_is_compacted(wire, upstream, serve):
