@@ -17,7 +17,7 @@ from proxy.errors import Failure, SettingsError
 from proxy.gateway.connection import IDLE_SECONDS, Connection
 from proxy.settings import Settings
 from proxy.status import logs
-from proxy.upstream import discovery
+from proxy.upstream.probe import Inconclusive
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 
@@ -94,8 +94,6 @@ async def _greet(route: Route) -> None:
     """Say in the log what each of its servers is."""
     for server in route.servers:
         try:
-            found = await discovery.survey_server(server.link, route.headers([]))
-        except (Failure, discovery.Inconclusive):
+            await server.introduce(route.headers([]))
+        except (Failure, Inconclusive):
             log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, server.link.root)
-        else:
-            server.announce(found)

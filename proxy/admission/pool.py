@@ -37,18 +37,28 @@ class Pool:
         self.claimed = 0
         self.closed = False
         self._max_queue = max_queue
+        self._shares_cache: bool | None = None
         self._was_exhausted = False
+        self._has_overlapped = False
         self._last_active: OrderedDict[int, float] = OrderedDict()
 
     @property
     def is_shared(self) -> bool:
         if self.kind == "auto":
-            return self.slots == DEFAULT_SLOTS or self._was_exhausted
+            assumed = self.slots == DEFAULT_SLOTS if self._shares_cache is None else self._shares_cache
+            return assumed or self._was_exhausted
         return self.kind == "shared"
 
-    def resize(self, capacity: int | None, slots: int | None) -> None:
-        if (capacity, slots) != (self.capacity, self.slots):
-            self.capacity, self.slots, self._was_exhausted = capacity, slots, False
+    @property
+    def has_run_alone(self) -> bool:
+        """Whether the claim that is running has had the cache to itself since it started."""
+        return self.slots == 1 or not self._has_overlapped
+
+    def resize(self, capacity: int | None, slots: int | None, shares_cache: bool | None = None) -> None:
+        """`shares_cache` is None for a server that doesn't tell."""
+        if (capacity, slots, shares_cache) != (self.capacity, self.slots, self._shares_cache):
+            self.capacity, self.slots, self._shares_cache = capacity, slots, shares_cache
+            self._was_exhausted = False
             self._advance()
 
     def exhausted(self) -> None:
@@ -101,6 +111,7 @@ class Pool:
         return self.claimed + claim.tokens <= self.capacity
 
     def _start(self, claim: Claim) -> None:
+        self._has_overlapped = bool(self.running)
         self.running.add(claim)
         self.claimed += claim.tokens
 

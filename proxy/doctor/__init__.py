@@ -1,10 +1,10 @@
 """`elbowroom doctor`: what the settings and the upstreams are like, and what to change.
 
-It has no token generated, makes no router load a model, and prints no key and no upstream's error text.
+It has no token generated, has no model loaded, and prints no key and no upstream's error text.
 
     findings   what a check says, and how that is printed
     listener   the proxy's own address
-    probe      the questions that are put to an upstream
+    trials     the requests that try a key and a template
     upstream   the checks of one route, in order
     capacity   what a window and a number of slots are good for
 """

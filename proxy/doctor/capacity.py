@@ -7,26 +7,28 @@ from proxy.admission.pool import DEFAULT_SLOTS, CacheKind
 from proxy.budget.reserve import Budget, Policy
 from proxy.doctor.findings import Finding, fix, in_words, note, ok
 from proxy.settings import RouteSettings
+from proxy.upstream.kinds import Kind
 
 
 class Agent(NamedTuple):
     name: str
     fixed: int
-    """The tokens of its system prompt and tools, roughly."""
+    """The tokens of its system prompt and tools, roughly, once the descriptions are at their shortest."""
 
 
 AGENTS = (
     Agent("aider", 300),
-    Agent("pi", 1300),
-    Agent("opencode", 7700),
-    Agent("Codex", 9700),
-    Agent("hermes-agent", 13600),
-    Agent("qwen-code", 14900),
+    Agent("pi", 1000),
+    Agent("opencode", 3300),
+    Agent("hermes-agent", 3700),
+    Agent("Claude Code", 5600),
+    Agent("Codex", 6200),
+    Agent("qwen-code", 6400),
 )
 _HERMES, _HERMES_STARTS_AT = "hermes-agent", 64000
 
 
-def check_windows(route: RouteSettings, found: Mapping[str, int | None], is_llama: bool) -> Iterator[Finding]:
+def check_windows(route: RouteSettings, found: Mapping[str, int | None], kind: Kind) -> Iterator[Finding]:
     """`found` holds the window that the upstream gives for each model."""
     known = {name: window for name, window in found.items() if window}
     configured = route.context_window
@@ -46,15 +48,13 @@ def check_windows(route: RouteSettings, found: Mapping[str, int | None], is_llam
             yield note(
                 f"The upstream gives no window for {in_words(unknown)}, so nothing is compacted until it "
                 "reports an overflow.",
-                "Set context_window. Ollama and LM Studio need it, since they truncate a prompt in silence.",
+                "Set context_window, above all for a server that truncates a prompt in silence.",
             )
     if window := min(filter(None, (configured, *known.values())), default=None):
         if window == configured:
             remedy = "Raise context_window, and the server's window with it, to {}"
         else:
-            remedy = (
-                "Start llama-server with a -c that gives each slot {}" if is_llama else "Use a model with {}"
-            )
+            remedy = kind.how_to_enlarge
         yield from _check_room(route, window, remedy)
 
 

@@ -6,14 +6,17 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from proxy.budget.counting import weigher
-from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.doctor.capacity import check_slots, check_windows
 from proxy.doctor.findings import Finding, Level, fix, in_words, note, ok
-from proxy.doctor.probe import Key, Probe, Tools
+from proxy.doctor.trials import ASK_SECONDS, Key, Tools, Trials
 from proxy.errors import Failure, SettingsError
 from proxy.settings import Settings
-from proxy.upstream import discovery
+from proxy.upstream.kinds import GENERIC, Card, identify
+from proxy.upstream.kinds.base import listed_as
+from proxy.upstream.kinds.llama_server import LlamaRouter, LlamaServer, read_props
+from proxy.upstream.kinds.llama_swap import LlamaSwap
 from proxy.upstream.link import Dropped, Link
+from proxy.upstream.probe import Inconclusive, Probe
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
@@ -43,7 +46,7 @@ async def check_route(settings: Settings, name: str) -> list[Finding]:
             "Start the server, or correct upstream." if failure.status == 503 else "Check upstream's URL."
         )
         findings.append(fix(failure.message, advice))
-    except (TimeoutError, Dropped, discovery.Inconclusive):
+    except (TimeoutError, Dropped, Inconclusive):
         advice = "Check that upstream has the right port, and https:// if the server wants it."
         findings.append(fix("The upstream takes the connection but gives no answer.", advice))
     finally:
@@ -61,34 +64,37 @@ def _check_tokenizer(tokenizer: str) -> Finding:
 
 class _Examination:
     def __init__(self, settings: Settings, route: Route, link: Link) -> None:
-        self._settings, self._route, self._link, self._probe = settings, route, link, Probe(route, link)
+        self._settings, self._route, self._link = settings, route, link
+        self._trials = Trials(route, link, GENERIC)
 
     async def run(self) -> AsyncIterator[Finding]:
-        if obstacle := await self._obstacle():
+        probe = Probe(self._link, self._route.headers([]), seconds=ASK_SECONDS)
+        if obstacle := await self._obstacle(probe):
             yield obstacle
             return
-        link, headers = self._link, self._route.headers([])
-        server = await discovery.survey_server(link, headers)
-        kind = "llama-server" if server.is_llama or server.is_router else "The upstream"
-        yield ok(f"{kind} answers{', in router mode' * server.is_router}.")
-        yield (key := self._judge_key(await self._probe.key()))
+        kind = await identify(probe)
+        self._trials = replace(self._trials, kind=kind)
+        if kind is GENERIC and (obstacle := await self._lacks_an_api(probe)):
+            yield obstacle
+            return
+        yield ok(f"{kind.name} answers.")
+        yield (key := self._judge_key(await self._trials.key()))
         if key.level is not Level.OK:
             return
-        listed = {text_at(entry, "id"): entry for entry in await discovery.list_models(link, headers)}
-        if server.is_llama:  # which answers to any name
+        if isinstance(kind, LlamaServer):  # which answers to any name
             findings = await self._check_llama(None)
         else:
-            check = self._check_router if server.is_router else self._check_provider
-            findings = [*self._check_names(listed), *await check(self._served(listed))]
+            listed = await kind.cards(probe)
+            findings = [*self._check_names(listed), *await self._check_models(self._served(listed))]
         for finding in findings:
             yield finding
 
-    async def _obstacle(self) -> Finding | None:
+    async def _obstacle(self, probe: Probe) -> Finding | None:
         if self._link.root.replace("//localhost:", "//127.0.0.1:") == self._settings.url:
             return fix(
                 "upstream is Elbowroom's own address.", "Set it to the model server's, or change port."
             )
-        status = (await self._probe.models()).status
+        status = (await GENERIC.listing(probe)).status
         if status == 503:
             return fix("The server is still loading, or overloaded.", "Wait, and run the doctor again.")
         if 300 <= status < 400:
@@ -96,11 +102,14 @@ class _Examination:
                 "The upstream redirects, and no key is sent after a redirect.",
                 "Set upstream to the final URL.",
             )
-        if status != 200 and (
-            (knocked := (await self._probe.knock()).status) in (404, 405) or knocked >= 500
-        ):
+        return None
+
+    async def _lacks_an_api(self, probe: Probe) -> Finding | None:
+        if (await GENERIC.listing(probe)).status == 200:
+            return None
+        if (status := (await self._trials.empty_chat()).status) in (404, 405) or status >= 500:
             return fix(
-                f"Something answers, but {self._link.api}/chat/completions gives HTTP {knocked}.",
+                f"Something answers, but {self._link.api}/chat/completions gives HTTP {status}.",
                 "Check that upstream is the base URL of an OpenAI-compatible API, and that it is up.",
             )
         return None
@@ -130,67 +139,63 @@ class _Examination:
         named = [name for name in own.models if not _WILDCARDS & set(name) and name not in own.aliases]
         return list(dict.fromkeys([*named, *own.aliases.values()]))
 
-    def _served(self, listed: dict[str, Json]) -> dict[str, Json]:
+    def _served(self, listed: dict[str, Card]) -> dict[str, Card]:
         """The listed models that a client can reach by this route."""
-        wanted = {_listed_as(name, listed) for name in self._wanted()}
+        wanted = {listed_as(name, listed) for name in self._wanted()}
         return {
             name: entry
             for name, entry in listed.items()
             if name in wanted or self._settings.route_for(name) == self._route.name
         }
 
-    def _check_names(self, listed: dict[str, Json]) -> Iterator[Finding]:
+    def _check_names(self, listed: dict[str, Card]) -> Iterator[Finding]:
         if not listed:
             yield note("It lists no models, so their names can't be checked.")
             return
         wanted = self._wanted()
         for name in wanted:
-            if _listed_as(name, listed) is None:
+            if listed_as(name, listed) is None:
                 close = difflib.get_close_matches(name, listed, n=1)
                 advice = f"Did you mean {close[0]}?" if close else f"It has {in_words(listed)}."
                 yield fix(f"It has no model called {name}.", f"{advice} Correct models or aliases.")
-        if present := [name for name in wanted if _listed_as(name, listed)]:
+        if present := [name for name in wanted if listed_as(name, listed)]:
             yield ok(f"It lists {in_words(present)}.")
         for pattern in self._route.settings.models:
             if _WILDCARDS & set(pattern) and not any(fnmatchcase(name, pattern) for name in listed):
                 yield note(f"No model in its list matches {pattern}.", "Check the pattern in models.")
 
-    async def _check_llama(self, model: str | None) -> list[Finding]:
-        own, props = self._route.settings, await self._probe.props(model)
-        window = count_at(props, "default_generation_settings", "n_ctx")
-        findings = list(check_windows(own, {"the model": window}, is_llama=True))
-        if slots := count_at(props, "total_slots"):
-            findings.append(check_slots(slots, own.kv_cache))
-        return [*findings, _TOOLS[await self._probe.tools(model, props)]]
-
-    async def _check_router(self, served: dict[str, Json]) -> list[Finding]:
-        loaded = [name for name, entry in served.items() if at(entry, "status", "value") == "loaded"]
-        findings = [
-            replace(finding, fact=f"{name}: {finding.fact}")
-            for name in loaded
-            for finding in await self._check_llama(name)
-        ]
-        if resting := [name for name in served if name not in loaded]:
+    async def _check_models(self, served: dict[str, Card]) -> list[Finding]:
+        kind, chatting = (
+            self._trials.kind,
+            {n: card for n, card in served.items() if not card.is_for_embeddings},
+        )
+        ready = {name: card for name, card in chatting.items() if card.is_loaded is not False}
+        if isinstance(kind, LlamaRouter | LlamaSwap):
+            findings = [
+                replace(finding, fact=f"{name}: {finding.fact}")
+                for name, card in ready.items()
+                for finding in await self._check_llama(name, card.window)
+            ]
+        else:
+            windows = {name: card.window for name, card in ready.items()}
+            findings = (
+                list(check_windows(self._route.settings, windows, kind)) if ready or not chatting else []
+            )
+        if toolless := [name for name, card in chatting.items() if card.takes_tools is False]:
+            findings.append(
+                note(f"Its list shows no tool calls for {in_words(toolless)}.", "Most agents need them.")
+            )
+        if resting := [name for name in chatting if name not in ready]:
             advice = (
                 "Elbowroom looks up a model's window at its first request. Run the doctor again after that."
             )
             findings.append(note(f"Not loaded, and so not checked: {in_words(resting)}.", advice))
         return findings
 
-    async def _check_provider(self, served: dict[str, Json]) -> list[Finding]:
-        windows = {name: discovery.window_of(entry) for name, entry in served.items()}
-        findings = list(check_windows(self._route.settings, windows, is_llama=False))
-        parameters = {name: entry.get("supported_parameters") for name, entry in served.items()}
-        if toolless := [
-            name for name, got in parameters.items() if isinstance(got, list) and "tools" not in got
-        ]:
-            findings.append(
-                note(f"Its list shows no tool calls for {in_words(toolless)}.", "Most agents need them.")
-            )
-        return findings
-
-
-def _listed_as(name: str, listed: dict[str, Json]) -> str | None:
-    """Gemini lists a name with a prefix, Ollama with a tag, and OpenRouter without its variant."""
-    spellings = (name, f"models/{name}", f"{name}:latest", name.rpartition(":")[0] or name)
-    return next((spelling for spelling in spellings if spelling in listed), None)
+    async def _check_llama(self, model: str | None, listed_window: int | None = None) -> list[Finding]:
+        own, props = self._route.settings, await self._trials.props(model)
+        found = read_props(props)
+        findings = list(check_windows(own, {"the model": found.window or listed_window}, self._trials.kind))
+        if found.slots:
+            findings.append(check_slots(found.slots, own.kv_cache))
+        return [*findings, _TOOLS[await self._trials.tools(model, props)]]

@@ -1,37 +1,46 @@
-"""The model list: every model that has a route, with the window that an agent should assume."""
+"""The model list: every model that has a route, with the window that an agent should assume.
+
+What a server shows only on paths of its own is added to its entries, in the fields that OpenRouter and
+llama-server use for it. No model is loaded.
+"""
 
 import asyncio
 import json
 import time
+from contextlib import suppress
 from dataclasses import replace
 
-from proxy.dialects.base import objects
-from proxy.dialects.jsontree import Json, text_at, try_parse
+from proxy.dialects.jsontree import Json, try_parse
 from proxy.errors import Failure, unavailable
-from proxy.upstream.discovery import window_of
-from proxy.upstream.link import Answer, Dropped, Headers
+from proxy.upstream.kinds import GENERIC, Card
+from proxy.upstream.kinds.base import card_of, entries_in, listed_as
+from proxy.upstream.link import Answer, Headers
+from proxy.upstream.probe import Inconclusive, Probe
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 
 _ASK_SECONDS = 10
 _WILDCARDS = frozenset("*?[")
+_UNAVAILABLE = {"status": {"value": "unavailable"}}
 
 
 async def all_models(router: Router, client_headers: Headers, query: str) -> Answer:
     """One upstream's list keeps all that it holds. Of several, one that is down lists the route's names."""
     if len(router.routes) == 1:
         route = next(iter(router.routes.values()))
-        answer = await _ask(route, client_headers, query)
+        answer, cards = await _ask(route, client_headers, query)
         listing = try_parse(answer.body) if answer.status == 200 else None
         if listing is None:
             return replace(answer, body=route.redacted(answer.body))
-        return replace(answer, body=json.dumps(listing | {"data": _entries(router, route, listing)}).encode())
+        listing["data"] = _entries(router, route, listing, cards)
+        return replace(answer, body=json.dumps(listing).encode())
 
     async def entries(route: Route) -> list[Json]:
-        try:
-            return _entries(router, route, try_parse((await _ask(route, client_headers, query)).body) or {})
-        except Failure:
-            return _entries(router, route, {})
+        with suppress(Failure):
+            answer, cards = await _ask(route, client_headers, query)
+            if answer.status != 401 and answer.status < 500:
+                return _entries(router, route, try_parse(answer.body) or {}, cards)
+        return [entry | _UNAVAILABLE for entry in _entries(router, route, {}, {})]
 
     data = [
         entry for listed in await asyncio.gather(*map(entries, router.routes.values())) for entry in listed
@@ -50,37 +59,54 @@ def advertised_props(answer: Answer, window: int) -> Answer:
     return replace(answer, body=json.dumps(props).encode())
 
 
-async def _ask(route: Route, client_headers: Headers, query: str) -> Answer:
+async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answer, dict[str, Card]]:
+    """The upstream's list, and what else it says of the models in it."""
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
-    link = route.place().link
+    server, cards = route.place(), {}
+    probe, kind = Probe(server.link, headers, seconds=_ASK_SECONDS), server.kind
+    with suppress(Inconclusive):
+        kind = await server.identify(probe)
+        cards = {} if kind is GENERIC else await kind.cards(probe)
     try:
-        async with asyncio.timeout(_ASK_SECONDS):
-            return await link.fetch("GET", f"/v1/models{query}", headers)
-    except (TimeoutError, Dropped):
-        raise unavailable(f"The upstream at {link.root} did not list its models.") from None
+        return await kind.listing(probe, query), cards
+    except Inconclusive:
+        raise unavailable(f"The upstream at {server.link.root} did not list its models.") from None
 
 
-def _entries(router: Router, route: Route, listing: Json) -> list[Json]:
-    listed = {text_at(entry, "id"): entry for entry in objects(listing.get("data"))}
+def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Card]) -> list[Json]:
+    listed = entries_in(listing)
     named = [name for name in route.settings.models if not _WILDCARDS & set(name)]
     # A server with one model answers to any name.
-    unlisted = (
-        next(iter(listed.values())) if len(listed) == 1 else {"object": "model", "owned_by": route.name}
-    )
+    only = next(iter(listed)) if len(listed) == 1 else ""
     entries = []
     for name in dict.fromkeys([*listed, *named, *route.settings.aliases]):
         if router.find(name) is route:
-            entry = listed.get(route.upstream_name(name), unlisted) | {"id": name}
-            window = _window(route, route.upstream_name(name), entry)
-            entries.append(entry | {"context_length": window} if window else entry)
+            model = route.upstream_name(name)
+            source = model if model in listed else listed_as(model, listed) or only
+            entry = listed.get(source, {"object": "model", "owned_by": route.name}) | {"id": name}
+            entries.append(_described(entry, _card(route, model, cards.get(source) or card_of(entry))))
     return entries
 
 
-def _window(route: Route, name: str, entry: Json) -> int | None:
-    configured = route.settings.advertised_window or route.settings.context_window
-    known = route.place().models.get(name)
-    return (
-        configured
-        or window_of(entry)
-        or (known.widest_limits(None, time.monotonic()).window if known else None)
+def _card(route: Route, name: str, card: Card) -> Card:
+    """With what the settings say, and what requests for the model have shown."""
+    if known := route.place().models.get(name):
+        window = card.window or known.widest_limits(None, time.monotonic()).window
+        images = known.survey.takes_images if card.takes_images is None else card.takes_images
+        card = replace(card, window=window, takes_images=images)
+    return replace(
+        card, window=route.settings.advertised_window or route.settings.context_window or card.window
     )
+
+
+def _described(entry: Json, card: Card) -> Json:
+    """The entry with what it doesn't say itself. Only its window is ever replaced."""
+    added: Json = {}
+    if card.is_loaded is not None:
+        added["status"] = {"value": "loaded" if card.is_loaded else "unloaded"}
+    if card.is_for_embeddings:
+        added["architecture"] = {"output_modalities": ["embeddings"]}
+    elif card.takes_images != card_of(entry).takes_images:
+        added["architecture"] = {"input_modalities": ["text", "image"] if card.takes_images else ["text"]}
+    window = {"context_length": card.window} if card.window else {}
+    return entry | {name: value for name, value in added.items() if name not in entry} | window

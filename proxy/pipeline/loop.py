@@ -16,6 +16,7 @@ from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
 from proxy.pipeline.decision import Plan, best_of, decide
 from proxy.pipeline.outcome import Journal
+from proxy.pipeline.quirks import naming_overflow
 from proxy.pipeline.sending import admit, failed, send
 from proxy.pipeline.shaping import shape, unchanged
 from proxy.upstream.server import Server
@@ -77,7 +78,7 @@ async def _prepare(
     model = server.model(job.request.model)
     model.routes.add(job.route.name)
     await server.probe(model, job.account_id, job.headers, on_wait, now=plan.probes)
-    return await shape(job, server, plan.cures, earlier, on_wait)
+    return naming_overflow(job, server.kind, await shape(job, server, plan.cures, earlier, on_wait))
 
 
 def _publish(job: Job, journal: Journal, attempt: Attempt, caller: Caller | None) -> None:

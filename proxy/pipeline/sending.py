@@ -6,12 +6,14 @@ import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from proxy.admission.pool import Claim, QueueFull
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.dialects.base import Report, Signal
 from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
+from proxy.pipeline import quirks
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
 from proxy.relay import Relay, State
@@ -59,15 +61,17 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
         ):
             if not (caller and relay and response.status == 200 and _may_be_events(response.content_type)):
                 return _read_whole(job, server, attempt, await response.read())
-            relay.begin(
-                request.choices, request.reports_usage and not job.request.reports_usage, job.route.redacted
-            )
+            hides_usage = request.reports_usage and not job.request.reports_usage
+            reread = partial(quirks.reread, server.kind, attempt)
+            relay.begin(request.choices, hides_usage, job.route.redacted, reread)
             await _pump(response, relay, caller, deadline, job.settings.stall_timeout)
     except TimeoutError:
         return Failed(timed_out("stall_timeout" if relay and relay.has_content else "answer_timeout"))
     except Dropped:
         return Failed(broken_off()) if relay and relay.has_content else Lost()
     except Failure as failure:
+        if isinstance(failure, Unreachable):
+            server.went_away()
         return failed(failure)
     return _end_of_stream(job, server, attempt, relay, response)
 
@@ -128,10 +132,12 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, relay: Relay, res
         case State.COMPLETE:
             return Replied(relay.report, None)
         case State.FAILED:
-            _diagnose(attempt, 200, relay.error)
+            _diagnose(server, attempt, 200, relay.error)
             return Replied(relay.report, None, is_spoiled=True)
         case State.REJECTED:
             return _rejected(job, server, attempt, Answer(200, response.headers, relay.held), relay.error)
+        case State.EMPTY if quirks.is_overflow_if_empty(server.kind, attempt):
+            return quirks.empty_stream(attempt, relay, response.headers)
         case State.EMPTY:
             return Lost()
         case _:
@@ -146,20 +152,23 @@ def _read_whole(job: Job, server: Server, attempt: Attempt, answer: Answer) -> R
                 bad_gateway(f"The upstream answered {answer.status}, but not with a whole JSON object.")
             )
         if attempt.request.dialect.read_reply(reply, report) is not Signal.ERROR:
+            if report.reply_tokens == 0 and quirks.is_overflow_if_empty(server.kind, attempt):
+                return Rejected(answer, quirks.overflow(attempt))
             return Replied(report, answer)
     return _rejected(job, server, attempt, answer)
 
 
 def _rejected(job: Job, server: Server, attempt: Attempt, answer: Answer, event: bytes = b"") -> Result:
-    diagnosis = _diagnose(attempt, answer.status, event or answer.body)
+    diagnosis = _diagnose(server, attempt, answer.status, event or answer.body)
     if isinstance(diagnosis, Loading) and not job.settings.dry_run:
         return Unavailable(unavailable(f"The upstream at {server.link.root} is still loading its model."))
     redacted = Answer(answer.status, answer.headers, job.route.redacted(answer.body))
     return Rejected(redacted, diagnosis, is_event=bool(event))
 
 
-def _diagnose(attempt: Attempt, status: int, error: bytes) -> Diagnosis | None:
+def _diagnose(server: Server, attempt: Attempt, status: int, error: bytes) -> Diagnosis | None:
     diagnosis = diagnose(status, error, attempt.request.body, attempt.request.dialect.fields)
+    diagnosis = quirks.rediagnose(server.kind, attempt, diagnosis)
     if isinstance(diagnosis, PoolExhausted):
         attempt.model.pool.exhausted()  # the queue must know before it admits anyone to the room we leave
     return diagnosis

@@ -20,6 +20,9 @@ from proxy.relay import sse
 _DONE = b"[DONE]"
 _MOST_HELD = 1 << 16
 
+Reread = Callable[[Json], Signal | None]
+"""What an event before any content means from this server, if not what it does from others."""
+
 
 class State(Enum):
     WAITING = auto()  # the client has had openings and keep-alives at most
@@ -59,6 +62,7 @@ class _Source:
     choices: int = 1
     hides_usage: bool = False
     redact: Callable[[bytes], bytes] = bytes
+    reread: Reread | None = None
     had: frozenset[frozenset[str]] = frozenset()
     """The forms of opening, by their keys, that earlier attempts gave the client."""
     opened: set[frozenset[str]] = field(default_factory=set)
@@ -77,10 +81,12 @@ class Relay:
         self._client_id = b""  # by which the client knows the reply, once a keep-alive has told it one
         self._start(_Source())
 
-    def begin(self, choices: int, hides_usage: bool, redact: Callable[[bytes], bytes]) -> None:
+    def begin(
+        self, choices: int, hides_usage: bool, redact: Callable[[bytes], bytes], reread: Reread | None = None
+    ) -> None:
         """Start on an attempt's stream."""
         assert not self.has_content, "a reply whose content has gone out cannot be replayed"
-        self._start(_Source(choices, hides_usage, redact, frozenset(self._openings)))
+        self._start(_Source(choices, hides_usage, redact, reread, frozenset(self._openings)))
 
     def _start(self, source: _Source) -> None:
         self._source = source
@@ -124,7 +130,8 @@ class Relay:
         rest, last = bytes(self._source.framer.rest), b""
         data = sse.data_of(rest)
         if data is None and self.state is State.WAITING and try_parse(rest):
-            last = self._fail(rest, rest)  # an error that is no event at all
+            # An error that is no event at all. Clients skip such a line in a stream that has begun.
+            last = self._fail(sse.event_of(rest) if self._has_sent else rest, rest)
         elif data is None or data.strip() == _DONE or try_parse(data) is not None:
             last = self._read(rest)
             if data == self.error:
@@ -146,7 +153,10 @@ class Relay:
         if (parsed := try_parse(data)) is None:
             self._move(Input.CONTENT)
             return event
-        match self._dialect.read_event(parsed, self.report):
+        signal, reread = self._dialect.read_event(parsed, self.report), self._source.reread
+        if reread and signal is Signal.CONTENT and self.state is State.WAITING:
+            signal = reread(parsed) or signal
+        match signal:
             case Signal.ERROR:
                 return self._fail(event, data)
             case Signal.USAGE if self._source.hides_usage:

@@ -47,3 +47,7 @@ def data_of(event: bytes) -> bytes | None:
         if name == b"data":
             data.append(value.removeprefix(b" "))
     return b"\n".join(data) if data else None
+
+
+def event_of(data: bytes) -> bytes:
+    return b"".join([b"data: %b\n" % line for line in _LINE_END.split(data.strip())]) + b"\n"

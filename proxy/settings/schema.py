@@ -38,7 +38,7 @@ class UpstreamSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
-    upstream: Url = Field("http://127.0.0.1:8080", description="llama-server, or a provider's base URL")
+    upstream: Url = Field("http://127.0.0.1:8080", description="a local server, or a provider's base URL")
     api_key: Secret | None = Field(None, description="the upstream's key")
     api_key_env: str | None = Field(None, description="the variable that holds the upstream's key")
     api_key_file: Path | None = Field(None, description="the file that holds the upstream's key")

@@ -16,7 +16,7 @@ from proxy.budget.limits import Limits
 from proxy.budget.truncation import Plateau
 from proxy.lru import LRU
 from proxy.upstream.account import Account, LearnedLimits
-from proxy.upstream.discovery import Survey
+from proxy.upstream.kinds import Survey
 
 _ACCOUNTS = 256
 _CONVERSATIONS = 512
@@ -49,7 +49,8 @@ class Model:
         self.calibrations: defaultdict[str | None, Calibration] = defaultdict(Calibration)
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
-        self.uncountable: set[str] = set()
+        self.missing_paths: set[str] = set()
+        """Those for counting that this build of llama-server lacks."""
         self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
 
@@ -76,7 +77,7 @@ class Model:
     def size_pool(self, configured_window: int | None, now: float) -> None:
         """The cache is as large as the server says. If it doesn't say, the window is the best there is."""
         if capacity := self.survey.window or self.widest_limits(configured_window, now).window:
-            self.pool.resize(capacity, self.survey.slots or self.pool.slots)
+            self.pool.resize(capacity, self.survey.slots or self.pool.slots, self.survey.shares_cache)
 
     def expire_probes(self) -> None:
         for account in self.accounts.values():

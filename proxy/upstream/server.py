@@ -14,16 +14,21 @@ from proxy.admission.pool import DEFAULT_SLOTS, CacheKind, Pool
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.lru import LRU
-from proxy.upstream import discovery
-from proxy.upstream.discovery import CannotCount, Inconclusive, Survey, Unanswered
+from proxy.upstream import counting
+from proxy.upstream.account import account_id
+from proxy.upstream.kinds import GENERIC, Kind, Survey, identify
+from proxy.upstream.kinds.llama_server import LlamaServer
 from proxy.upstream.link import Headers, Link
 from proxy.upstream.model import Model
+from proxy.upstream.probe import Inconclusive, Probe, Unanswered
 
 log = logging.getLogger("elbowroom")
 
 _MODELS = 64
-# llama-server is restarted with other flags all the time, and answers in a millisecond.
-_FRESH_SECONDS = {"llama": 0.25, "unknown": 60, "listed": 600}
+_CREDENTIALS = 256
+# A local server is restarted with other settings all the time, and answers in a millisecond.
+_FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "unknown": 60, "listed": 600}
+_GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 
 
@@ -50,18 +55,45 @@ class _Backoff:
 class Server:
     def __init__(self, link: Link, max_queue: int) -> None:
         self.link = link
+        self.kind = GENERIC
         self.kv_cache: CacheKind = "auto"
         self.route_names: list[str] = []
         self.models: LRU[str, Model] = LRU(_MODELS)
         self.pools: WeakValueDictionary[str | None, Pool] = WeakValueDictionary()
-        """One for all models, or behind a router one for each."""
+        """One for all models, or one for each if the server loads them on demand."""
         self._max_queue = max_queue
-        self._announced: Survey | None = None
+        self._announced: tuple[Kind, Survey] | None = None
+        self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
         self._probes, self._counts = _Backoff(), _Backoff()
         self._retry: asyncio.Task[None] | None = None
 
     def model(self, name: str) -> Model:
         return self.models.get_or_add(name, lambda: Model(name, self._pool(None)))
+
+    async def introduce(self, headers: Headers) -> None:
+        """Say in the log what the server is, with no model named. Raises a Failure or Inconclusive."""
+        kind = await self.identify(probe := Probe(self.link, headers))
+        is_the_same_for_all = isinstance(kind, LlamaServer)
+        self._announce(await kind.survey(probe, "", Survey()) if is_the_same_for_all else Survey())
+
+    async def identify(self, probe: Probe) -> Kind:
+        """The kind that the server shows itself to be to this probe's key."""
+        credentials, now = account_id(probe.headers), time.monotonic()
+        if self.kind is GENERIC and (
+            not self._probes.is_over or now < self._generic_until.get(credentials, 0)
+        ):
+            return GENERIC
+        kind = await identify(probe, self.kind)
+        is_unwell = any(status == 429 or status >= 500 for status in probe.statuses)
+        if kind is self.kind is GENERIC and not is_unwell:
+            self._generic_until[credentials] = now + _GENERIC_SECONDS
+        if kind is not GENERIC or not (is_unwell or probe.statuses & {401, 403}):
+            self.kind = kind
+        return kind
+
+    def went_away(self) -> None:
+        """Whatever answers next at this address may be of another kind."""
+        self._generic_until.clear()
 
     async def probe(
         self, model: Model, account_id: int, headers: Headers, on_load: Callable[[], object], *, now: bool
@@ -71,29 +103,34 @@ class Server:
         `on_load` is called before a wait for the model to load. Once a probe has timed out, no request waits
         for another until one has been answered.
         """
-        known, probed = model.survey, model.account(account_id).probed
-        fresh = _FRESH_SECONDS["llama" if known.is_llama else "listed" if known.window else "unknown"]
-        if probed is not None and time.monotonic() - probed < fresh and not (now and known.is_llama):
+        probed, source = model.account(account_id).probed, self._source(model.survey)
+        is_due = probed is None or time.monotonic() - probed >= _FRESH_SECONDS[source]
+        if not (is_due or (now and source in ("llama", "volatile"))):
             return
         if not self._probes.seconds:
-            await self._probe(model, account_id, headers, on_load)
+            await self._probe(model, account_id, Probe(self.link, headers, on_load, is_urgent=now))
         elif self._probes.is_over and (self._retry is None or self._retry.done()):
             self._retry = asyncio.create_task(self._probe_again(model, account_id, headers))
 
-    async def _probe(
-        self, model: Model, account_id: int, headers: Headers, on_load: Callable[[], object]
-    ) -> None:
+    def _source(self, known: Survey) -> str:
+        if known.is_llama:
+            return "llama"
+        return "volatile" if self.kind.is_volatile else "listed" if known.window else "unknown"
+
+    async def _probe(self, model: Model, account_id: int, probe: Probe) -> None:
         try:
-            self._take(model, await discovery.survey(self.link, model.name, headers, on_load))
+            kind = await self.identify(probe)
+            self._take(model, await kind.survey(probe, model.name, model.survey))
         except Unanswered:
             self._probes.extend()
             if not model.survey.window:
                 with suppress(Inconclusive):
-                    self._take(model, Survey(await discovery.listed_window(self.link, model.name, headers)))
+                    self._take(model, await GENERIC.survey(probe, model.name, model.survey))
         except Inconclusive:
             pass
         except Failure:
             model.expire_probes()
+            self.went_away()
             raise
         else:
             self._probes.reset()
@@ -101,40 +138,39 @@ class Server:
 
     async def _probe_again(self, model: Model, account_id: int, headers: Headers) -> None:
         with suppress(Failure):  # the request that goes to the server meanwhile meets it too
-            await self._probe(model, account_id, headers, on_load=lambda: None)
+            await self._probe(model, account_id, Probe(self.link, headers))
 
     def _take(self, model: Model, found: Survey) -> None:
+        known = model.survey
         # A client with a wrong key is shown less than the last one was, and that is no change of server.
-        is_less = not found.window or (found.window == model.survey.window and not found.is_llama)
-        if found == model.survey or is_less:
+        is_less = not found.window or found == Survey(known.window)
+        if found == known or is_less:
             return
         model.adopt(found)
-        model.pool = self._pool(model.name if found.is_router else None)
-        self.announce(found)
+        model.pool = self._pool(model.name if self.kind.loads_on_demand else None)
+        self._announce(found)
 
     def _pool(self, model: str | None) -> Pool:
         return self.pools.setdefault(model, Pool(self.kv_cache, self._max_queue))
 
-    def announce(self, found: Survey) -> None:
-        if found != self._announced:
-            self._announced = found
+    def _announce(self, found: Survey) -> None:
+        if (self.kind, found) != self._announced:
+            self._announced = self.kind, found
             names = ", ".join(self.route_names)
-            log.info("route %s: %s: %s", names, self.link.root, _describe(found, self.kv_cache))
+            log.info("route %s: %s: %s", names, self.link.root, _describe(self.kind, found, self.kv_cache))
 
     async def count(self, model: Model, request: Request, headers: Headers) -> int | None:
         """The server's own count of the prompt, if it can give one."""
-        if not model.survey.is_llama or request.dialect.name in model.uncountable or not self._counts.is_over:
+        if not model.survey.is_llama or not self._counts.is_over:
             return None
+        root = self.kind.llama_root(model.name)
         try:
-            tokens = await discovery.count(self.link, request, headers)
-        except CannotCount:
-            model.uncountable.add(request.dialect.name)
+            tokens = await counting.count(self.link, root, request, headers, model.missing_paths)
         except Unanswered:
             self._counts.extend()
-        else:
-            self._counts.reset()
-            return tokens
-        return None
+            return None
+        self._counts.reset()
+        return tokens
 
     async def close(self) -> None:
         if self._retry:
@@ -143,13 +179,17 @@ class Server:
         await self.link.close()
 
 
-def _describe(survey: Survey, kv_cache: str) -> str:
+def _describe(kind: Kind, survey: Survey, kv_cache: str) -> str:
     if not survey.window:
-        kind = "llama-server in router mode" if survey.is_router else "up"
-        return f"{kind}; each model's window is looked up at its first request"
-    if not survey.is_llama:
+        return (
+            f"{'up' if kind is GENERIC else kind.name}; each model's window is looked up at its first request"
+        )
+    if kind is GENERIC:
         return f"window {survey.window}, from the model list"
-    found = f"llama-server, window {survey.window}, {survey.slots} slot{'s' * (survey.slots != 1)}"
+    found = f"{kind.name}, window {survey.window}"
+    if not survey.is_llama:
+        return found
+    found += f", {survey.slots} slot{'s' * (survey.slots != 1)}"
     if kv_cache != "auto":
         return f"{found}, {kv_cache} KV cache as configured"
     if survey.slots == DEFAULT_SLOTS:

@@ -112,7 +112,8 @@ async def test_a_routes_key_is_lent_only_to_inference_and_the_model_list(upstrea
     for request in lent + withheld:
         await (await proxy.dial(f"{request} HTTP/1.0\r\n\r\n".encode())).rest()
 
-    keyed = [SECRET in str(request.headers) for request in upstream.received]
+    probes = ("/props", "/api/ps", "/api/v1/models")  # the proxy's own, for the model list
+    keyed = [SECRET in str(request.headers) for request in upstream.received if request.path not in probes]
     assert keyed == [True] * len(lent) + [False] * len(withheld)
 
 

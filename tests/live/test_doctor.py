@@ -71,7 +71,7 @@ def test_a_sound_server(doctor, locked):
         "Nothing to fix",
     ):
         assert words in report
-    assert "too small for Codex, hermes-agent and qwen-code," in report
+    assert "too small" not in report
     assert 'with -np 4, set kv_cache = "split"' in report
     metrics = httpx.get(f"{locked}/metrics", headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
     assert "llamacpp:prompt_tokens_total 0\n" in metrics.text
@@ -86,6 +86,7 @@ def test_a_sound_server(doctor, locked):
         (("--api-key", KEY, "--kv-cache", "split"), 0, "4 slots and a split KV cache, as configured"),
         (("--api-key", KEY, "--context-window", "64k"), 1, "set it to 16384 or less"),
         (("--api-key", KEY, "--context-window", "8k"), 0, "8,192 tokens, as configured"),
+        (("--api-key", KEY, "--context-window", "8k"), 0, "too small for Claude Code, Codex and qwen-code,"),
         (("--api-key", KEY, "--aliases", "gpt=anything"), 0, "Nothing to fix"),
         (("--api-key", KEY, "--tokenizer", "missing.json"), 1, "cannot load 'missing.json'"),
     ],

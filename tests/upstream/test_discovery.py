@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.upstream import discovery, server
+from proxy.upstream import counting, probe, server
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import eventually, kinds
@@ -120,7 +120,7 @@ async def test_a_fault_in_discovery_or_counting_costs_no_request(path, fault, up
 async def test_props_that_hang_are_waited_for_once_and_the_model_list_is_used(
     upstream, serve, log, monkeypatch
 ):
-    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.3)
+    monkeypatch.setattr(probe, "ASK_SECONDS", 0.3)
     upstream.window = 9000
     upstream.will(*([Gate()] for _ in range(4)), at="/props")
     proxy = await serve()
@@ -133,13 +133,13 @@ async def test_props_that_hang_are_waited_for_once_and_the_model_list_is_used(
 
 
 async def test_after_a_probe_has_hung_the_next_runs_beside_the_requests(upstream, serve, log, monkeypatch):
-    monkeypatch.setattr(discovery, "_ASK_SECONDS", 0.05)
+    monkeypatch.setattr(probe, "ASK_SECONDS", 0.05)
     monkeypatch.setattr(server, "_FIRST_BACKOFF", 1e-9)
     upstream.as_llama(4096)
     upstream.will([Gate()], acts.after(gate := Gate(), upstream.unscripted), at="/props")
     proxy = await serve()
     await proxy.ask(CHAT)
-    monkeypatch.setattr(discovery, "_ASK_SECONDS", 600)
+    monkeypatch.setattr(probe, "ASK_SECONDS", 600)
 
     assert CHAT.text(await proxy.ask(CHAT)) == TEXT
     gate.open()
@@ -150,7 +150,7 @@ async def test_after_a_probe_has_hung_the_next_runs_beside_the_requests(upstream
 
 
 async def test_a_count_that_hangs_is_waited_for_once(upstream, serve, monkeypatch):
-    monkeypatch.setattr(discovery, "_COUNT_SECONDS", 0.05)
+    monkeypatch.setattr(counting, "_COUNT_SECONDS", 0.05)
     upstream.as_llama(4096)
     upstream.will(*([Gate()] for _ in range(4)), at="/apply-template")
     proxy = await serve()
@@ -165,3 +165,32 @@ async def test_a_server_that_cannot_count_an_api_is_asked_once(upstream, serve):
     for steps in (12, 30):
         assert RESPONSES.text(await proxy.ask(RESPONSES, RESPONSES.work(steps))) == TEXT
     assert len(upstream.at("/v1/responses/input_tokens")) == 1
+
+
+async def test_a_newer_build_counts_a_chat_in_one_call(upstream, serve):
+    upstream.as_llama(4096)
+    counted = [lambda request: acts.answer({"input_tokens": request.tokens})] * 9
+    upstream.will(*counted, at="/v1/chat/completions/input_tokens")
+    answer = await (await serve()).ask(CHAT, CHAT.work(30))
+    assert f">{upstream.asked[0].tokens}" in answer.headers["x-elbowroom-changes"]
+    assert not upstream.at("/apply-template") and not upstream.at("/tokenize")
+
+
+async def test_an_older_build_is_asked_for_that_call_once(upstream, serve):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    for steps in (12, 30):
+        await proxy.ask(CHAT, CHAT.work(steps))
+    assert len(upstream.at("/v1/chat/completions/input_tokens")) == 1 < len(upstream.at("/tokenize"))
+
+
+async def test_a_gateway_that_is_not_ready_does_not_settle_what_is_behind_it(
+    upstream, serve, log, monkeypatch
+):
+    monkeypatch.setitem(server._FRESH_SECONDS, "unknown", 0)
+    upstream.as_llama(4096)
+    upstream.will(acts.reject("Bad Gateway", 502), at="/props")
+    proxy = await serve()
+    for _ in range(2):
+        await proxy.ask(CHAT)
+    assert [line.get("window") for line in log.requests] == [None, 4096]

@@ -1,16 +1,17 @@
-"""The questions that the doctor puts to an upstream. None of them can have a token generated."""
+"""The requests with which the doctor tries a key and a template. None of them can have a token generated."""
 
 import asyncio
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from urllib.parse import quote
 
 from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
+from proxy.upstream.kinds import Kind
 from proxy.upstream.link import Answer, Link
+from proxy.upstream.probe import JSON, Probe, escaped
 from proxy.upstream.route import Route
 
-_ASK_SECONDS = 10
+ASK_SECONDS = 10
 _OF_A_KEY = re.compile(rb"api.?key", re.IGNORECASE)
 _TOOL = "elbowroom_probe"
 _WITH_A_TOOL = {
@@ -42,40 +43,41 @@ class Tools(Enum):
 
 
 @dataclass(frozen=True)
-class Probe:
+class Trials:
     route: Route
     link: Link
+    kind: Kind
 
     async def ask(self, path: str, body: Json | None = None, *, lend_key: bool = True) -> Answer:
         """Raises a Failure, Dropped or TimeoutError if there is no answer."""
         headers = self.route.headers([], lend_key=lend_key)
-        async with asyncio.timeout(_ASK_SECONDS):
+        async with asyncio.timeout(ASK_SECONDS):
             if body is None:
                 return await self.link.fetch("GET", path, headers)
-            headers.append((b"content-type", b"application/json"))
-            return await self.link.fetch("POST", path, headers, encode(body))
+            return await self.link.fetch("POST", path, [*headers, JSON], encode(body))
 
-    async def knock(self, *, lend_key: bool = True) -> Answer:
+    async def empty_chat(self, *, lend_key: bool = True) -> Answer:
         """A chat request that has no model and no messages, and so can only be rejected."""
         return await self.ask("/v1/chat/completions", {}, lend_key=lend_key)
 
     async def models(self, *, lend_key: bool = True) -> Answer:
-        return await self.ask("/v1/models", lend_key=lend_key)
+        headers = self.route.headers([], lend_key=lend_key)
+        return await self.kind.listing(Probe(self.link, headers, seconds=ASK_SECONDS))
 
     async def key(self) -> Key:
-        """Only a door that is shut to a stranger can test a key, and many model lists are public."""
-        for door in (self.knock, self.models):
-            if _wants_a_key(await door(lend_key=False)):
-                return Key.REFUSED if _wants_a_key(await door()) else Key.ACCEPTED
+        """Only a request that is refused with no key can test one, and many model lists are public."""
+        for request in (self.empty_chat, self.models):
+            if _wants_a_key(await request(lend_key=False)):
+                return Key.REFUSED if _wants_a_key(await request()) else Key.ACCEPTED
         return Key.NOT_ASKED_FOR
 
     async def props(self, model: str | None) -> Json:
-        """Of a llama-server, or of one model behind a router."""
-        return try_parse((await self.ask(f"/props{_if_loaded(model)}")).body) or {}
+        """Of a llama-server, or of one loaded model behind a router or llama-swap."""
+        return try_parse((await self.ask(self._path("/props", model))).body) or {}
 
     async def tools(self, model: str | None, props: Json) -> Tools:
         """llama-server reports what its template can do even under --no-jinja, so it is also tried."""
-        answer = await self.ask(f"/apply-template{_if_loaded(model)}", _WITH_A_TOOL | {"model": model or ""})
+        answer = await self.ask(self._path("/apply-template", model), _WITH_A_TOOL | {"model": model or ""})
         if answer.status != 200 and b"--jinja" in answer.body:
             return Tools.NEED_JINJA
         if at(props, "chat_template_caps", "supports_tool_calls") is False:
@@ -84,11 +86,10 @@ class Probe:
             return Tools.SUPPORTED if _TOOL in prompt else Tools.NOT_IN_THE_TEMPLATE
         return Tools.UNKNOWN
 
+    def _path(self, path: str, model: str | None) -> str:
+        return f"{self.kind.llama_root(model)}{path}?model={escaped(model)}&autoload=false" if model else path
+
 
 def _wants_a_key(answer: Answer) -> bool:
     """Some providers call a wrong key a bad request."""
     return answer.status in (401, 403) or (answer.status == 400 and bool(_OF_A_KEY.search(answer.body)))
-
-
-def _if_loaded(model: str | None) -> str:
-    return f"?model={quote(model, safe='', errors='replace')}&autoload=false" if model else ""

@@ -1,0 +1,75 @@
+"""Reading an answer in the light of the kind of server that gave it."""
+
+import json
+import logging
+from dataclasses import replace
+
+from proxy.diagnosis import Diagnosis, Overflow, PoolExhausted
+from proxy.dialects.base import Signal, objects
+from proxy.dialects.jsontree import Json
+from proxy.errors import too_long
+from proxy.pipeline.attempt import Attempt, Job, Rejected
+from proxy.relay import Relay
+from proxy.upstream.kinds import Kind
+from proxy.upstream.link import Answer, Headers
+from proxy.upstream.probe import JSON
+
+log = logging.getLogger("elbowroom")
+
+
+def reread(kind: Kind, attempt: Attempt, event: Json) -> Signal | None:
+    """What an event is that looks like a stream's first content, if it is something else."""
+    if kind.is_loading_text(event):
+        return Signal.OPENING
+    if is_overflow_if_empty(kind, attempt) and _ends_an_empty_reply(event):
+        return Signal.END
+    return None
+
+
+def rediagnose(kind: Kind, attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
+    """A request that fills a cache alone is too long, and waiting would not help it."""
+    if kind.hides_overflow and isinstance(diagnosis, PoolExhausted) and attempt.model.pool.has_run_alone:
+        return overflow(attempt)
+    return diagnosis
+
+
+def is_overflow_if_empty(kind: Kind, attempt: Attempt) -> bool:
+    """A model may also choose to say nothing, so the prompt must be one that may not fit."""
+    count, window = attempt.prompt.count, attempt.limits.window
+    if not kind.hides_overflow or window is None or attempt.request.wants_no_reply:
+        return False
+    return count.tokens >= window or count.may_be_either_side_of(window)
+
+
+def overflow(attempt: Attempt) -> Overflow:
+    return Overflow(attempt.model.survey.window, None)
+
+
+def empty_stream(attempt: Attempt, relay: Relay, headers: Headers) -> Rejected:
+    """If there is no cure, the client gets a well-formed stream as it came, and an error for any other."""
+    if relay.report.finished:
+        return Rejected(Answer(200, headers, relay.held), overflow(attempt), is_event=True)
+    failure = too_long(attempt.limits.window or 0, attempt.prompt.count.tokens)
+    body = json.dumps(attempt.request.dialect.error_body(failure)).encode()
+    return Rejected(Answer(failure.status, [JSON], body), overflow(attempt))
+
+
+def naming_overflow(job: Job, kind: Kind, attempt: Attempt) -> Attempt:
+    """Where no cut made the prompt fit and the server will truncate it in silence, say so for it."""
+    tokens, window = attempt.prompt.count.tokens, attempt.model.survey.window
+    if not (kind.truncates and window and tokens > window):
+        return attempt
+    if attempt.model.should_warn("overflow"):
+        log.warning(
+            "route %s: a prompt of about %d tokens can't be cut to the window of %d, so %s will drop "
+            "a part of it. %s",
+            *(job.route.name, tokens, window, kind.name, kind.how_to_enlarge.format("more than that")),
+        )
+    return replace(attempt, changes=(*attempt.changes, f"overflow:{tokens}>{window}"))
+
+
+def _ends_an_empty_reply(event: Json) -> bool:
+    choices = objects(event.get("choices"))
+    deltas = objects([choice.get("delta") for choice in choices])
+    said = any(value for delta in deltas for name, value in delta.items() if name != "role")
+    return bool(choices) and not said
