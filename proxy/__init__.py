@@ -18,6 +18,7 @@ These packages decide. They are synchronous and know no socket:
     compactor     what to cut or shorten, the markers for the gaps, remembered cuts
     param_filter  rules for rejected parameters
     diagnosis     what an upstream's error means
+    repairs       the flaws for which a history is refused, and which repairs to try
     relay         the state of a streamed reply
     admission     sharing one KV cache
 

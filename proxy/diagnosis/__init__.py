@@ -6,6 +6,7 @@
     sizes         the window, the prompt and the cap
     histories     broken arguments, unpaired calls, half a character
     parameters    rules, from the error's `complaints` and the fields that it `mentions`
+    refusal     any other error that may be about the history, for `repairs` to look into
 
 Plain synchronous code that knows no dialect and no provider. It takes any bytes, never raises and works on a
 bounded amount of text. A diagnosis holds numbers and rules, never the error's text, which may quote a prompt.
@@ -23,6 +24,7 @@ from proxy.diagnosis.kinds import (
     RejectedParameters,
     UnpairedCalls,
 )
+from proxy.diagnosis.refusal import Refusal, read_refusal
 from proxy.diagnosis.report import message_of
 from proxy.diagnosis.signatures import diagnose
 
@@ -35,8 +37,10 @@ __all__ = [
     "MisplacedSystem",
     "Overflow",
     "PoolExhausted",
+    "Refusal",
     "RejectedParameters",
     "UnpairedCalls",
     "diagnose",
     "message_of",
+    "read_refusal",
 ]

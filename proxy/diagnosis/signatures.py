@@ -40,10 +40,10 @@ class Signature:
 
 
 # Inside a 200, the real status is among the codes.
-_ACCOUNT_CODES = frozenset(
+ACCOUNT_CODES = frozenset(
     {"401", "402", "429", "rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "billing_error"}
 )
-_ACCOUNT = wording(
+ACCOUNT = wording(
     r"rate[ _-]?limit|throttl|tokens(?: per |/)(?:min|hour|day|month)|\bTP[MD]\b",
     r"\bquota\b|please wait before",
     r"\b(?:daily|weekly|monthly|usage|spending) (?:\w+ )?limit",
@@ -74,10 +74,10 @@ def diagnose(status: int, payload: bytes, sent: Json, fields: Fields) -> Diagnos
     """What would cure the upstream's answer to the request `sent`, or None to pass it on unchanged."""
     prompt = Prompt(sent)
     report = read_report(payload, prompt.is_quotation)
-    if not _ACCOUNT_CODES.isdisjoint({str(status), *report.codes}):
+    if not ACCOUNT_CODES.isdisjoint({str(status), *report.codes}):
         return None
     evidence = Evidence(report, prompt.own_words(report.messages), sent, fields)
     matches = [signature for signature in SIGNATURES if not report.codes.isdisjoint(signature.codes)]
-    if not _ACCOUNT.search(evidence.text):
+    if not ACCOUNT.search(evidence.text):
         matches += [signature for signature in SIGNATURES if signature.matches(evidence.text)]
     return next(filter(None, (signature.read(evidence) for signature in matches)), None)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from proxy.dialects.base import Dialect, read_content
+from proxy.dialects.base import Dialect
 from proxy.dialects.jsontree import Json, WrongType, check_depth, count_at, encode, optional, parse, put
 from proxy.dialects.reader import Reader
 from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult, Role
+from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult
 from proxy.param_filter import Rule, apply_rules
 
 _LEAST_CAP = 16  # the Responses API refuses less
@@ -131,7 +131,7 @@ class Request:
         counted = (self.dialect.fields.history, "tools", self.dialect.system_field or "")
         if all(body.get(name) is self.body.get(name) for name in counted):
             return self._with_fields(body), applied
-        return self._with_body(body), applied
+        return self.with_body(body), applied
 
     def weighing_media(self, weigh_medium: Callable[[int], int]) -> "Request":
         """The same request, with these weights for its images and files, in it and in all its edits."""
@@ -140,27 +140,10 @@ class Request:
 
     def with_whole_text(self) -> "Request":
         """Replace each half of a character that a client has cut in two."""
-        text = json.dumps(self.body, ensure_ascii=False)
-        return self._with_body(json.loads(LONE_SURROGATE.sub(REPLACEMENT, text)))
-
-    def with_one_system_message(self) -> "Request":
-        """Join the messages of the system prompt, and put later system messages in the user's name."""
-        history, name = self.history, self.dialect.system_field
-        if name is None:
-            # A chat client writes the very messages that the template sees, so they are its affair.
+        if not any(entry.broken_text for entry in self.history.everything):
             return self
-        items = [
-            item | {"role": "user"} if entry.role is Role.SYSTEM else item
-            for item, entry in zip(self.dialect.items(self.body), history.entries, strict=True)
-        ]
-        prompt = {index for index in range(history.start) if history.entries[index].role is Role.SYSTEM}
-        body = self.body | {
-            self.dialect.fields.history: [item for index, item in enumerate(items) if index not in prompt]
-        }
-        if prompt:
-            own = [part.text for part in read_content(self.body.get(name), (name,))]
-            body[name] = "\n\n".join([*own, *map(history.text, sorted(prompt))])
-        return self if body == self.body else self._with_body(body)
+        text = json.dumps(self.body, ensure_ascii=False)
+        return self.with_body(json.loads(LONE_SURROGATE.sub(REPLACEMENT, text)))
 
     def edited(self, edits: Sequence[Edit]) -> "Request":
         dialect, old = self.dialect, self.dialect.items(self.body)
@@ -176,7 +159,7 @@ class Request:
                     items.append(dialect.message("user", edit.text))
                 case NewResult():
                     dialect.add_result(items, old[edit.caller], edit.call_id, edit.text)
-        return self._with_body(self.body | {dialect.fields.history: items})
+        return self.with_body(self.body | {dialect.fields.history: items})
 
     def aside(self, pause: str, question: str, cap: int) -> "Request":
         """This prompt, continued by a question of our own whose answer is plain text."""
@@ -187,7 +170,7 @@ class Request:
         body[dialect.fields.history] = [*dialect.items(self.body), *asked]
         if body.get("tools"):  # the tools stay, since they are at the start of the cached prompt
             body["tool_choice"] = dialect.no_tools
-        return self._with_body(body).capped(cap)
+        return self.with_body(body).capped(cap)
 
     def _changed(self, item: Json, change: Change) -> Json | None:
         parts = self.history.parts(change.index)
@@ -205,7 +188,7 @@ class Request:
     def _with_fields(self, body: Json) -> "Request":
         return self if body is self.body else replace(self, body=body, raw=None)
 
-    def _with_body(self, body: Json) -> "Request":
+    def with_body(self, body: Json) -> "Request":
         history = self.reader.history(body)
         if self.history.media:
             history = history.weighing_media(self.history.weigh_medium)

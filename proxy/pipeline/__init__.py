@@ -3,7 +3,7 @@
 attempt   the frozen values that pass between the phases
 shaping   makes an attempt on its `terms`, with `fitting` for its prompt and `capping` for its reply
 sending   admits it, sends it, and relays the reply to the `caller`
-decision  says what comes next, with `cures` for a rejection
+decision  says what comes next, with `cures` for a rejection, after its `examination`
 commit    stores what was learned
 outcome   describes it all, for the header, the log and the metrics
 """

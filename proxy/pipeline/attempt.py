@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.compactor.memory import Cuts
-from proxy.diagnosis import Diagnosis
+from proxy.diagnosis import Diagnosis, Refusal
 from proxy.dialects.base import Report
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.fitting import Prompt
+from proxy.repairs import Repair, Search
 from proxy.settings import Settings
-from proxy.upstream.account import Repair
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route
@@ -42,7 +42,10 @@ class Cures:
     """What one request's earlier attempts have shown. Nobody else is affected before the commit."""
 
     rules: tuple[Rule, ...] = ()
-    repairs: frozenset[Repair] = frozenset()
+    search: Search | None = None
+    """For the repairs that a refused history needs."""
+    left_out: frozenset[Repair] = frozenset()
+    """Repairs that leave out media for their size. They are kept for the conversation."""
     stated: Limits = NO_LIMITS
     """By an error. They are kept for the account."""
     guessed: Limits = NO_LIMITS
@@ -57,6 +60,10 @@ class Cures:
     """Raised, after a reply that was cut off."""
     is_cap_cautious: bool = False
     """The cap is to fit the window even if the estimate is too low."""
+
+    @property
+    def repairs(self) -> frozenset[Repair]:
+        return self.left_out | self.search.repairs if self.search else self.left_out
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +99,10 @@ class Rejected:
     answer: Answer
     diagnosis: Diagnosis | None
     is_event: bool = False
+    refusal: Refusal | None = None
+    """If it may be about the history."""
+    search: Search | None = None
+    """Its next step, if there are repairs left to try."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,11 @@ def _keep_regardless(job: Job, past: Round, attempt: Attempt, now: float) -> Non
 def _keep_cures(job: Job, attempt: Attempt, now: float) -> None:
     model, cures = attempt.model, attempt.cures
     account = model.account(job.account_id)
-    account.repairs |= cures.repairs
+    for repair in cures.repairs:
+        is_shared = cures.search and cures.search.holds_for_others(repair)
+        account.repairs.learn(repair, now, None if is_shared else job.conversation.id)
+    if model.survey.is_llama:
+        account.repairs.watch_for_checksums(job.request, now, job.conversation.id)
     account.limits.learn(cures.stated, now)
     model.guesses(job.account_id, job.conversation.id).limits.learn(cures.guessed, now)
     for rule in cures.rules:

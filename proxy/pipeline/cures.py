@@ -4,33 +4,22 @@ from dataclasses import replace
 
 from proxy.budget.limits import CapLimit, Limits
 from proxy.budget.media import DEAR
-from proxy.diagnosis import (
-    BrokenArguments,
-    BrokenText,
-    CapTooLarge,
-    MisplacedSystem,
-    Overflow,
-    RejectedParameters,
-    UnpairedCalls,
-)
+from proxy.diagnosis import BrokenArguments, CapTooLarge, Overflow, RejectedParameters
+from proxy.dialects.rewrites.media import media_in
 from proxy.pipeline.attempt import Attempt, Cures, Rejected
-from proxy.upstream.account import Repair
+from proxy.repairs import Repair, table
 
 _RETREAT = 0.75
 _NEAR_THE_WINDOW = 0.6
 _BAD_REQUEST = (400, 413, 422)
-_REPAIRS: dict[type, Repair] = {
-    UnpairedCalls: Repair.PAIRS,
-    BrokenText: Repair.TEXT,
-    MisplacedSystem: Repair.SYSTEM,
-}
 
 
 def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
     """The attempt's cures and one more, or None if there is none for this rejection."""
     cures, prompt, cap = attempt.cures, attempt.prompt, attempt.request.cap
-    if repair := _REPAIRS.get(type(rejected.diagnosis)):
-        return replace(cures, repairs=cures.repairs | {repair})
+    is_too_large = rejected.refusal is not None and rejected.refusal.is_too_large
+    if rejected.search and not rejected.search.guess and not is_too_large:
+        return replace(cures, search=rejected.search)
     match rejected.diagnosis:
         case RejectedParameters(rules):
             return replace(cures, rules=cures.rules + rules)
@@ -45,7 +34,54 @@ def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
                 return replace(cures, once=cures.once & Limits(int(_RETREAT * prompt.count.tokens)))
         case None if rejected.answer.status in _BAD_REQUEST and _cap_may_not_fit(attempt):
             return replace(cures, stated=cures.stated & Limits(counts_cap=True), is_cap_cautious=True)
-    return None
+        case None if is_too_large:
+            return _fewer_bytes(attempt)
+    return replace(cures, search=rejected.search) if rejected.search else None
+
+
+def without_largest_medium(attempt: Attempt, overflow: Overflow) -> Cures | None:
+    """For a prompt whose text would fit. The retreats that were made for the medium's sake are undone."""
+    cures, media = attempt.cures, media_in(attempt.request)
+    window = overflow.window or attempt.model.survey.window
+    if not media or (window and _text_tokens(attempt) >= window):
+        return None
+    largest = max(media, key=lambda medium: medium.characters)
+    stated = Limits(prompt=overflow.window) if overflow.is_input_limit else Limits(overflow.window)
+    return Cures(
+        rules=cures.rules,
+        search=cures.search,
+        left_out=cures.left_out | {Repair(table.REFUSED_MEDIUM, largest.digest)},
+        stated=cures.stated & stated,
+    )
+
+
+def has_medium_above_window(attempt: Attempt, overflow: Overflow) -> bool:
+    """Whether the upstream's count shows that, even if the text is twice its estimate."""
+    sizes = [medium.characters for medium in media_in(attempt.request)]
+    if not (sizes and overflow.window and overflow.prompt_tokens):
+        return False
+    return (overflow.prompt_tokens - 2 * _text_tokens(attempt)) * max(sizes) / sum(sizes) >= overflow.window
+
+
+def _text_tokens(attempt: Attempt) -> int:
+    history = attempt.request.history
+    return history.weight - sum(map(history.weigh_medium, history.media))
+
+
+def _fewer_bytes(attempt: Attempt) -> Cures:
+    """A gateway counts bytes, of which an image has very many for its tokens."""
+    cures, size = attempt.cures, len(attempt.request.encode())
+    media = media_in(attempt.request)
+    if 2 * sum(medium.characters for medium in media) < size:
+        retreat = Limits(prompt=int(_RETREAT * attempt.prompt.count.tokens))
+        return replace(cures, guessed=cures.guessed & retreat)
+    largest, images = (
+        max(media, key=lambda medium: medium.characters),
+        sum(medium.is_image for medium in media),
+    )
+    if images > 1 and largest.is_image and 2 * largest.characters < size:
+        return replace(cures, left_out=cures.left_out | {Repair(table.TOO_MANY_IMAGES, images // 2)})
+    return replace(cures, left_out=cures.left_out | {Repair(table.REFUSED_MEDIUM, largest.digest)})
 
 
 def _make_room(attempt: Attempt, overflow: Overflow) -> Cures:

@@ -12,11 +12,12 @@ from proxy.diagnosis import Overflow, PoolExhausted
 from proxy.dialects.base import Report
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Attempt, Cures, Lost, Rejected, Replied, Round, Unavailable
-from proxy.pipeline.cures import cure
+from proxy.pipeline.cures import cure, has_medium_above_window, without_largest_medium
 from proxy.upstream.server import Server
 
 MAX_ATTEMPTS = 8
 _MAX_LOST = 3
+_MAX_RETREATS = 4  # before a medium is blamed for an overflow
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
 _AT_THE_WINDOW = 0.98
 
@@ -34,6 +35,8 @@ class Plan:
     pause: float = 0
     differs_from: Request | None = None
     least_room: int = 0
+    otherwise: "Plan | None" = None
+    """For when this one can do no better than the last attempt."""
 
     def is_met_by(self, attempt: Attempt) -> bool:
         """Whether the attempt can do better than the last, which is known only once it has been shaped."""
@@ -70,7 +73,7 @@ def best_of(rounds: Sequence[Round]) -> Round:
 
 def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> Plan | None:
     diagnosis, request = rejected.diagnosis, attempt.request
-    cause = type(diagnosis).__name__ if diagnosis else Overflow.__name__
+    cause = type(diagnosis or rejected.refusal).__name__
     if isinstance(diagnosis, PoolExhausted):
         # Waiting helps if others filled the cache, but not if the request's own choices did.
         window, needed = attempt.limits.window, request.choices * (attempt.room or 0)
@@ -80,7 +83,14 @@ def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Roun
         return Plan(cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE))
     if (cures := cure(attempt, rejected)) is None:
         return None
-    return Plan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
+    if diagnosis is None and cures.is_cap_cautious != attempt.cures.is_cap_cautious:
+        cause = Overflow.__name__
+    plan = Plan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
+    if isinstance(diagnosis, Overflow) and (lighter := without_largest_medium(attempt, diagnosis)):
+        last_resort = replace(plan, cures=lighter)
+        is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_RETREATS
+        return last_resort if is_time else replace(plan, otherwise=last_resort)
+    return plan
 
 
 def _after_reply(attempt: Attempt, report: Report) -> Plan | None:

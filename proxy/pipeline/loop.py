@@ -15,6 +15,7 @@ from proxy.pipeline.attempt import Attempt, Job, Result, Round
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
 from proxy.pipeline.decision import Plan, best_of, decide
+from proxy.pipeline.examination import examine
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.quirks import naming_overflow
 from proxy.pipeline.sending import admit, failed, send
@@ -43,13 +44,15 @@ async def _attempts(job: Job, journal: Journal, caller: Caller | None) -> None:
         try:
             attempt = await _prepare(job, server, plan, journal.reported, caller)
             if not plan.is_met_by(attempt):
-                break
+                plan = plan.otherwise and replace(plan.otherwise, avoid=plan.avoid)
+                continue
             _publish(job, journal, attempt, caller)
             async with admit(job, attempt) as waited:
                 journal.queued += waited
                 if plan.cause:
                     journal.replays.append(plan.cause)
                 result = await send(job, server, attempt, caller)
+            result = await examine(job, server, attempt, result)
         except Failure as failure:
             result = failed(failure)
         journal.rounds.append(Round(server, attempt, result))

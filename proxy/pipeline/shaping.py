@@ -11,14 +11,13 @@ from functools import partial
 
 from proxy.budget.limits import least
 from proxy.dialects.request import Request
-from proxy.history import repair as repairs
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
 from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter, Prompt, is_over
 from proxy.pipeline.sending import ask_aside
 from proxy.pipeline.terms import Terms
-from proxy.upstream.account import Repair
+from proxy.repairs import Repair, repaired, table
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
@@ -32,7 +31,7 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     model = server.model(job.request.model)
     model.size_pool(job.route.settings.context_window, time.monotonic())
     terms = Terms.of(job, model, cures)
-    request, repaired = _repair(job.request, terms.repairs)
+    request, repairs = _repair(job.request, terms)
     request, filtered = _filter(request, terms.rules, model)
     summarizer = _Summarizer(job, server, terms, on_wait)
     fitter = _fitter(job, server, terms, summarizer)
@@ -51,7 +50,7 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
     capped, lowered = with_cap(job, prompt, terms)
-    changes = (*["alias"] * job.is_aliased, *repaired, *filtered, *["summary"] * has_summary)
+    changes = (*["alias"] * job.is_aliased, *repairs, *filtered, *["summary"] * has_summary)
     changes += (*_cut_changes(prompt), *lowered)
     return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, reply_room(prompt, capped), changes)
 
@@ -81,21 +80,10 @@ class _Summarizer:
         return answer or None
 
 
-def _repair(request: Request, wanted: frozenset[Repair]) -> tuple[Request, list[str]]:
-    changes = []
-    if Repair.TEXT in wanted and any(entry.broken_text for entry in request.history.everything):
-        request = request.with_whole_text()
-        changes.append(Repair.TEXT.value)
-    if Repair.SYSTEM in wanted and (joined := request.with_one_system_message()) is not request:
-        request = joined
-        changes.append(Repair.SYSTEM.value)
-    if edits := repairs.mend_arguments(request.history):
-        request = request.edited(edits)
-        changes.append("repair:arguments")
-    if Repair.PAIRS in wanted and not request.is_hosted and (edits := repairs.pair_calls(request.history)):
-        request = request.edited(edits)
-        changes.append(Repair.PAIRS.value)
-    return request, changes
+def _repair(request: Request, terms: Terms) -> tuple[Request, list[str]]:
+    """Two repairs wait for no refusal. Anthropic reads the billing line, so a provider gets it whole."""
+    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * terms.model.survey.is_llama]
+    return repaired(request, terms.repairs.union(map(Repair, unasked)))
 
 
 def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Request, list[str]]:
@@ -108,7 +96,7 @@ def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Re
 def _fitter(job: Job, server: Server, terms: Terms, summarizer: _Summarizer | None) -> Fitter:
     route, conversation, model, cures = job.route, job.conversation, terms.model, terms.cures
     # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
-    owner = (job.account_id, conversation.id) if terms.guessed.window else None
+    owner = (job.account_id, conversation.id) if terms.guessed.window or terms.guessed.prompt else None
     return Fitter(
         policy=route.policy,
         calibration=model.calibrations[route.settings.tokenizer],

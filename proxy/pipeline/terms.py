@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from proxy.budget.limits import Limits
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Cures, Job
-from proxy.upstream.account import Repair
+from proxy.repairs import Repair
 from proxy.upstream.model import Model
 
 
@@ -43,6 +43,6 @@ class Terms:
             limits,
             is_truncating=limits.window is not None and limits.window == guesses.plateau.window,
             rules=(*job.route.rules, *account.rules.active(), *cures.rules),
-            repairs=cures.repairs | account.repairs,
+            repairs=cures.repairs | account.repairs.active(now, job.conversation.id),
             cap=limits.cap.lower(cap) if cap and limits.cap else cap,
         )

@@ -69,7 +69,9 @@ def _model(model: Model, configured: int | None) -> Json:
             "worst": round(max(errors), 4) if errors else None,
         },
         "rules": list(dict.fromkeys(rules)),
-        "repairs": sorted({repair.value for account in accounts for repair in account.repairs}),
+        "repairs": sorted(
+            {str(repair) for account in accounts for repair in account.repairs.active(time.monotonic())}
+        ),
     }
 
 

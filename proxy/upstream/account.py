@@ -6,10 +6,10 @@ here applies to a request with another key or other such headers.
 
 import re
 from dataclasses import dataclass, field
-from enum import Enum
 
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.param_filter import RuleBook
+from proxy.repairs import RepairBook
 from proxy.upstream.link import Headers
 
 _LESSON_SECONDS = 3600  # upstreams gain features, and keys move to other tiers
@@ -22,14 +22,6 @@ _SETS_APART = re.compile(
 def account_id(headers: Headers, query: str = "") -> int:
     """Equal for requests that an upstream has no reason to treat differently. It does not reveal the key."""
     return hash((query, *sorted([header for header in headers if _SETS_APART.fullmatch(header[0])])))
-
-
-class Repair(Enum):
-    """Repairs that are made only after an upstream has refused the history as it was."""
-
-    PAIRS = "repair:pairs"
-    SYSTEM = "repair:system"
-    TEXT = "repair:text"
 
 
 class LearnedLimits:
@@ -54,7 +46,7 @@ class LearnedLimits:
 class Account:
     limits: LearnedLimits = field(default_factory=LearnedLimits)
     rules: RuleBook = field(default_factory=RuleBook)
-    repairs: set[Repair] = field(default_factory=set)
+    repairs: RepairBook = field(default_factory=RepairBook)
     exceeds_listed_window: bool = False
     """It has had a reply to a prompt that is larger than the window in the model list."""
     probed: float | None = None

@@ -248,15 +248,6 @@ async def test_replays_are_bounded_and_the_last_error_is_passed_on(wire, upstrea
     assert log.warnings == []
 
 
-async def test_system_messages_that_a_chat_client_placed_itself_are_not_moved(upstream, serve):
-    upstream.will(acts.reject("Jinja Exception: System message must be at the beginning.", 500))
-    proxy = await serve()
-    answer = await proxy.ask(
-        CHAT, [{"role": role, "content": "Hi."} for role in ("system", "user", "system")]
-    )
-    assert (answer.status_code, len(upstream.asked)) == (500, 1)
-
-
 @pytest.mark.parametrize("is_answered", [True, False])
 async def test_a_replay_does_not_hide_the_compaction(wire, is_answered, upstream, serve, log):
     upstream.as_llama(4096)

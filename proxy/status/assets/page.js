@@ -5,7 +5,21 @@ const POLL_MS = 2000;
 const TIMEOUT_MS = 5000;
 const RECENT_SECONDS = 300;
 const MODELS_SHOWN = 6;
-const REPAIRS = { "repair:pairs": "pair each tool call with a result", "repair:text": "mend broken text" };
+const REPAIRS = {
+  "repair:calls": "send one tool call a turn",
+  "repair:empty": "mend empty messages",
+  "repair:ids": "rename call ids",
+  "repair:items": "rewrite unknown items",
+  "repair:media": "leave out refused images and files",
+  "repair:pairs": "pair each tool call with a result",
+  "repair:parts": "rewrite unknown parts",
+  "repair:prefill": "adapt to a prefill",
+  "repair:reasoning": "mend missing reasoning",
+  "repair:schema": "loosen tool schemas",
+  "repair:system": "join system messages",
+  "repair:text": "mend broken text",
+  "repair:turns": "keep roles in turn",
+};
 
 // The document's own URL may hold a key, and fetch refuses a URL that does.
 const here = location.origin + location.pathname;

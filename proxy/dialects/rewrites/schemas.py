@@ -1,0 +1,185 @@
+"""Loosening the schemas of tools, for a server that compiles them to a grammar.
+
+Names, types, enums and required fields always stay. The schema of the answer is never touched: the client
+parses by it.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+from urllib.parse import unquote
+
+from proxy.dialects.jsontree import Json
+from proxy.dialects.request import Request
+
+LARGE_BOUND = 2000  # llama.cpp's grammars refuse to repeat a rule more often
+BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+CONSTRAINTS = (
+    *BOUNDS,
+    *("format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
+    *("propertyNames", "patternProperties", "$schema", "$id", "examples"),
+)
+_DEFINITIONS = ("$defs", "definitions")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
+_SUBSCHEMAS = (
+    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
+    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
+)
+
+
+def keywords_in(request: Request) -> list[tuple[str, Any]]:
+    """Each keyword of each tool's schema, with its value."""
+    found: list[tuple[str, Any]] = []
+
+    def note(node: Json) -> Json:
+        found.extend(node.items())
+        return node
+
+    _map_schemas(request, lambda root: _map_nodes(root, note))
+    return found
+
+
+def without_patterns(request: Request, digests: Collection[int]) -> Request:
+    return _without(
+        request, lambda key, value: key == "pattern" and isinstance(value, str) and hash(value) in digests
+    )
+
+
+def without_unanchored_patterns(request: Request) -> Request:
+    return _without(
+        request,
+        lambda key, value: key == "pattern" and isinstance(value, str) and value[:1] + value[-1:] != "^$",
+    )
+
+
+def without_large_bounds(request: Request) -> Request:
+    return _without(
+        request, lambda key, value: key in BOUNDS and isinstance(value, int | float) and value >= LARGE_BOUND
+    )
+
+
+def without_constraints(request: Request, keywords: Collection[str]) -> Request:
+    return _without(request, lambda key, _: key in keywords)
+
+
+def without_wildcards(request: Request) -> Request:
+    """Two ways to say that anything will do, which a schema says as well by saying nothing."""
+    return _without(
+        request, lambda key, value: (key == "items" and value is True) or (key, value) == ("type", "any")
+    )
+
+
+def without_broken_references(request: Request) -> Request:
+    def change(root: Json) -> Json:
+        return _pruned(root, lambda key, value: key == "$ref" and not _resolves(root, value))
+
+    return _map_schemas(request, change)
+
+
+def definitions_at_the_root(request: Request) -> Request:
+    """Generators nest a schema with its own `$defs`, and leave its references pointing at the root."""
+    return _map_schemas(request, _hoisted)
+
+
+def _hoisted(root: Json) -> Json:
+    tables: dict[str, Json] = {
+        key: dict(root[key]) if isinstance(root.get(key), dict) else {} for key in _DEFINITIONS
+    }
+    moved: dict[str, str] = {}  # references that spell out the way to a nested definition
+
+    def lift(node: Json, pointer: str, scope: dict[str, str]) -> Json:
+        nested = {
+            key: node[key] for key in _DEFINITIONS if pointer != "#" and isinstance(node.get(key), dict)
+        }
+        places = []
+        for key, definitions in nested.items():
+            for name in definitions:
+                free = name
+                while free in tables[key]:
+                    free += "_"
+                tables[key][free] = definitions[name]
+                places.append((key, name, free))
+                moved[f"{pointer}/{key}/{name}"] = f"#/{key}/{free}"
+                if not _resolves(root, f"#/{key}/{name}"):
+                    scope = scope | {f"#/{key}/{name}": f"#/{key}/{free}"}
+        for key, name, free in places:
+            if isinstance(definition := nested[key][name], dict):
+                tables[key][free] = lift(definition, f"{pointer}/{key}/{name}", scope)
+        rest = {key: value for key, value in node.items() if key not in nested}
+        return _map_children(
+            _redirected(rest, scope), lambda child, path: lift(child, f"{pointer}/{path}", scope)
+        )
+
+    lifted = lift(root, "#", {})
+    if not moved:
+        return root
+    for key, table in tables.items():
+        if table:
+            lifted[key] = table | (lifted[key] if isinstance(lifted.get(key), dict) else {})
+    return _map_nodes(lifted, lambda node: _redirected(node, moved))
+
+
+def _redirected(node: Json, targets: dict[str, str]) -> Json:
+    reference = node.get("$ref")
+    return (
+        node | {"$ref": targets[reference]} if isinstance(reference, str) and reference in targets else node
+    )
+
+
+def _resolves(root: Json, reference: Any) -> bool:
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return False
+    node: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(at): item for at, item in enumerate(node)} if isinstance(node, list) else node
+        node = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    return node is not None
+
+
+def _without(request: Request, is_refused: Callable[[str, Any], bool]) -> Request:
+    return _map_schemas(request, lambda root: _pruned(root, is_refused))
+
+
+def _pruned(root: Json, is_refused: Callable[[str, Any], bool]) -> Json:
+    return _map_nodes(
+        root, lambda node: {key: value for key, value in node.items() if not is_refused(key, value)}
+    )
+
+
+def _map_nodes(node: Json, change: Callable[[Json], Json]) -> Json:
+    return _map_children(change(node), lambda child, _: _map_nodes(child, change))
+
+
+def _map_children(node: Json, change: Callable[[Json, str], Json]) -> Json:
+    """Visits schemas only, so a parameter that is called `pattern`, or a default that has one, is safe."""
+
+    def visit(child: Any, path: str) -> Any:
+        if isinstance(child, list):
+            return [visit(item, f"{path}/{at}") for at, item in enumerate(child)]
+        return change(child, path) if isinstance(child, dict) else child
+
+    changed = dict(node)
+    for key, value in node.items():
+        if key in _SUBSCHEMAS:
+            changed[key] = visit(value, key)
+        elif key in _MAPS and isinstance(value, dict):
+            changed[key] = {name: visit(child, f"{key}/{name}") for name, child in value.items()}
+    return changed
+
+
+def _map_schemas(request: Request, change: Callable[[Json], Json]) -> Request:
+    def visit(holder: Any) -> Any:
+        """A list of tools, a tool, its `function`, or a namespace with `tools` of its own."""
+        if isinstance(holder, list):
+            return list(map(visit, holder))
+        if not isinstance(holder, dict):
+            return holder
+        schemas = {
+            key: change(holder[key])
+            for key in ("parameters", "input_schema")
+            if isinstance(holder.get(key), dict)
+        }
+        return holder | schemas | {key: visit(holder[key]) for key in ("function", "tools") if key in holder}
+
+    body = request.body
+    tools = {key: visit(body[key]) for key in ("tools", "functions") if key in body}
+    return request if all(tools[key] == body[key] for key in tools) else request.with_body(body | tools)

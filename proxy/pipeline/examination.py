@@ -1,0 +1,97 @@
+"""Looking into a rejection that may be about the history, before the decision.
+
+llama-server renders a request in milliseconds, so the search for repairs is run against its template. One
+replay then follows, with only the repairs that the template can't do without. Any other upstream can be asked
+only by replays, a step of the search at a time.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from proxy.diagnosis import BrokenText, Diagnosis, MisplacedSystem, Refusal, UnpairedCalls, read_refusal
+from proxy.dialects.request import Request
+from proxy.errors import Failure
+from proxy.pipeline.attempt import Attempt, Failed, Job, Rejected, Result
+from proxy.repairs import Repair, Search, repaired, table
+from proxy.repairs.flaw import Flaw
+from proxy.upstream.link import Answer
+from proxy.upstream.server import Server
+from proxy.upstream.template import CannotRender, Template
+
+_MOST_STEPS = 24
+_MOST_TRIMS = 64
+_DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
+    UnpairedCalls: table.UNPAIRED_CALLS,
+    BrokenText: table.BROKEN_TEXT,
+    MisplacedSystem: table.MISPLACED_SYSTEM,
+    type(None): None,
+}
+
+
+async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
+    """The result, and if it is such a rejection, its refusal and the repairs to try next."""
+    if not isinstance(result, Rejected) or type(result.diagnosis) not in _DIAGNOSED:
+        return result
+    if (refusal := _read(result.answer, attempt.request)) is None:
+        return result
+    search, diagnosed = attempt.cures.search or Search(attempt.request), _DIAGNOSED[type(result.diagnosis)]
+    step = await asyncio.to_thread(search.after, refusal, diagnosed)
+    if attempt.model.survey.is_llama:
+        template, is_refused = Template(server.link, "", job.headers), refusal.may_be_any_flaw
+        with suppress(CannotRender):
+            if is_refused := await template.refusal_of(attempt.request) is not None:
+                step = await _settled(template, search, refusal, diagnosed)
+        has_results = any(entry.results for entry in attempt.request.history.entries)
+        is_stuck = is_refused and has_results and (step is None or step.guess)
+        if is_stuck and await template.lacks_tools(attempt.model.name):
+            return Failed(_no_tools())
+    return replace(result, refusal=refusal, search=step)
+
+
+async def _settled(
+    template: Template, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
+) -> Search | None:
+    """The search at its end, with repairs that render, or None if there are none."""
+    for _ in range(_MOST_STEPS):
+        if refusal is None:
+            break
+        certain = replace(refusal, is_complaint=True, may_be_any_flaw=True)
+        if (step := await asyncio.to_thread(search.after, certain, diagnosed)) is None:
+            break
+        request = repaired(step.request, step.repairs)[0]
+        if (answer := await template.refusal_of(request)) is None:
+            return replace(step, named=await _fewest(template, step), guess=frozenset())
+        search, refusal = step, _read(answer, request)
+    return None
+
+
+async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
+    """Leave out each repair that the template doesn't need. They are tried by halves, as tools have many."""
+    needed = step.repairs
+    groups = [sorted(needed, key=lambda repair: table.FLAWS.index(repair.flaw))]
+    for _ in range(_MOST_TRIMS):
+        if not groups:
+            break
+        group = groups.pop()
+        rest = needed.difference(group)
+        if rest and await template.refusal_of(repaired(step.request, rest)[0]) is None:
+            needed = rest
+        elif half := len(group) // 2:
+            groups += [group[:half], group[half:]]
+    return needed
+
+
+def _read(answer: Answer, sent: Request) -> Refusal | None:
+    # In a stream, events that only open it come before the error.
+    events = answer.body.split(b"\n\n") if answer.status == 200 else []
+    error = next((event for event in reversed(events) if b'"error"' in event), answer.body)
+    return read_refusal(answer.status, error, sent.body, sent.dialect.fields)
+
+
+def _no_tools() -> Failure:
+    message = (
+        "This model's chat template has no support for tool calls, and refuses a history that holds them. "
+        "Use a model that has tools, or start llama-server with a --chat-template-file that has them."
+    )
+    return Failure(400, "template_has_no_tools", message, "tools")

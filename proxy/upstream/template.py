@@ -1,0 +1,45 @@
+"""Asking llama-server what its chat template makes of a request. No question here runs the model."""
+
+import asyncio
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from proxy.dialects.jsontree import at, try_parse
+from proxy.dialects.request import Request
+from proxy.errors import Failure
+from proxy.upstream.link import Answer, Dropped, Headers, Link
+
+_ASK_SECONDS = 10
+_VERDICTS = (200, 400, 500)
+
+
+class CannotRender(Exception):
+    """The server has no way to render a request in this dialect, or gave no answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    link: Link
+    root: str
+    """What goes before llama-server's own paths."""
+    headers: Headers
+
+    async def refusal_of(self, request: Request) -> Answer | None:
+        """The error that the request would meet, or None if it renders. Raises CannotRender."""
+        answer = await self._ask("POST", request.dialect.count_path, request.encode())
+        if answer is None or answer.status not in _VERDICTS:
+            raise CannotRender
+        return None if answer.status == 200 else answer
+
+    async def lacks_tools(self, model: str) -> bool:
+        answer = await self._ask("GET", f"/props?model={quote(model, safe='', errors='replace')}")
+        props = try_parse(answer.body) if answer else None
+        return at(props, "chat_template_caps", "supports_tool_calls") is False
+
+    async def _ask(self, method: str, path: str, body: bytes = b"") -> Answer | None:
+        headers = [*self.headers, (b"content-type", b"application/json")]
+        try:
+            async with asyncio.timeout(_ASK_SECONDS):
+                return await self.link.fetch(method, self.root + path, headers, body)
+        except (TimeoutError, Dropped, Failure):
+            return None

@@ -1,0 +1,50 @@
+"""A value that changes at the top of each system prompt is held still for a local server alone."""
+
+from tests.agents import system
+from tests.support.proxy import changes
+from tests.support.wires import CHAT
+
+BILLING = "x-anthropic-billing-header: cc_version=2.1.0; cc_entrypoint=cli; cch={};\nYou edit code."
+
+
+async def prompts(proxy, upstream, wire, tops):
+    """The system prompt that the upstream gets in each turn of one conversation."""
+    field = {"responses": "instructions", "messages": "system"}.get(wire.name)
+    for steps, top in enumerate(tops):
+        history = wire.work(steps, size=5)
+        await (
+            proxy.ask(wire, history, **{field: top}) if field else proxy.ask(wire, [system(top), *history])
+        )
+    return [request.json[field] if field else request.history[0]["content"] for request in upstream.asked]
+
+
+async def test_the_billing_line_is_still_from_the_first_turn(serve, upstream, whole):
+    upstream.as_llama(8192)
+
+    sent = await prompts(await serve(), upstream, whole, [BILLING.format(f"a{n}f00") for n in range(3)])
+
+    assert sent == [BILLING.format("xxxxx")] * 3
+
+
+async def test_a_provider_gets_the_billing_line_as_it_was(serve, upstream, whole):
+    tops = [BILLING.format(f"a{n}f00") for n in range(5)]
+
+    assert await prompts(await serve(), upstream, whole, tops) == tops
+
+
+async def test_any_other_is_held_once_it_has_changed_twice_running(serve, upstream, whole):
+    upstream.as_llama(8192)
+    line, proxy = "build=77aa01 nonce: {}\nYou edit code.", await serve()
+    tops = [line.format(f"{n}e4f-09ab") for n in range(6)]
+
+    assert await prompts(proxy, upstream, whole, tops) == tops[:3] + [line.format("xxxxx")] * 3
+    assert (
+        changes(await proxy.ask(CHAT, [system(tops[0]), {"role": "user", "content": "Another task"}])) == []
+    )
+
+
+async def test_a_value_that_changes_now_and_then_is_left_alone(serve, upstream):
+    upstream.as_llama(8192)
+    tops = [f"You are at commit: ab12c{n // 2}" for n in range(8)]
+
+    assert await prompts(await serve(), upstream, CHAT, tops) == tops
