@@ -7,11 +7,12 @@ be applied to a history that the client has retouched.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from functools import cache
 
 from proxy.compactor import clip
 from proxy.compactor.clip import Span
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, Kind, Part, Role
+from proxy.history.view import Change, Edit, Kind, Role
 
 Place = tuple[int, int]
 """An entry's position in the thread, and the number of one of its parts."""
@@ -118,16 +119,19 @@ class Cut:
     def edits(self, thread: Thread, end: int | None = None) -> list[Edit]:
         """What the history holds under this cut, up to the index `end`."""
         history, texts = thread.history, _Texts(thread, self).texts
-        fates = dict(zip(thread.indices, self.fates(), strict=False))
+        kept = [*range(history.start), *thread.pinned, *thread.indices[self.made_at :]]
+        kept += (index for step in self.steps for index in thread.indices[step.start : step.stop])
         edits: list[Edit] = []
         waiting: list[int] = []
-        for index, entry in enumerate(history.entries[:end]):
+        for index in sorted(index for index in kept if end is None or index < end):
             if index in thread.attachments:
                 waiting.append(index)
-            elif index not in fates or fates[index][0] is not Fate.GONE:
-                if waiting and entry.role is Role.USER:  # only here do the files keep the roles in turn
-                    edits, waiting = edits + list(waiting), []
-                edits.append(Change(index, texts[index]) if index in texts else index)
+                continue
+            if (
+                waiting and history.entries[index].role is Role.USER
+            ):  # only here do they keep the roles in turn
+                edits, waiting = edits + list(waiting), []
+            edits.append(Change(index, texts[index]) if index in texts else index)
         return edits + list(waiting)
 
 
@@ -136,16 +140,14 @@ class _Texts:
 
     def __init__(self, thread: Thread, cut: Cut) -> None:
         self._thread = thread
+        self._parts = cache(lambda position: thread.history.parts(thread.indices[position]))
         self.texts: dict[int, dict[int, str]] = {}
         for step in cut.steps:
             self._shorten(step)
         # The provider reads nothing before its own compaction.
-        read = [
-            step
-            for step in cut.steps
-            if any(entry.weight for entry in thread.entries[step.start : step.stop])
-        ]
-        self._append(read[0].stop if read and (cut.gone or cut.shortened) else 0, clip.LEGEND)
+        read = (step for step in cut.steps if thread.entries[step.stop - 1].weight)
+        if (first := next(read, None)) and (cut.gone or cut.shortened):
+            self._append(first.stop, clip.LEGEND)
         for position, excerpts in cut.excerpts:
             self._append(position + 1, "\n".join([_EXCERPTS, *self._quoted(excerpts)]))
         for step in cut.steps:
@@ -155,9 +157,6 @@ class _Texts:
                 step.stop for step in cut.steps if step.stop <= max(cut.summary_end, cut.steps[0].stop)
             )
             self._append(last, f"[The assistant's own notes on the work so far:\n{cut.summary}]")
-
-    def _parts(self, position: int) -> list[Part]:
-        return list(self._thread.history.parts(self._thread.indices[position]))
 
     def _own(self, position: int) -> dict[int, str]:
         return self.texts.setdefault(self._thread.indices[position], {})
@@ -173,7 +172,8 @@ class _Texts:
                 else:
                     text = clip.NO_MEDIUM if part.kind is Kind.MEDIA else clip.without(part.text, gaps)
                 self._own(position)[number] = text
-        self._append(step.stop, clip.SHORT_CALL * has_short_call)
+        if has_short_call:
+            self._append(step.stop, clip.SHORT_CALL)
         for position in range(step.start, step.stop):
             if Kind.SIGNED in self._thread.entries[position].kinds:  # signed under another prompt
                 parts = enumerate(self._parts(position))

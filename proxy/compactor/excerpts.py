@@ -18,6 +18,7 @@ from proxy.history.view import CALLS, Kind, Role
 _SEARCHED_CHARACTERS = 2 << 20
 _STEPS_READ = 4  # enough to tell the newest words from boilerplate
 _TYPED = 1000  # characters
+_A_FEW_WORDS = 20  # bytes
 _HITS = 20
 _NEIGHBOURS = {-1: 0.45, 0: 1.0, 1: 0.55, 2: 0.3, 3: 0.2}  # the share of a hit's score, by distance
 _LABEL_WEIGHT = 12
@@ -58,20 +59,19 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
     if len(question) > _TYPED:  # a paste is no question, though one may come before or after it
         lines = question.strip().split("\n")
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
-    if not question:
+    if not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS:
         return cut
     passages = _passages(thread, cut, position)
     hits = _search(passages, question)
-    is_agent = any(entry.calls for entry in thread.entries)
-    if not _is_about_cut_text(passages, hits, _asks(question), is_agent):
-        return cut
+    allowance = int(allowance * _likelihood(passages, hits, _asks(question)))
+    if any(entry.calls for entry in thread.entries):
+        allowance //= 2  # an agent can look the rest up, and needs the room for its work
     scores: defaultdict[int, float] = defaultdict(float)
     for number, score in hits.items():
         for distance, share in _NEIGHBOURS.items():
             if 0 <= number + distance < len(passages) and passages[number + distance].is_cut:
                 scores[number + distance] += share * score
     chosen: list[int] = []
-    allowance //= 2 if is_agent else 1  # it can look the rest up, and needs the room for its work
     for number in sorted(scores, key=scores.__getitem__, reverse=True):
         is_joined = number - 1 in chosen or number + 1 in chosen
         allowance -= thread.history.weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
@@ -86,8 +86,8 @@ def _asks(text: str) -> bool:
     return any(mark in text for mark in QUESTION_MARKS)
 
 
-def _is_about_cut_text(passages: list[_Passage], hits: dict[int, float], asks: bool, is_agent: bool) -> bool:
-    """Most words match something. An order to an agent must match what is cut far better than the rest."""
+def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
+    """That the words are about cut text. Most words match something, so it must beat the text that is shown."""
 
     def leads_to_cut_text(number: int) -> bool:
         following = passages[number + 1 : number + 3]
@@ -96,9 +96,9 @@ def _is_about_cut_text(passages: list[_Passage], hits: dict[int, float], asks: b
     cut = max((score for number, score in hits.items() if leads_to_cut_text(number)), default=0)
     shown = max((score for number, score in hits.items() if not leads_to_cut_text(number)), default=0)
     rare_word = math.log(len(passages) + 1)  # about what a word scores that only one passage has
-    if asks:
-        return cut > max(rare_word / 2, shown / 2 * is_agent)
-    return cut > (max(rare_word, 1.4 * shown) if is_agent else 0.7 * max(rare_word, shown))
+    if not asks:
+        return float(cut > max(0.7 * rare_word, 1.4 * shown))
+    return min(cut / max(shown, 0.7 * rare_word), 1) ** 2 * (cut > max(rare_word, shown) / 2) if cut else 0
 
 
 def _passages(thread: Thread, cut: Cut, end: int) -> list[_Passage]:

@@ -6,15 +6,17 @@ the outline finds the cut all the same.
 """
 
 import pickle
+from array import array
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import cast
 
 from cachetools import LRUCache
 
 from proxy.compactor.cut import Cut, Fate
 from proxy.history.thread import Thread
-from proxy.history.view import Part, Role
+from proxy.history.view import Entry, Part, Role
 
 _REMEMBERED_BYTES = 32 << 20
 _BYTES_PER_KEY = 600
@@ -34,9 +36,10 @@ class Cuts:
         self._refused: LRUCache[int, int] = LRUCache(1024)
 
     def remember(self, scope: Hashable, thread: Thread, cut: Cut) -> None:
-        own, outline = hash((scope, thread.fixed_digest)), _outlines(thread)[cut.covers]
-        key, entries = own ^ thread.marks[cut.covers], thread.entries[: cut.covers]
-        kept = pickle.dumps((cut, [entry.digest % _PRIME for entry in entries], [e.weight for e in entries]))
+        own, entries = hash((scope, thread.fixed_digest)), thread.entries[: cut.covers]
+        key, outline = own ^ thread.marks[cut.covers], _outlines(entries, 0)[-1]
+        sizes = array("I", [number for entry in entries for number in (entry.digest % _PRIME, entry.weight)])
+        kept = pickle.dumps((cut, outline, sizes))
         if cut and len(kept) < _REMEMBERED_BYTES // 2:
             self._cuts[key] = kept
             self._outlines[own ^ outline] = self._outlines[hash((scope,)) ^ outline] = key
@@ -49,39 +52,34 @@ class Cuts:
         """
         if not self._cuts:
             return Cut()
-        own, outlines = hash((scope, thread.fixed_digest)), _outlines(thread)
-        for seed in [own] if fits_whole else [own, hash((scope,))]:
-            for position in range(len(thread), 0, -1):
-                if (key := own ^ thread.marks[position]) in self._cuts:
-                    return cast(Cut, pickle.loads(self._cuts[key])[0])
-                if (outline := seed ^ outlines[position]) in self._outlines and (
-                    cut := self._retouched(thread, self._outlines[outline], fits_whole)
-                ):
-                    if seed != own:
-                        self.remember(scope, thread, cut)
-                    return cut
-        return Cut()
+        own = hash((scope, thread.fixed_digest))
+        key = next((own ^ mark for mark in reversed(thread.marks) if own ^ mark in self._cuts), None)
+        exact, outline, _ = (Cut(), 0, None) if key is None else pickle.loads(self._cuts[key])
+        later = _outlines(thread.entries[exact.covers :], outline)[:0:-1]
+        for seed in [own] if exact or fits_whole else [own, hash((scope,))]:
+            keys = (self._outlines[seed ^ mark] for mark in later if seed ^ mark in self._outlines)
+            if cut := next(filter(None, (self._retouched(thread, key, fits_whole) for key in keys)), None):
+                if seed != own:
+                    self.remember(scope, thread, cut)
+                return cut
+        return cast(Cut, exact)
 
     def _retouched(self, thread: Thread, key: int, fits_whole: bool) -> Cut | None:
         """The cut of a history with this outline, if the two differ too little to matter to it."""
         if key not in self._cuts:
             return None
-        cut, digests, weights = pickle.loads(self._cuts[key])
+        cut, _, sizes = pickle.loads(self._cuts[key])
         if cut.tools.levels and cut.tools.tools_digest != thread.history.tools.digest:
             return None
         fates, hidden = cut.fates(), 0
-        for position, (entry, digest, weight) in enumerate(
-            zip(thread.entries, digests, weights, strict=False)
-        ):
-            if entry.digest % _PRIME != digest:
-                is_whole = position >= len(fates) or fates[position][0] is Fate.WHOLE
-                is_slight = abs(entry.weight - weight) <= _SLIGHT
+        for at, entry in enumerate(thread.entries[: cut.covers]):
+            if entry.digest % _PRIME != sizes[2 * at]:
+                is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
+                is_harmless = abs(entry.weight - sizes[2 * at + 1]) <= _SLIGHT or (
+                    is_whole and not fits_whole
+                )
                 hidden += not is_whole
-                if (
-                    position >= thread.settled
-                    or hidden > _RETOUCHED
-                    or not (is_slight or (is_whole and not fits_whole))
-                ):
+                if at >= thread.settled or hidden > _RETOUCHED or not is_harmless:
                     return None
         return cast(Cut, replace(cut, summary=""))  # its writer may have read another user's text
 
@@ -99,9 +97,7 @@ def _longest(parts: Sequence[Part]) -> int:
     return hash(max((part.text for part in parts), key=len).strip())
 
 
-def _outlines(thread: Thread) -> list[int]:
-    mark, assistant = 0, Role.ASSISTANT
-    return [mark] + [
-        mark := hash((mark, entry.digest if entry.role is assistant else id(entry.role)))
-        for entry in thread.entries
-    ]
+def _outlines(entries: list[Entry], mark: int) -> list[int]:
+    """The outline before and after each of these entries, given the one before the first."""
+    said = (entry.digest if entry.role is Role.ASSISTANT else id(entry.role) for entry in entries)
+    return list(accumulate(said, lambda before, one: hash((before, one)), initial=mark))

@@ -83,6 +83,10 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
 
 def keep_the_working_set(shares: Shares, *, fills: bool) -> None:
     """Each cut has it read again, and it brings the next cut nearer. So it `fills` only a last request."""
+    if fills:  # a summary must tell what was done, and needs little of what was read
+        shares.give(
+            Reason.RECENT, _pieces(shares.steps[::-1], Source.CALL, Source.REPLY), shares.left(0.7), _MESSAGE
+        )
     newest, free = shares.steps[-1], shares.space - shares.used
     share = min(shares.left(0.43), 3000 + shares.left(0.15)) - shares.weight(newest)
     spare = free - _STEPS_TO_COME * typical_step(newest.thread)

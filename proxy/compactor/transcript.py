@@ -4,6 +4,7 @@ The summary will replace the agent's history, so the message is read as that his
 """
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 from proxy.compactor.clip import Span
@@ -28,7 +29,10 @@ class Transcript:
         self._bounds = list(pairwise(bounds))
         read = [_read(label[1], text[slice(*span)]) for label, span in zip(labels, self._spans, strict=True)]
         history = thread.history
-        entries = [entry_of(role, [part], history.weigh) for role, part in read]
+        entries = [
+            replace(entry_of(role, [part], len), weight=history.weigh(text[slice(*bound)]))
+            for (role, part), bound in zip(read, self._bounds, strict=True)
+        ]
         no_tools = entry_of(Role.SYSTEM, [], history.weigh)
         self.thread = Thread(History(no_tools, (), entries, lambda at: [read[at][1]], history.weigh, True))
         self.frame = history.weight - history.fixed_weight - history.weigh(text[bounds[0] : bounds[-1]])

@@ -26,11 +26,13 @@ class Thread:
         self.history = history
         self.attachments = attachments.find(history.entries)
         state, entries = Role.STATE, history.entries
-        self.indices = [
-            index for index in range(history.start, len(entries)) if entries[index].role is not state
+        items = [
+            index for index, entry in enumerate(entries) if entry.role is state and index >= history.start
         ]
-        for index in self.attachments:
-            self.indices.remove(index)
+        self.pinned = {*items, *self.attachments}
+        self.indices = list(range(history.start, len(entries)))
+        if self.pinned:
+            self.indices = [index for index in self.indices if index not in self.pinned]
         self.entries = [entries[index] for index in self.indices]
 
     def __len__(self) -> int:
@@ -55,8 +57,7 @@ class Thread:
 
     @cached_property
     def pinned_weight(self) -> int:
-        """Of what follows the system prompt and is never cut."""
-        return self.history.weight - self.history.fixed_weight - sum([entry.weight for entry in self.entries])
+        return sum(self.history.entries[index].weight for index in self.pinned)
 
     @cached_property
     def settled(self) -> int:

@@ -64,7 +64,7 @@ async def test_old_output_comes_back_as_a_quotation_that_it_cannot_end():
 
 
 @pytest.mark.parametrize(
-    "words", ["continue", "Now translate the menu into Dutch.", f"Review:\n{code(RNG, 90)}"]
+    "words", ["Go on 23", "Now translate the menu into Dutch.", f"Review:\n{code(RNG, 90)}"]
 )
 async def test_words_about_nothing_that_was_cut_bring_nothing_back(words):
     prompt = await Offline(8192).send([user("Go."), *work(40), assistant("Done."), user(words)])

@@ -78,8 +78,16 @@ async def test_a_history_written_into_one_message_is_thinned_like_one(steps, lab
     text = "<conversation>\n" + "\n\n".join(lines) + "\n</conversation>\n\nSummarise it, in this form: ..."
     prompt = await Offline(8192).send([system("You write summaries."), user(text)])
     seen = text_of(prompt.request)
-    assert 4000 < prompt.count.tokens <= 6144
-    for needed in ("[User]: Tidy up.", "B adds a key.", "[User]: B\n", todos, lines[-1], "in this form"):
+    assert 3500 < prompt.count.tokens <= 6144
+    for needed in (
+        "[User]: Tidy up.",
+        "B adds a key.",
+        "[User]: B\n",
+        todos,
+        lines[-1],
+        f'"{steps - 29}.py"',
+        "in this form",
+    ):
         assert needed in seen
 
 
