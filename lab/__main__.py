@@ -21,6 +21,7 @@ COMMANDS = {
     "bench cache": ("lab.bench.prompt_cache", "find the llama-server flags that keep each agent's cache"),
     "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
+    "templates": ("lab.templates", "send real clients' first turns to real chat templates"),
     "soak": ("lab.soak", "mix faults into a long run and watch the proxy's memory"),
     "fuzz": ("lab.fuzz", "fuzz the proxy's parsers"),
 }
