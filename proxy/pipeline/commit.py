@@ -15,6 +15,7 @@ from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
 from proxy.pipeline.fitting import last_words
+from proxy.pipeline.shaping import runs_its_own_model
 
 log = logging.getLogger("elbowroom")
 
@@ -37,6 +38,10 @@ def commit(job: Job, rounds: Sequence[Round]) -> int | None:
         return None
     attempt, report = best.attempt, best.result.report
     _keep_cures(job, attempt, now)
+    if runs_its_own_model(best.server, attempt.model):
+        attempt.model.account(job.account_id).repairs.watch_for_checksums(
+            job.request, now, job.conversation.id
+        )
     job.conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
     if sent := _believed_size(job, attempt, report):
         _keep_size(job, attempt, sent)
@@ -69,8 +74,6 @@ def _keep_cures(job: Job, attempt: Attempt, now: float) -> None:
     for repair in cures.repairs:
         is_shared = cures.search and cures.search.holds_for_others(repair)
         account.repairs.learn(repair, now, None if is_shared else job.conversation.id)
-    if model.survey.is_llama:
-        account.repairs.watch_for_checksums(job.request, now, job.conversation.id)
     account.limits.learn(cures.stated, now)
     model.guesses(job.account_id, job.conversation.id).limits.learn(cures.guessed, now)
     for rule in cures.rules:

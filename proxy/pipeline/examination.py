@@ -38,7 +38,8 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
     search, diagnosed = attempt.cures.search or Search(attempt.request), _DIAGNOSED[type(result.diagnosis)]
     step = await asyncio.to_thread(search.after, refusal, diagnosed)
     if attempt.model.survey.is_llama:
-        template, is_refused = Template(server.link, "", job.headers), refusal.may_be_any_flaw
+        template = Template(server.link, server.kind.llama_root(attempt.model.name), job.headers)
+        is_refused = refusal.may_be_any_flaw
         with suppress(CannotRender):
             if is_refused := await template.refusal_of(attempt.request) is not None:
                 step = await _settled(template, search, refusal, diagnosed)

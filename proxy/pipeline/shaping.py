@@ -18,6 +18,8 @@ from proxy.pipeline.fitting import Fitter, Prompt, is_over
 from proxy.pipeline.sending import ask_aside
 from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
+from proxy.upstream.kinds import GENERIC
+from proxy.upstream.kinds.anthropic import Anthropic
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
@@ -31,7 +33,7 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     model = server.model(job.request.model)
     model.size_pool(job.route.settings.context_window, time.monotonic())
     terms = Terms.of(job, model, cures)
-    request, repairs = _repair(job.request, terms)
+    request, repairs = _repair(job.request, terms, server)
     request, filtered = _filter(request, terms.rules, model)
     summarizer = _Summarizer(job, server, terms, on_wait)
     fitter = _fitter(job, server, terms, summarizer)
@@ -80,9 +82,14 @@ class _Summarizer:
         return answer or None
 
 
-def _repair(request: Request, terms: Terms) -> tuple[Request, list[str]]:
+def runs_its_own_model(server: Server, model: Model) -> bool:
+    """As opposed to a provider, or a server of no known kind, which may be a gateway to one."""
+    return model.survey.is_llama or not (server.kind is GENERIC or isinstance(server.kind, Anthropic))
+
+
+def _repair(request: Request, terms: Terms, server: Server) -> tuple[Request, list[str]]:
     """Two repairs wait for no refusal. Anthropic reads the billing line, so a provider gets it whole."""
-    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * terms.model.survey.is_llama]
+    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, terms.model)]
     return repaired(request, terms.repairs.union(map(Repair, unasked)))
 
 

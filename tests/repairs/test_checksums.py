@@ -1,6 +1,7 @@
 """A value that changes at the top of each system prompt is held still for a local server alone."""
 
 from tests.agents import system
+from tests.support import acts
 from tests.support.proxy import changes
 from tests.support.wires import CHAT
 
@@ -24,6 +25,15 @@ async def test_the_billing_line_is_still_from_the_first_turn(serve, upstream, wh
     sent = await prompts(await serve(), upstream, whole, [BILLING.format(f"a{n}f00") for n in range(3)])
 
     assert sent == [BILLING.format("xxxxx")] * 3
+
+
+async def test_so_it_is_for_a_local_server_of_another_kind(serve, upstream):
+    listed = {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 8192}]}
+    upstream.will(*[acts.answer(listed)] * 20, at="/v1/models")
+
+    sent = await prompts(await serve(), upstream, CHAT, [BILLING.format("a1f00")])
+
+    assert sent == [BILLING.format("xxxxx")]
 
 
 async def test_a_provider_gets_the_billing_line_as_it_was(serve, upstream, whole):
