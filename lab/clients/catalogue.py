@@ -3,8 +3,10 @@
 Nothing here says where the model is. That comes from `elbowroom connect` alone.
 """
 
+import json
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -151,3 +153,13 @@ CLIENTS = (
         },
     ),
 )
+
+
+def with_mcp_tools(claude_code: Client) -> Client:
+    """With tool search off, which would keep them out of the list."""
+    server = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
+    return replace(
+        claude_code,
+        arguments=(*claude_code.arguments, "--mcp-config", json.dumps({"mcpServers": {"tracker": server}})),
+        variables={**claude_code.variables, "ENABLE_TOOL_SEARCH": "false"},
+    )

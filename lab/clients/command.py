@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 from lab import llama
 from lab.cache import LabError
 from lab.clients import task, trial
-from lab.clients.catalogue import CLIENTS, Client
+from lab.clients.catalogue import CLIENTS, Client, with_mcp_tools
 from lab.clients.day.agents import AGENTS
 from lab.clients.install import install
 from lab.clients.trial import WINDOW, Outcome, Run, Setup, Trial
@@ -27,6 +27,7 @@ RUNS = {
     "direct": Run("Directly", proxied=False),
     "proxy": Run("Through the proxy"),
     "day": Run("A working day, through the proxy", working_day=True),
+    "mcp": Run("With 100 more MCP tools, through the proxy", adds_mcp_tools=True),
     "together": Run(
         "At once, through the proxy, with the flags of docker-compose.yml",
         at_once=True,
@@ -35,12 +36,12 @@ RUNS = {
     "shared": Run("At once, through the proxy, with default slots", at_once=True),
 }
 # On default slots the agents evict each other's cache, so `shared` takes far longer than the rest.
-DEFAULT_RUNS = ("direct", "proxy", "day", "together")
+DEFAULT_RUNS = ("direct", "proxy", "day", "mcp", "together")
 # One client for each dialect.
 TOGETHER = ("pi", "codex", "claude-code")
 _COLUMNS = (
     *("Client", "Version", "Finished", "Requests", "Failed", "Longest request"),
-    *("Largest prompt", "Refused by the server", "Prefilled", "Seconds"),
+    *("Largest prompt", "Refused by the server", "Prefilled", "Cuts", "Seconds"),
 )
 
 
@@ -55,8 +56,8 @@ def main(argv: list[str]) -> int:
     loopback_only("clients", *argv)
 
     parts = task.source_parts(3 * WINDOW, lambda text: len(tokenizer.encode(text)))
-    setup = Setup(args.template, parts, args.timeout)
-    print(f"{len(parts)} parts to read, a window of {WINDOW}, the {args.template} template")
+    setup = Setup(args.template, parts, args.timeout, args.window)
+    print(f"{len(parts)} parts to read, a window of {setup.window}, the {args.template} template")
     passed = True
     with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch:
         for name in dict.fromkeys(args.run or DEFAULT_RUNS):
@@ -81,6 +82,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--run", choices=RUNS, action="append", help=f"may be repeated (default: {', '.join(DEFAULT_RUNS)})"
     )
     parser.add_argument("--template", default="qwen3", help="the chat template (default: %(default)s)")
+    parser.add_argument(
+        "--window", type=int, default=WINDOW, help="the task stays as it is (default: %(default)s)"
+    )
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each client")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep requests, output and logs here")
     args = parser.parse_args(argv)
@@ -94,6 +98,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _groups(run: Run, clients: Sequence[Client]) -> list[list[Client]]:
+    if run.adds_mcp_tools:
+        return [[with_mcp_tools(client)] for client in clients if client.name == "claude-code"]
     if not run.at_once:
         return [[client] for client in clients if client.name in AGENTS or not run.working_day]
     three = sorted(clients, key=lambda client: client.name not in TOGETHER)[:3]
@@ -105,7 +111,7 @@ def _row(outcome: Outcome, result: Trial) -> str:
     if outcome.finished and outcome.exit_code != 0:
         finished += f", exit code {outcome.exit_code}"
     own = (len(outcome.exchanges), len(outcome.failures), outcome.history_tokens)
-    shared = (result.largest_prompt, result.rejected, result.prefilled, round(result.seconds))
+    shared = (result.largest_prompt, result.rejected, result.prefilled, result.cuts, round(result.seconds))
     numbers = ["" if number is None else f"{number:,}" for number in own + shared]
     return _line([outcome.client.name, outcome.client.version, finished, *numbers])
 

@@ -28,6 +28,7 @@ class Setup:
     template: str
     parts: Sequence[str]
     timeout: float
+    window: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Run:
     proxied: bool = True
     at_once: bool = False
     working_day: bool = False
+    adds_mcp_tools: bool = False
     server_flags: tuple[str, ...] = ()
 
 
@@ -70,6 +72,7 @@ class Trial:
     """Prompts that the server refused, whether or not a client saw that."""
     largest_prompt: int
     prefilled: int
+    cuts: int
     seconds: float
 
 
@@ -78,7 +81,7 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
     folder.mkdir()
     async with AsyncExitStack() as stack:
         llama = stack.enter_context(
-            llama_server("noise", setup.template, "-c", str(WINDOW), *run.server_flags)
+            llama_server("noise", setup.template, "-c", str(setup.window), *run.server_flags)
         )
         # llama-server closes idle connections without warning.
         session = ClientSession(connector=TCPConnector(force_close=True), timeout=ClientTimeout())
@@ -114,9 +117,9 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         seconds = time.monotonic() - started
     taken = [wire.prompt_tokens(each.answer) for each in stand_in.verdicts if each.status == 200]
     largest = max((size for size, _ in taken), default=0)
-    return Trial(
-        outcomes, len(stand_in.verdicts) - len(taken), largest, sum(new for _, new in taken), seconds
-    )
+    cuts = (folder / "proxy.log").read_text().count("compact:") if run.proxied else 0
+    refused = len(stand_in.verdicts) - len(taken)
+    return Trial(outcomes, refused, largest, sum(new for _, new in taken), cuts, seconds)
 
 
 async def _read(parts: Sequence[str], place: Workplace) -> int:

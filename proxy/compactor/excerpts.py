@@ -87,7 +87,7 @@ def _asks(text: str) -> bool:
 
 
 def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
-    """That the words are about cut text. Most words match something, so it must beat the text that is shown."""
+    """That the words are about cut text. Most words match something, so it must beat what is shown."""
 
     def leads_to_cut_text(number: int) -> bool:
         following = passages[number + 1 : number + 3]

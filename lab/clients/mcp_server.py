@@ -1,0 +1,47 @@
+"""An MCP server on stdio that only lists a hundred tools, each the size of a typical one."""
+
+import json
+import sys
+from itertools import product
+from typing import Any
+
+_ACTIONS = ("list", "get", "create", "update", "delete", "search", "archive", "assign", "export", "watch")
+_THINGS = ("issue", "project", "comment", "label", "cycle", "team", "document", "release", "alert", "webhook")
+
+
+def _tool(action: str, thing: str) -> dict[str, Any]:
+    description = (
+        f"{action.title()} a {thing} in the tracker. Use it when the user names a {thing} or gives its link. "
+        f"The answer holds the {thing}'s fields as JSON, and a cursor if more are to come. It fails if the "
+        "workspace is read-only, or if the token lacks the scope for it. Don't call it in a loop: one call "
+        "with a filter is quicker than many without."
+    )
+    properties = {
+        "id": {"type": "string", "description": f"The {thing}'s identifier, as the tracker shows it."},
+        "filter": {"type": "string", "description": "A query in the tracker's syntax, such as state:open."},
+        "order": {"type": "string", "enum": ["created", "updated"], "description": "What to sort by."},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["id"]}
+    return {"name": f"{action}_{thing}", "description": description, "inputSchema": schema}
+
+
+def main() -> None:
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "tracker", "version": "1"},
+        },
+        "tools/list": {"tools": [_tool(*pair) for pair in product(_ACTIONS, _THINGS)]},
+    }
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            result = results.get(request["method"])
+            answer = (
+                {"result": result} if result else {"error": {"code": -32601, "message": "No such method"}}
+            )
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()
