@@ -62,7 +62,7 @@ def main(argv: list[str]) -> int:
 
 def _first_turns(client: Client) -> Turns:
     def record(folder: Path) -> None:
-        run, setup = trial.Run("First turns"), trial.Setup("qwen3", _PARTS, 600)
+        run, setup = trial.Run("First turns"), trial.Setup("qwen3", _PARTS, 600, trial.WINDOW)
         with tempfile.TemporaryDirectory() as scratch:
             (outcome,) = asyncio.run(trial.perform(run, [client], setup, Path(scratch) / "run")).outcomes
         if not outcome.exchanges or outcome.failures:
