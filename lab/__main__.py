@@ -19,6 +19,7 @@ COMMANDS = {
         "ask about a long chat, and see whether the answer comes back",
     ),
     "bench cache": ("lab.bench.prompt_cache", "find the llama-server flags that keep each agent's cache"),
+    "bench sharing": ("lab.bench.sharing", "measure waits and cache hits of agents on one llama-server"),
     "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
     "templates": ("lab.templates", "send real clients' first turns to real chat templates"),

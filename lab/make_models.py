@@ -10,6 +10,8 @@ noise   The same tokenizer over one tiny random layer. It writes noise and never
         any window and prefills fast, so counts, templates, overflow, slots and the prompt cache are real.
 caller  Like noise, but under the qwen2_5 template it answers a request that has tools with one call. The
         call's string argument has a random length, about 300 tokens on average.
+hybrid  Like noise, with a recurrent layer before its attention (LFM2). The server can rewind its cache only
+        to a checkpoint.
 
 Only smol downloads weights. This is a script with its own environment, to keep numpy out of the project's.
 """
@@ -40,6 +42,8 @@ TINY = {
     "num_key_value_heads": 1,
     "max_position_embeddings": 262144,
 }
+HYBRID = {"num_hidden_layers": 2, "num_key_value_heads": [0, 1]}  # a layer with no heads is recurrent
+CONVOLUTION = 3
 
 
 def download(name: str) -> Path:
@@ -51,13 +55,16 @@ def read_json(name: str) -> Any:
 
 
 def write_model(path: Path, config: Config, tensors: Tensors) -> None:
-    out = gguf.GGUFWriter(path, "llama")
+    is_hybrid = "blk.0.shortconv.conv.weight" in tensors
+    out = gguf.GGUFWriter(path, "lfm2" if is_hybrid else "llama")
     out.add_name(path.stem)
     add_architecture(out, config)
+    if is_hybrid:
+        out.add_shortconv_l_cache(CONVOLUTION)
     add_tokenizer(out, config)
     q8 = gguf.GGMLQuantizationType.Q8_0
     for name, weights in tensors.items():
-        if weights.ndim == 2:
+        if weights.ndim == 2 and not name.endswith(".conv.weight"):
             out.add_tensor(name, gguf.quantize(weights, q8), raw_dtype=q8)
         else:
             out.add_tensor(name, weights)
@@ -146,9 +153,30 @@ def caller_tensors(config: Config) -> Tensors:
     return tensors
 
 
+def hybrid_tensors(config: Config) -> Tensors:
+    """The noise model's layer comes second, behind a convolution with the same feed-forward weights."""
+    plain, width = noise_tensors(config), config["hidden_size"]
+    tensors = {name.replace("blk.0", "blk.1"): weights for name, weights in plain.items()}
+    tensors |= {name: weights for name, weights in plain.items() if "ffn" in name or "attn_norm" in name}
+    tensors["token_embd_norm.weight"] = ones = tensors.pop("output_norm.weight")
+    tensors |= {"blk.1.attn_q_norm.weight": ones, "blk.1.attn_k_norm.weight": ones}
+    rng = np.random.default_rng(1)
+    shapes = {"conv": (width, CONVOLUTION), "in_proj": (3 * width, width), "out_proj": (width, width)}
+    for name, shape in shapes.items():
+        tensors[f"blk.0.shortconv.{name}.weight"] = rng.normal(0, 0.02, shape).astype(np.float32)
+    return tensors
+
+
 def main(name: str, folder: Path) -> None:
-    config = read_json("config.json") | ({} if name == "smol" else TINY)
-    tensors = {"smol": trained_tensors, "noise": noise_tensors, "caller": caller_tensors}[name]
+    config = (
+        read_json("config.json") | ({} if name == "smol" else TINY) | (HYBRID if name == "hybrid" else {})
+    )
+    tensors = {
+        "smol": trained_tensors,
+        "noise": noise_tensors,
+        "caller": caller_tensors,
+        "hybrid": hybrid_tensors,
+    }[name]
     write_model(folder / f"{name}.gguf", config, tensors(config))
     shutil.copyfile(download("tokenizer.json"), folder / "tokenizer.json")
 
