@@ -1,30 +1,26 @@
-"""The bookkeeping of one server's KV cache, with no clock and no socket.
+"""The queue for one server's slots and KV cache.
 
-Claims start strictly in the order of their arrival, so a large one never starves. They are tracked on a
-split cache too, where none waits, because it may yet turn out to be shared.
+- A claim starts when a slot is free and, on a shared cache, when the cache cannot fill up before it ends.
+- One whose prompt is cached goes first, and one that fits goes ahead of one that doesn't.
+- The first in line is passed at most MOST_PASSES times, and not at all after it has waited PATIENCE seconds.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
+
+from proxy.admission.claim import Claim
+from proxy.admission.forecast import Forecast, Progress
+from proxy.admission.recency import Recency
 
 CacheKind = Literal["auto", "shared", "split"]
 
 DEFAULT_SLOTS = 4  # what llama-server has without -np, and then its cache is shared
-_ACTIVE_SECONDS = 60
+MOST_PASSES = 12
+PATIENCE = 60
 
 
 class QueueFull(Exception):
     pass
-
-
-@dataclass(eq=False, slots=True)
-class Claim:
-    conversation: int
-    tokens: int
-    wake: Callable[[], object]
-    """Called once a claim that had to wait is running, or is turned away."""
 
 
 class Pool:
@@ -34,13 +30,12 @@ class Pool:
         self.slots: int | None = None
         self.running: set[Claim] = set()
         self.waiting: OrderedDict[Claim, None] = OrderedDict()
-        self.claimed = 0
         self.closed = False
         self._max_queue = max_queue
         self._shares_cache: bool | None = None
         self._was_exhausted = False
         self._has_overlapped = False
-        self._last_active: OrderedDict[int, float] = OrderedDict()
+        self._recency = Recency()
 
     @property
     def is_shared(self) -> bool:
@@ -50,47 +45,87 @@ class Pool:
         return self.kind == "shared"
 
     @property
+    def is_limited(self) -> bool:
+        """Whether a claim may ever have to wait."""
+        return bool(self.slots or self._shared_capacity)
+
+    @property
+    def claimed(self) -> int:
+        return sum(claim.tokens for claim in self.running)
+
+    @property
+    def first(self) -> Claim | None:
+        return next(iter(self.waiting), None)
+
+    @property
     def has_run_alone(self) -> bool:
         """Whether the claim that is running has had the cache to itself since it started."""
         return self.slots == 1 or not self._has_overlapped
+
+    @property
+    def needs_progress(self) -> bool:
+        """Whether `advance` might start more if it knew how far the running replies are."""
+        return self.is_shared and 0 < _slots_of(*self.running) < (self.slots or 0)
 
     def resize(self, capacity: int | None, slots: int | None, shares_cache: bool | None = None) -> None:
         """`shares_cache` is None for a server that doesn't tell."""
         if (capacity, slots, shares_cache) != (self.capacity, self.slots, self._shares_cache):
             self.capacity, self.slots, self._shares_cache = capacity, slots, shares_cache
             self._was_exhausted = False
-            self._advance()
+            self._nudge()
 
     def exhausted(self) -> None:
         """The server ran out of cache, which only a shared one does."""
         self._was_exhausted = True
 
-    def share(self, conversation: int, now: float) -> int | None:
-        """The tokens that are this conversation's fair share, or None if it may have them all."""
-        if not self.is_shared or self.capacity is None or self.slots == 1:
-            return None
-        recent = {other for other, seen in self._last_active.items() if now - seen < _ACTIVE_SECONDS}
-        others = max(len(recent - {conversation}), len(self.running) + len(self.waiting))
-        return self.capacity // min(others + 1, self.slots or DEFAULT_SLOTS) if others else None
-
     def arrive(self, claim: Claim, now: float) -> None:
         """Start the claim, or queue it."""
-        if not self.waiting and self._fits(claim):
-            self._start(claim)
-        elif len(self.waiting) >= self._max_queue:
+        claim.arrived = now
+        self._recency.arrived(claim, now)
+        if not (self.is_limited and (self.running or self.waiting)):
+            return self._start(claim)
+        self.waiting[claim] = None
+        self.advance(now)
+        if claim in self.waiting and len(self.waiting) > self._max_queue:
+            del self.waiting[claim]
             raise QueueFull
-        else:
-            self.waiting[claim] = None
-        self._touch(claim, now)
+        return self._nudge()
 
     def leave(self, claim: Claim, now: float) -> None:
         """End the claim, running or waiting. Ending it again does nothing."""
         if claim in self.running:
             self.running.remove(claim)
-            self.claimed -= claim.tokens
-            self._touch(claim, now)
+            if self.is_limited:
+                self._recency.ended(claim, now)
         self.waiting.pop(claim, None)
-        self._advance()
+        self.advance(now)
+        self._nudge()
+
+    def outgrew(self, claim: Claim, now: float) -> None:
+        """A trial has reached its cap. It waits for all its room, ahead of those that came after it."""
+        self.running.remove(claim)
+        claim.may_try, claim.trial_cap = False, None
+        if not self.closed:
+            self.waiting = OrderedDict.fromkeys(sorted([claim, *self.waiting], key=lambda one: one.arrived))
+        self.advance(now)
+        self._nudge()
+
+    def advance(self, now: float, progress: Progress | None = None) -> None:
+        """Start all that can start. `progress` must have been read just now."""
+        if progress and progress.busy_slots > _slots_of(*self.running):
+            progress = None  # someone else is using the cache, and nothing says how much of it
+        before = self.first
+        while (first := self.first) and (claim := self._next(first, now, progress)):
+            first.passed += claim is not first
+            del self.waiting[claim]
+            self._start(claim)
+            claim.wake()
+        if self.first is not before:
+            self._nudge()
+
+    def held_until(self, now: float) -> float | None:
+        """When room that is kept for a conversation's next turn is given up, and `advance` is due."""
+        return min(self._recency.expected(now).values(), default=None)
 
     def close(self) -> None:
         """Turn away all that wait."""
@@ -98,25 +133,43 @@ class Pool:
         while self.waiting:
             self.waiting.popitem(last=False)[0].wake()
 
-    def _touch(self, claim: Claim, now: float) -> None:
-        """More conversations than slots get no smaller a share, so only the latest need be remembered."""
-        self._last_active[claim.conversation] = now
-        self._last_active.move_to_end(claim.conversation)
-        if len(self._last_active) > (self.slots or DEFAULT_SLOTS):
-            self._last_active.popitem(last=False)
+    @property
+    def _shared_capacity(self) -> int | None:
+        return self.capacity if self.is_shared else None
 
-    def _fits(self, claim: Claim) -> bool:
-        if not self.is_shared or self.capacity is None or not self.running:
+    def _next(self, first: Claim, now: float, progress: Progress | None) -> Claim | None:
+        if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
+            return first if self._place(first, [], progress) else None
+        is_cached, expected = self._recency.is_cached, list(self._recency.expected(now))
+        for claim in sorted(self.waiting, key=lambda claim: not is_cached(claim)):
+            if self._place(claim, [] if is_cached(claim) else expected, progress):
+                return claim
+        return None
+
+    def _place(self, claim: Claim, expected: list[Claim], progress: Progress | None) -> bool:
+        """Whether it can start now and leave the expected prompts cached. Gives a trial its cap."""
+        others, capacity = [*self.running, *expected], self._shared_capacity
+        if others and self.slots and _slots_of(claim, *others) > self.slots:
+            return False
+        if not others or capacity is None or sum(each.tokens for each in (claim, *others)) <= capacity:
             return True
-        return self.claimed + claim.tokens <= self.capacity
+        if self.running and progress is None:
+            return False
+        forecast = Forecast(capacity, others, progress.longest_reply if progress else 0)
+        if forecast.fits(claim, claim.room):
+            return True
+        claim.trial_cap = forecast.trial_cap(claim) if claim.may_try and self.running else None
+        return claim.trial_cap is not None
 
     def _start(self, claim: Claim) -> None:
         self._has_overlapped = bool(self.running)
         self.running.add(claim)
-        self.claimed += claim.tokens
+        self._recency.started(claim, self.running, self.slots or DEFAULT_SLOTS, self._shared_capacity)
 
-    def _advance(self) -> None:
-        while self.waiting and self._fits(next(iter(self.waiting))):
-            claim, _ = self.waiting.popitem(last=False)
-            self._start(claim)
-            claim.wake()
+    def _nudge(self) -> None:
+        if first := self.first:
+            first.nudge()
+
+
+def _slots_of(*claims: Claim) -> int:
+    return sum(claim.choices for claim in claims)

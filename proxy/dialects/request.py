@@ -123,6 +123,13 @@ class Request:
             lowered = dict.fromkeys(caps or [self.dialect.cap_field], limit)
         return self._with_fields(self.dialect.fit_to_cap(self.body | lowered, limit)) if lowered else self
 
+    def stopping_at(self, limit: int) -> "Request":
+        """Like `capped`, but a reply that ends sooner is not affected: a thinking budget stays as it is."""
+        capped = self.capped(limit).body
+        return self._with_fields(
+            self.body | {name: capped[name] for name in self.dialect.fields.caps if name in capped}
+        )
+
     def asking_for_usage(self) -> "Request":
         return self._with_fields(self.dialect.asking_for_usage(self.body)) if self.streams else self
 

@@ -17,6 +17,7 @@ IDLE_SECONDS = 75  # longer than clients keep a connection, so that it is never 
 MAX_HEAD = 1 << 20
 _CONNECTION = (b"connection", b"proxy-connection")  # the parser takes either for the offer's other half
 _HANG_UP = "elbowroom.hang_up"
+_BUFFER = "elbowroom.buffer"
 
 
 def hang_up_of(scope: Scope) -> Callable[[], object]:
@@ -26,6 +27,12 @@ def hang_up_of(scope: Scope) -> Callable[[], object]:
     """
     hang_up: Callable[[], object] = scope.get(_HANG_UP, lambda: None)
     return hang_up
+
+
+def buffer_of(scope: Scope) -> Callable[[int | None], object]:
+    """What sets the number of bytes that may wait for this request's client before a write blocks."""
+    buffer: Callable[[int | None], object] = scope.get(_BUFFER, lambda _: None)
+    return buffer
 
 
 class Connection(HttpToolsProtocol):
@@ -80,6 +87,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
         self._head_size = 0
         self.scope[_HANG_UP] = self._hang_up  # type: ignore[literal-required]
+        self.scope[_BUFFER] = self._buffer  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
@@ -94,6 +102,10 @@ class Connection(HttpToolsProtocol):
     def _hang_up(self) -> None:
         self.cycle.disconnected = True  # or uvicorn would log the unfinished response as our mistake
         self.transport.close()
+
+    def _buffer(self, size: int | None) -> None:
+        if not self.transport.is_closing():
+            self.transport.set_write_buffer_limits(size)
 
     def on_response_complete(self) -> None:
         super().on_response_complete()

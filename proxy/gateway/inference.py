@@ -12,7 +12,7 @@ from proxy.dialects import MESSAGES, Dialect
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, detached, unavailable
 from proxy.gateway.body import Bodies, read_body
-from proxy.gateway.connection import hang_up_of
+from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
@@ -46,7 +46,13 @@ class Inference:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         settings, journal, job = self.settings, Journal(self.settings.dry_run), None
         caller = Caller(
-            receive, send, self.dialect, settings.keep_alive_after, journal.headers, hang_up_of(scope)
+            receive,
+            send,
+            self.dialect,
+            settings.keep_alive_after,
+            journal.headers,
+            hang_up_of(scope),
+            buffer_of(scope),
         )
         error: str | None
         try:

@@ -10,8 +10,9 @@ from starlette.types import Receive, Scope, Send
 from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure
+from proxy.gateway import completions
 from proxy.gateway.body import Bodies, read_body
-from proxy.gateway.connection import hang_up_of
+from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
 from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
@@ -19,6 +20,7 @@ from proxy.settings import Settings
 from proxy.upstream.link import Dropped, Headers, broken_off, timed_out
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
+from proxy.upstream.server import Server
 
 # The upstream's key opens more than inference: files, billing, llama-server's slots with their prompts.
 _KEY_IS_LENT = re.compile(
@@ -37,7 +39,9 @@ class Passthrough:
     bodies: Bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = Caller(receive, send, dialect_at(scope["path"]), hang_up=hang_up_of(scope))
+        caller = Caller(
+            receive, send, dialect_at(scope["path"]), hang_up=hang_up_of(scope), buffer=buffer_of(scope)
+        )
         try:
             _refuse_websockets(scope)
             with self.bodies.room() as room:
@@ -57,9 +61,21 @@ class Passthrough:
         if scope["method"] == "GET" and scope["path"] in _LISTS:
             return await caller.answer(await all_models(self.router, scope["headers"], query_of(scope)))
         route, body = await asyncio.to_thread(self._route, scope, body)
+        server = route.place()
+        if (
+            scope["method"] != "POST"
+            or self.settings.dry_run
+            or not completions.PATHS.fullmatch(scope["path"])
+        ):
+            return await self._deliver(scope, route, server, body, caller)
+        async with completions.admit(route, server, _headers(scope, route), body) as is_limited:
+            with caller.reading_ahead(is_limited):
+                return await self._deliver(scope, route, server, body, caller)
+
+    async def _deliver(self, scope: Scope, route: Route, server: Server, body: bytes, caller: Caller) -> None:
         for _ in range(2):  # the upstream may close an idle connection just as we take it up
             try:
-                return await self._relay(scope, route, body, caller)
+                return await self._relay(scope, route, server, body, caller)
             except TimeoutError:
                 raise timed_out("answer_timeout") from None
             except Dropped:
@@ -67,11 +83,11 @@ class Passthrough:
                     break
         raise broken_off()
 
-    async def _relay(self, scope: Scope, route: Route, body: bytes, caller: Caller) -> None:
+    async def _relay(self, scope: Scope, route: Route, server: Server, body: bytes, caller: Caller) -> None:
         target, window = scope["raw_path"].decode() + query_of(scope), route.settings.advertised_window
         async with (
             asyncio.timeout(self.settings.answer_timeout) as deadline,
-            route.place().link.open(scope["method"], target, _headers(scope, route), body) as response,
+            server.link.open(scope["method"], target, _headers(scope, route), body) as response,
         ):
             if response.status >= 400:
                 answer = await response.read()

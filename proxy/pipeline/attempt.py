@@ -12,6 +12,7 @@ from proxy.errors import Failure
 from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.queueing import ReadProgress
 from proxy.repairs import Repair, Search
 from proxy.settings import Settings
 from proxy.upstream.link import Answer, Headers
@@ -81,6 +82,8 @@ class Attempt:
     room: int | None = None
     """The most that each choice of the reply can have."""
     changes: tuple[str, ...] = ()
+    read_progress: ReadProgress | None = None
+    """Asks its server how far the running replies are."""
 
 
 @dataclass(frozen=True, slots=True)

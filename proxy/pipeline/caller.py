@@ -8,8 +8,8 @@ left unfinished, which an SDK takes for a lost connection and retries.
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from starlette.types import Receive, Send
@@ -18,7 +18,7 @@ from proxy.diagnosis import message_of
 from proxy.dialects import CHAT, MESSAGES, Dialect
 from proxy.errors import Failure
 from proxy.relay import Relay
-from proxy.upstream.link import Answer, Headers
+from proxy.upstream.link import MAX_ANSWER, Answer, Headers
 
 _BEAT_SECONDS = 15
 _JSON = (b"content-type", b"application/json")
@@ -45,6 +45,8 @@ class Caller:
     own_headers: Callable[[], Headers] = list
     hang_up: Callable[[], object] = lambda: None
     """Closes the connection in the middle of the response."""
+    buffer: Callable[[int | None], object] = lambda _: None
+    """Sets how many bytes may wait for the client before a write blocks. None is the usual amount."""
     model: str = ""
     relay: Relay | None = None
     """The state of the reply, if the client has asked for a stream."""
@@ -80,6 +82,15 @@ class Caller:
             if scope.expired():
                 raise ClientLeft from None
             raise
+
+    @contextmanager
+    def reading_ahead(self, is_wanted: bool) -> Iterator[None]:
+        """Take a reply as fast as the server writes it, so that a slow client holds no room in its cache."""
+        self.buffer(MAX_ANSWER if is_wanted else None)
+        try:
+            yield
+        finally:
+            self.buffer(None)
 
     def keep_alive(self) -> None:
         """From the end of the grace period until content flows, show the client that we are still here."""

@@ -4,8 +4,6 @@ Too low a cap ends a reply early for good, while one that is too high costs a re
 the benefit of any doubt about the prompt's size, until the upstream has refused one.
 """
 
-import time
-
 from proxy.budget.limits import least
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Job
@@ -17,9 +15,7 @@ def with_cap(job: Job, prompt: Prompt, terms: Terms) -> tuple[Request, list[str]
     """The request to send, and the changes that its cap makes."""
     request, pool = prompt.request, terms.model.pool
     limit = terms.cap and _within_the_window(terms.cap, prompt, terms, job.route.settings.context_window)
-    if pool.is_shared and (
-        each := _within_the_cache(prompt, pool.share(job.conversation.id, time.monotonic()))
-    ):
+    if pool.is_shared and (each := _within_the_cache(prompt)):
         limit = least(limit, terms.limits.cap.lower(each) if terms.limits.cap else each)
     capped = request if limit is None else request.capped(limit)
     if capped is request:
@@ -57,15 +53,7 @@ def _within_the_window(cap: int, prompt: Prompt, terms: Terms, configured_window
     return min(cap, sure_room) if is_imposed or terms.limits.counts_cap else most_room
 
 
-def _within_the_cache(prompt: Prompt, share: int | None) -> int | None:
-    """The room for each choice in a cache that they all fill together, or None if one has all of it.
-
-    `share` is this conversation's part of the cache while others are active.
-    """
+def _within_the_cache(prompt: Prompt) -> int | None:
+    """The room for each choice in a cache that they all fill together, or None if there is only one."""
     room, choices = prompt.reply_room, prompt.request.choices
-    if prompt.budget is None or room is None:
-        return None
-    each = room // choices
-    if share is not None:
-        each = min(each, max((share - prompt.count.highest) // choices, prompt.budget.reserve))
-    return max(each, 1) if each < room else None
+    return max(room // choices, 1) if room and room > 0 and choices > 1 else None

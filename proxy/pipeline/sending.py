@@ -5,17 +5,18 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
-from proxy.admission.pool import Claim, QueueFull
+from proxy.admission.claim import Claim
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.dialects.base import Report, Signal
 from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
-from proxy.pipeline import quirks
+from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
+from proxy.pipeline.queueing import holding, wait_for_turn
 from proxy.relay import Relay, State
 from proxy.upstream.link import Answer, Dropped, Response, Unreachable, broken_off, timed_out
 from proxy.upstream.server import Server
@@ -25,46 +26,58 @@ log = logging.getLogger("elbowroom")
 _LINGER_SECONDS = 1.0  # for the end of a response whose last event has come
 
 
-@asynccontextmanager
-async def admit(job: Job, attempt: Attempt) -> AsyncIterator[float]:
-    """Wait until the attempt fits beside those running, and hold its room. Gives the seconds waited."""
-    pool, turn, arrived = attempt.model.pool, asyncio.Event(), time.monotonic()
-    tokens = attempt.prompt.count.highest + (attempt.room or 0) * attempt.request.choices
-    claim = Claim(job.conversation.id, tokens, turn.set)
-    try:
-        pool.arrive(claim, arrived)
-    except QueueFull:
-        message = "Too many requests are waiting for room in the server's KV cache."
-        raise Failure(429, "queue_full", message, retry_after=5) from None
-    try:
-        has_to_wait = claim not in pool.running
-        if has_to_wait and not pool.closed:
-            await turn.wait()
-        if claim not in pool.running:
-            raise unavailable("Elbowroom is shutting down.")
-        yield time.monotonic() - arrived if has_to_wait else 0
-    finally:
-        pool.leave(claim, time.monotonic())
+def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
+    """Wait until the attempt can run beside the others, and hold its room. Gives the seconds waited."""
+    prompt, choices = attempt.prompt.count.highest, attempt.request.choices
+    claim = Claim(
+        job.conversation.id, prompt, attempt.room or 0, choices, may_try=choices == 1, owner=attempt
+    )
+    return holding(attempt.model.pool, claim, attempt.read_progress)
 
 
 async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None) -> Result:
-    """Send the attempt. A stream is relayed to the caller, and any other answer is read whole."""
+    """Send the attempt. A stream is relayed to the caller, and any other answer is read whole.
+
+    An attempt that was admitted as a trial, and outgrows it, is sent again once it has all its room.
+    """
+    pool = attempt.model.pool
+    claim = next((claim for claim in pool.running if claim.trial_cap and claim.owner is attempt), None)
+    if claim:
+        with suppress(trial.Outgrown):
+            return await _exchange(job, server, attempt, caller, claim.trial_cap)
+        log.info(
+            "route %s, conversation %d: a reply outgrew the %d tokens that were spare beside other requests, "
+            "and is asked for again with all its room",
+            *(job.route.name, job.conversation.id, claim.trial_cap),
+        )
+        pool.outgrew(claim, time.monotonic())
+        await wait_for_turn(pool, claim, attempt.read_progress)
+    return await _exchange(job, server, attempt, caller, None)
+
+
+async def _exchange(
+    job: Job, server: Server, attempt: Attempt, caller: Caller | None, trial_cap: int | None
+) -> Result:
     request, relay = attempt.request, caller.relay if caller else None
     path = f"/v1{request.dialect.path}{job.query}"
     headers = [*job.headers, (b"content-type", b"application/json")]
     if request.streams and attempt.model.survey.is_llama:
         headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
+    body = (request.stopping_at(trial_cap) if trial_cap else request).encode()
     try:
         async with (
             asyncio.timeout(job.settings.answer_timeout) as deadline,
-            server.link.open("POST", path, headers, request.encode()) as response,
+            server.link.open("POST", path, headers, body) as response,
         ):
             if not (caller and relay and response.status == 200 and _may_be_events(response.content_type)):
-                return _read_whole(job, server, attempt, await response.read())
+                result = _read_whole(job, server, attempt, await response.read())
+                return trial.checked(result, trial_cap) if trial_cap else result
+            chunks = trial.held_back(response, request.dialect, trial_cap) if trial_cap else response.chunks()
             hides_usage = request.reports_usage and not job.request.reports_usage
             reread = partial(quirks.reread, server.kind, attempt)
             relay.begin(request.choices, hides_usage, job.route.redacted, reread)
-            await _pump(response, relay, caller, deadline, job.settings.stall_timeout)
+            with caller.reading_ahead(attempt.model.pool.is_limited):
+                await _pump(response, chunks, relay, caller, deadline, job.settings.stall_timeout)
     except TimeoutError:
         return Failed(timed_out("stall_timeout" if relay and relay.has_content else "answer_timeout"))
     except Dropped:
@@ -95,7 +108,12 @@ async def ask_aside(job: Job, server: Server, attempt: Attempt) -> str:
 
 
 async def _pump(
-    response: Response, relay: Relay, caller: Caller, deadline: asyncio.Timeout, stall: float
+    response: Response,
+    chunks: AsyncIterator[bytes],
+    relay: Relay,
+    caller: Caller,
+    deadline: asyncio.Timeout,
+    stall: float,
 ) -> None:
     """Feed the stream to the relay, and write what comes out of it."""
 
@@ -106,7 +124,7 @@ async def _pump(
 
     clock, renew_at = asyncio.get_running_loop().time, 0.0
     try:
-        async for chunk in response.chunks():
+        async for chunk in chunks:
             if events := relay.feed(chunk):
                 await (caller.write if caller.status else write)(events)
             if (now := clock()) < renew_at and relay.state is State.FLOWING:

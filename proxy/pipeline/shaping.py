@@ -15,6 +15,7 @@ from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
 from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter, Prompt, is_over
+from proxy.pipeline.queueing import read_progress
 from proxy.pipeline.sending import ask_aside
 from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
@@ -54,7 +55,8 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     capped, lowered = with_cap(job, prompt, terms)
     changes = (*["alias"] * job.is_aliased, *repairs, *filtered, *["summary"] * has_summary)
     changes += (*_cut_changes(prompt), *lowered)
-    return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, reply_room(prompt, capped), changes)
+    room, progress = reply_room(prompt, capped), partial(read_progress, server, model, job.headers)
+    return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, room, changes, progress)
 
 
 async def unchanged(job: Job, server: Server) -> Attempt:
@@ -76,7 +78,16 @@ class _Summarizer:
     async def __call__(self, question: Prompt) -> str | None:
         self.on_wait()
         terms, request = self.terms, question.request
-        aside = Attempt(terms.model, terms.cures, terms.limits, question, request, room=request.cap)
+        progress = partial(read_progress, self.server, terms.model, self.job.headers)
+        aside = Attempt(
+            terms.model,
+            terms.cures,
+            terms.limits,
+            question,
+            request,
+            room=request.cap,
+            read_progress=progress,
+        )
         answer = await ask_aside(self.job, self.server, aside)
         self.has_answered = bool(answer)
         return answer or None

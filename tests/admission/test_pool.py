@@ -1,8 +1,12 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.admission.pool import Claim, Pool, QueueFull
+from proxy.admission.claim import Claim
+from proxy.admission.forecast import Progress
+from proxy.admission.pool import MOST_PASSES, PATIENCE, Pool, QueueFull
 
 
 def pool_of(slots=4, kind="auto", max_queue=100):
@@ -11,10 +15,27 @@ def pool_of(slots=4, kind="auto", max_queue=100):
     return pool
 
 
-def arrive(pool, tokens, conversation=0, now=0, wake=lambda: None):
-    claim = Claim(conversation, tokens, wake)
+def arrive(pool, prompt, conversation=0, now=0, room=0, **fields):
+    claim = Claim(conversation, prompt, room, **fields)
     pool.arrive(claim, now)
     return claim
+
+
+def beside_an_uncapped_reply(written, busy_slots=1, **fields):
+    pool = pool_of()
+    long, claim = arrive(pool, 1000, room=7000), arrive(pool, 500, **fields)
+    assert claim in pool.waiting
+    pool.advance(0, Progress(busy_slots, written))
+    return pool, long, claim
+
+
+def between_two_turns(pause):
+    """Conversation 1 has ended its second turn at 100 s, on one slot for which another request waits."""
+    pool = pool_of(slots=1)
+    pool.leave(arrive(pool, 10, 1, now=80), 99 - pause)
+    turn, other = arrive(pool, 10, 1, now=99), arrive(pool, 10, 2, now=99)
+    pool.leave(turn, 100)
+    return pool, other
 
 
 @pytest.mark.parametrize(
@@ -35,29 +56,79 @@ def test_exhaustion_shows_a_cache_to_be_shared_until_the_server_changes():
     assert not pool.is_shared
 
 
-def test_small_requests_do_not_overtake_a_large_one():
+@pytest.mark.parametrize(("slots", "choices", "running"), [(1, 1, 1), (2, 1, 2), (3, 2, 1), (None, 1, 5)])
+def test_requests_beyond_the_slots_wait(slots, choices, running):
+    pool = pool_of(slots)
+    for _ in range(5):
+        arrive(pool, 10, choices=choices)
+    assert len(pool.running) == running
+
+
+@pytest.mark.parametrize(("written", "starts"), [(0, True), (6000, True), (6400, False)])
+def test_a_short_request_runs_beside_a_long_one_that_is_far_from_its_end(written, starts):
+    pool, _, short = beside_an_uncapped_reply(written, room=4, may_try=True)
+    assert (short in pool.running, short.trial_cap) == (starts, None)
+
+
+def test_no_room_is_spare_while_someone_else_uses_the_server():
+    pool, _, short = beside_an_uncapped_reply(0, busy_slots=2, room=4)
+    assert short in pool.waiting
+
+
+def test_a_second_long_request_is_tried_in_the_spare_room_and_then_gets_all_of_its_own():
+    pool, long, second = beside_an_uncapped_reply(1000, room=7500, may_try=True)
+    assert 1500 < second.trial_cap < 2750
+    later = arrive(pool, 7000)
+
+    pool.outgrew(second, 0)
+    pool.advance(0, Progress(1, 3000))
+    assert list(pool.waiting) == [second, later]
+    pool.leave(long, 0)
+    assert (pool.running, second.cap) == ({second}, 7500)
+
+
+def test_a_request_whose_reply_cannot_be_held_back_is_not_tried():
+    pool, _, second = beside_an_uncapped_reply(0, room=7500)
+    assert second in pool.waiting
+
+
+def test_small_requests_pass_a_large_one_only_so_often():
     pool = pool_of()
-    first, large, small = arrive(pool, 1000), arrive(pool, 8000), arrive(pool, 10)
-    assert pool.running == {first}
+    first, large = arrive(pool, 1000), arrive(pool, 8000)
+    for _ in range(MOST_PASSES):
+        small = arrive(pool, 10)
+        assert small in pool.running
+        pool.leave(small, 0)
+    assert arrive(pool, 10) in pool.waiting
     pool.leave(first, 0)
     assert pool.running == {large}
-    pool.leave(large, 0)
-    assert pool.running == {small}
 
 
-def test_all_the_room_goes_only_to_a_conversation_that_is_alone():
+def test_nobody_passes_a_request_that_has_waited_long():
     pool = pool_of()
-    pool.leave(arrive(pool, 10, conversation=1), now=5)
-    assert pool.share(1, now=6) is None
-    assert pool.share(2, now=64) == 4000
-    assert pool.share(2, now=66) is None
+    arrive(pool, 1000)
+    arrive(pool, 8000)
+    assert arrive(pool, 10, now=PATIENCE - 1) in pool.running
+    assert arrive(pool, 10, now=PATIENCE) in pool.waiting
 
 
-def test_a_share_is_never_less_than_a_slots():
-    pool = pool_of()
-    for conversation in range(9):
-        arrive(pool, 10, conversation)
-    assert pool.share(99, now=0) == 2000
+def test_room_is_kept_for_an_agent_that_came_straight_back_last_time():
+    pool, other = between_two_turns(pause=0.01)
+    assert arrive(pool, 10, 1, now=100.02) in pool.running
+    assert other in pool.waiting
+
+
+def test_room_is_kept_for_a_moment_only():
+    pool, other = between_two_turns(pause=0.01)
+    until = pool.held_until(100)
+    assert 100 < until <= 100.5
+    pool.advance(until)
+    assert pool.running == {other}
+
+
+def test_no_room_is_kept_for_an_agent_that_pauses():
+    pool, other = between_two_turns(pause=8)
+    assert pool.running == {other}
 
 
 def test_a_full_queue_refuses():
@@ -76,6 +147,37 @@ def test_closing_wakes_those_that_wait_without_starting_them():
     assert (woken, pool.running) == ([True], {running})
 
 
+@given(st.integers(), st.sampled_from([2, 4, 8]))
+def test_a_server_that_writes_in_step_never_runs_out_and_every_reply_is_whole(seed, slots):
+    """A model of llama-server, in ticks of 50 steps. A request takes up to 200 steps to reach it."""
+    rng, pool, now = random.Random(seed), pool_of(slots, "shared"), 0
+    lengths, written, whole = {}, {}, set()
+    while len(lengths) < 12 or pool.running or pool.waiting:
+        now += 0.05
+        assert now < 200, "the queue has stalled"
+        if len(lengths) < 12 and rng.random() < 0.1:
+            prompt = rng.choice([20, 1000, 3000, 6000])
+            room = min(rng.choice([4, 500, 2500, 8000]), 8000 - prompt)
+            claim = arrive(pool, prompt, rng.randrange(4), now, room, may_try=rng.random() < 0.8)
+            lengths[claim] = rng.choice([room, rng.randint(1, room)])
+        pool.advance(now, Progress(len(pool.running), max([0, *written.values()])))
+        running = [claim for claim in lengths if claim in pool.running]
+        for claim in running:
+            written[claim] = min(written.get(claim, -rng.randrange(200)) + 50, claim.cap, lengths[claim])
+        assert sum(claim.prompt + max(written[claim], 0) for claim in running) <= 8000
+        assert len(running) <= slots
+        assert all(claim.passed <= MOST_PASSES for claim in lengths)
+        for claim in running:
+            if written[claim] == claim.trial_cap:
+                del written[claim]
+                pool.outgrew(claim, now)
+            elif written[claim] == lengths[claim]:
+                del written[claim]
+                whole.add(claim)
+                pool.leave(claim, now)
+    assert whole == set(lengths)
+
+
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 8000)), min_size=20))
 def test_claims_never_overfill_and_all_end_up_released(moves):
     pool, claims = pool_of(max_queue=len(moves)), []
@@ -84,7 +186,7 @@ def test_claims_never_overfill_and_all_end_up_released(moves):
             pool.leave(claims[number % len(claims)], 0)  # running, waiting or long gone
         else:
             claims.append(arrive(pool, number))
-        assert pool.claimed == sum(claim.tokens for claim in pool.running) <= 8000
+        assert pool.claimed <= 8000
         assert pool.running or not pool.waiting
     for claim in claims:
         pool.leave(claim, 0)

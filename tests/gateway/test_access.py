@@ -114,7 +114,9 @@ async def test_a_routes_key_is_lent_only_to_inference_and_the_model_list(upstrea
 
     probes = ("/props", "/api/ps", "/api/v1/models")  # the proxy's own, for the model list
     keyed = [SECRET in str(request.headers) for request in upstream.received if request.path not in probes]
-    assert keyed == [True] * len(lent) + [False] * len(withheld)
+    assert keyed == [True] * (len(lent) + 1) + [False] * len(
+        withheld
+    )  # one looks for the completion's window
 
 
 async def test_a_redirect_is_not_followed(upstream, cloud, serve):

@@ -89,7 +89,7 @@ async def test_leaving_ends_a_request_that_is_passed_through(begun, upstream, se
     upstream.will([*begun, gate := Gate()], at="/completion")
     proxy = await serve()
     await leave_at(gate, await proxy.dial(posting("/completion", {"prompt": "a"})))
-    assert len(upstream.received) == 1
+    assert len(upstream.at("/completion")) == 1
 
 
 async def test_a_slow_reader_holds_the_upstream_back_and_misses_nothing(upstream, serve):
@@ -102,6 +102,17 @@ async def test_a_slow_reader_holds_the_upstream_back_and_misses_nothing(upstream
         await eventually(lambda: proxy.is_held_up)
         assert CHAT.text(await proxy.ask(CHAT)) == TEXT
         assert not last.reached.is_set()
+        assert await answer.aread() == b"".join(events)
+
+
+async def test_a_client_that_stops_reading_holds_no_slot_and_misses_nothing(upstream, serve):
+    upstream.as_llama(8192, slots=1)
+    upstream.will(acts.stream(*(events := [*FLOOD, b"data: [DONE]\n\n"])))
+    proxy = await serve()
+
+    async with proxy.http.stream("POST", CHAT.path, json=CHAT_STREAM.body()) as answer:
+        assert CHAT.text(await proxy.ask(CHAT)) == TEXT
+        assert proxy.is_held_up
         assert await answer.aread() == b"".join(events)
 
 

@@ -51,7 +51,7 @@ async def test_an_answer_that_breaks_off_is_left_unfinished(fault, upstream, ser
     proxy = await serve(stall_timeout=0.3)
     with pytest.raises(httpx.RemoteProtocolError):
         await proxy.post("/completion", {})
-    assert len(upstream.received) == 1
+    assert len(upstream.at("/completion")) == 1
 
 
 async def test_a_connection_that_closes_as_it_is_reused_is_replaced(upstream, serve):

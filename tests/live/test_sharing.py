@@ -3,9 +3,11 @@
 import asyncio
 import random
 
+import httpx
 import openai
 import pytest
 
+from lab.bench.sharing import ask, message
 from lab.llama import llama_server
 from lab.processes import elbowroom
 from tests.agents import assistant, prose, user
@@ -16,6 +18,12 @@ from tests.live.logs import log_of
 def server():
     with llama_server("noise", "qwen2_5", "-c", "8192") as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def proxy(server):
+    with elbowroom("--upstream", server.url) as proxy:
+        yield proxy
 
 
 def client_of(server):
@@ -47,12 +55,36 @@ async def test_agents_abort_each_other_without_the_proxy(server):
     assert any("Context size has been exceeded" in str(ending) for ending in ended)
 
 
-async def test_six_agents_run_ten_turns_each_through_the_proxy(server):
-    with elbowroom("--upstream", server.url) as proxy:
-        async with client_of(proxy) as client:
-            sizes = await asyncio.gather(*(agent(client, number, 10) for number in range(6)))
-        assert min(sizes) > 3500
-        assert log_of(proxy).count("status=200") == log_of(proxy).count("replays=0") == 60
+async def test_six_agents_run_ten_turns_each_through_the_proxy(proxy):
+    before = len(log_of(proxy))
+    async with client_of(proxy) as client:
+        sizes = await asyncio.gather(*(agent(client, number, 10) for number in range(6)))
+    assert min(sizes) > 3500
+    assert log_of(proxy)[before:].count("status=200") == log_of(proxy)[before:].count("replays=0") == 60
+
+
+async def test_two_long_replies_are_whole_and_a_completion_aborts_neither(proxy):
+    """Any two of the three would overfill the cache."""
+    async with httpx.AsyncClient(base_url=proxy.url, timeout=120, trust_env=False) as client:
+        begun = asyncio.Event()
+        first = asyncio.create_task(ask(client, [message("user", "first", 3800)], 400, begun))
+        await begun.wait()
+        completion = {"prompt": message("user", "plain", 5000)["content"], "max_tokens": 4}
+        second, plain = await asyncio.gather(
+            ask(client, [message("user", "second", 3800)], 400),
+            client.post("/v1/completions", json=completion),
+        )
+        assert ((await first).written, second.written) == (400, 400)
+        assert plain.json()["usage"]["completion_tokens"] == 4
+
+
+async def test_a_short_request_does_not_wait_for_an_uncapped_one(proxy):
+    async with httpx.AsyncClient(base_url=proxy.url, timeout=120, trust_env=False) as client:
+        long = asyncio.create_task(ask(client, [message("user", "long", 20)], None, begun := asyncio.Event()))
+        await begun.wait()
+        assert (await ask(client, [message("user", "short", 20)], 4)).written == 4
+        assert long.cancel()
+        await asyncio.wait([long])
 
 
 async def test_small_requests_run_side_by_side(server):

@@ -1,15 +1,18 @@
 """Several agents on one KV cache, in every API."""
 
+import asyncio
+
 import pytest
 
 from proxy.pipeline import decision
 from proxy.pipeline.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.acts import Gate
-from tests.support.proxy import eventually, soon
-from tests.support.wires import CHAT, TEXT, Said, user, words
+from tests.support.proxy import changes, eventually, soon
+from tests.support.wires import CHAT, CHAT_STREAM, TEXT, Said, user, words
 
 EXHAUSTED = {"code": 500, "message": "Context size has been exceeded.", "type": "server_error"}
+WRITING = {"is_processing": True, "speculative": False, "next_token": [{"n_decoded": 1000}]}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +39,7 @@ async def test_a_request_waits_until_it_fits_beside_those_running(wire, upstream
     assert wire.text(await first) == wire.text(await second) == TEXT
 
 
-@pytest.mark.parametrize(("slots", "tokens"), [(4, 500), (2, 5000)], ids=["small", "split cache"])
+@pytest.mark.parametrize(("slots", "tokens"), [(4, 500), (5, 5000)], ids=["small", "split cache"])
 async def test_requests_that_cannot_hurt_each_other_run_at_once(slots, tokens, upstream, serve):
     upstream.as_llama(8192, slots)
     upstream.usually = acts.after(gate := Gate())
@@ -49,16 +52,94 @@ async def test_requests_that_cannot_hurt_each_other_run_at_once(slots, tokens, u
     assert [CHAT.text(await answer) for answer in asking] == [TEXT] * 4
 
 
-async def test_beside_another_agent_a_reply_gets_a_fair_share(wire, upstream, serve):
+@pytest.fixture
+async def beside_a_long_reply(upstream, serve):
+    """A proxy whose server has written 1,000 tokens of an uncapped reply, and the gate that ends it."""
+    upstream.as_llama(8192, slots=4)
+    upstream.slot_states = [WRITING, {"is_processing": False}]
+    upstream.will(acts.after(gate := Gate()))
+    proxy = await serve()
+    long = proxy.begin(CHAT_STREAM, prompt("long", 100))
+    await soon(gate.reached.wait())
+    yield proxy, gate
+    gate.open()
+    assert CHAT_STREAM.text(await long) == TEXT
+
+
+async def test_other_agents_do_not_lower_a_cap(wire, upstream, serve):
     upstream.as_llama(8192, slots=4)
     proxy = await serve()
+    for name, cap in zip("abc", (None, None, 7000), strict=True):
+        await proxy.ask(wire, prompt(name, 100), cap=cap)
+    assert [asked.cap for asked in upstream.asked] == [None, None, 7000]
+    assert not upstream.at("/slots")
 
-    await proxy.ask(wire, prompt("one", 100))
-    await proxy.ask(wire, prompt("two", 100))
 
-    alone, beside = upstream.asked
-    assert alone.cap is None
-    assert 2048 <= beside.cap <= 4096 - beside.tokens
+async def test_a_short_request_runs_beside_a_long_one(beside_a_long_reply, upstream):
+    proxy, _ = beside_a_long_reply
+    assert CHAT.text(await proxy.ask(CHAT, cap=4)) == TEXT
+    assert upstream.asked[1].cap == 4
+
+
+async def test_a_reply_that_ends_within_the_spare_room_is_passed_on(wire, beside_a_long_reply, upstream):
+    proxy, _ = beside_a_long_reply
+    answer = await proxy.ask(wire)
+    assert (wire.text(answer), changes(answer)) == (TEXT, [])
+    assert 2000 < upstream.asked[1].cap < 3500
+
+
+async def test_a_reply_that_outgrows_the_spare_room_is_never_seen(wire, beside_a_long_reply, upstream):
+    proxy, gate = beside_a_long_reply
+    upstream.will(acts.cut_off(8192))
+    asking = proxy.begin(wire)
+    await eventually(lambda: len(upstream.asked) == 2 and proxy.waiting)
+    gate.open()
+    assert wire.text(await asking) == TEXT
+    assert upstream.asked[2].json == wire.body()
+
+
+async def test_a_trial_that_breaks_off_is_replayed(beside_a_long_reply, upstream):
+    proxy, _ = beside_a_long_reply
+    upstream.will(acts.stream(*CHAT_STREAM.events(Said())[:3]))
+    assert CHAT_STREAM.text(await proxy.ask(CHAT_STREAM)) == TEXT
+
+
+@pytest.mark.parametrize(
+    "states", [None, [WRITING | {"speculative": True}], [{"is_processing": True}], [WRITING, WRITING]]
+)
+async def test_no_room_is_spare_unless_the_slots_show_it(states, beside_a_long_reply, upstream, log):
+    proxy, gate = beside_a_long_reply
+    upstream.slot_states = states
+    asking = proxy.begin(CHAT, cap=4)
+    await eventually(lambda: upstream.at("/slots"))
+    await proxy.get("/v1/models")  # a round trip, in which the answer from /slots is acted on
+    assert (proxy.waiting, len(upstream.asked)) == (1, 1)
+    gate.open()
+    assert CHAT.text(await asking) == TEXT
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "waits"),
+    [
+        ("/v1/completions", {"prompt": words(7500), "max_tokens": 4}, True),
+        ("/completion", {"prompt": [7] * 7500, "n_predict": 4}, True),
+        ("/completion", {"prompt": "a", "n_predict": -1}, True),
+        ("/completions", {"prompt": ["a"] * 4, "n_predict": 4}, True),
+        ("/infill", {"input_prefix": "a", "input_extra": [{"text": words(7500)}], "n_predict": 4}, True),
+        ("/infill", {"input_prefix": words(3000), "input_suffix": "a", "n_predict": 4}, False),
+    ],
+)
+async def test_completions_and_infills_are_admitted(path, body, waits, beside_a_long_reply, upstream):
+    proxy, gate = beside_a_long_reply
+    upstream.will(acts.answer({"content": "done"}), at=path)
+    asking = asyncio.create_task(proxy.post(path, body))
+    if waits:
+        await eventually(lambda: proxy.waiting)
+        await proxy.get("/v1/models")
+        assert not upstream.at(path)
+        gate.open()
+    assert (await asking).json() == {"content": "done"}
+    assert upstream.at(path)[0].json == body
 
 
 async def test_a_full_queue_answers_429(wire, upstream, serve):

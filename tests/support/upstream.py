@@ -70,6 +70,8 @@ class Upstream:
         """A window that is listed, and left to the script to enforce."""
         self.models = ["m"]
         self.slots = None
+        self.slot_states = None
+        """What /slots answers, if it is enabled."""
         self.is_router = False
         self.key = None
         self.usually = acts.reply()
@@ -163,6 +165,8 @@ class Upstream:
             case "/props":
                 props = {"total_slots": self.slots, "model_path": f"{self.models[0]}.gguf"}
                 return acts.answer(props | {"default_generation_settings": {"n_ctx": self.window}})
+            case "/slots" if self.slot_states:
+                return acts.answer(self.slot_states)
             case "/apply-template":
                 return acts.answer({"prompt": request.prompt})
             case "/tokenize":

@@ -38,15 +38,16 @@ http {{
 """
 
 
-def mock(slots: int = 4) -> AbstractContextManager[Server]:
-    """Four slots are llama-server's default. They share one cache, so Elbowroom has admission to do."""
+def mock(slots: int = 16) -> AbstractContextManager[Server]:
+    """Elbowroom queues the requests beyond its slots, so there must be one for each stream."""
     port = free_port()
     command = [sys.executable, "-m", "lab.bench.overhead.mock", str(port), str(WINDOW), str(slots)]
     return running(command, f"http://127.0.0.1:{port}/props", env=_keeping_bytecode(), cwd=ROOT)
 
 
-def ours(upstream: Server) -> AbstractContextManager[Server]:
-    return elbowroom("--upstream", upstream.url, env=_keeping_bytecode())
+def ours(upstream: Server, kv_cache: str = "shared") -> AbstractContextManager[Server]:
+    """A shared cache is llama-server's default, and gives admission the most to do."""
+    return elbowroom("--upstream", upstream.url, env=_keeping_bytecode() | {"ELBOWROOM_KV_CACHE": kv_cache})
 
 
 def _keeping_bytecode() -> dict[str, str]:

@@ -66,7 +66,7 @@ def stall(rounds: int) -> str:
     runs = []
     with contenders.mock(slots=_MANY_STREAMS) as upstream:
         for _ in range(min(rounds, 2)):
-            with contenders.ours(upstream) as server:
+            with contenders.ours(upstream, "split") as server:
                 runs.append([uvloop.run(_beside_streams(server, body)) for body in bodies.values()])
     rows = [
         [name, amount(median(took for took, _ in seen), "s"), amount(max(gap for _, gap in seen), "ms")]
@@ -85,7 +85,7 @@ async def _beside_streams(server: Server, body: bytes | None) -> tuple[float, fl
 
 
 def streams() -> str:
-    with contenders.mock(slots=_MANY_STREAMS) as upstream, contenders.ours(upstream) as server:
+    with contenders.mock(slots=_MANY_STREAMS) as upstream, contenders.ours(upstream, "split") as server:
         rows = [
             [name, *uvloop.run(_many_streams(target))]
             for name, target in (("Direct", upstream), ("Through Elbowroom", server))

@@ -1,0 +1,57 @@
+"""Whose prompt a server is likely to have in its cache, and who is about to come back for it."""
+
+from collections import OrderedDict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from proxy.admission.claim import NO_CONVERSATION, Claim
+from proxy.lru import LRU
+
+LONGEST_HOLD = 0.5  # seconds for which room is kept for a conversation's next turn
+_JITTER = 0.1
+_CONVERSATIONS = 512
+
+
+@dataclass(slots=True)
+class _Habit:
+    left: float | None = None
+    """When its last turn ended, if the next has not come."""
+    pause: float | None = None
+    """Between its last two turns."""
+
+
+class Recency:
+    def __init__(self) -> None:
+        self._cached: OrderedDict[int, Claim] = OrderedDict()
+        """The last claim of each conversation that is not running, the oldest first."""
+        self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
+
+    def is_cached(self, claim: Claim) -> bool:
+        return claim.conversation in self._cached
+
+    def arrived(self, claim: Claim, now: float) -> None:
+        if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
+            habit.pause, habit.left = now - habit.left, None
+
+    def started(self, claim: Claim, running: Collection[Claim], slots: int, capacity: int | None) -> None:
+        """The server makes room by dropping the prompts that have been idle longest."""
+        self._cached.pop(claim.conversation, None)
+        while self._cached:
+            held = [*running, *self._cached.values()]
+            if len(held) <= slots and (capacity is None or sum(each.prompt for each in held) <= capacity):
+                break
+            self._cached.popitem(last=False)
+
+    def ended(self, claim: Claim, now: float) -> None:
+        if claim.conversation != NO_CONVERSATION:
+            self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
+            self._habits.get_or_add(claim.conversation, _Habit).left = now
+
+    def expected(self, now: float) -> dict[Claim, float]:
+        """The cached prompts of agents that came straight back last time, and until when each is awaited."""
+        expected = {}
+        for conversation, claim in self._cached.items():
+            habit = self._habits.get(conversation)
+            if habit and habit.left is not None and habit.pause is not None and habit.pause < LONGEST_HOLD:
+                expected[claim] = habit.left + min(2 * habit.pause + _JITTER, LONGEST_HOLD)
+        return {claim: until for claim, until in expected.items() if now < until}

@@ -1,0 +1,91 @@
+"""Admitting plain completions and infills. They are relayed as they are, but use the same slots and cache."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from proxy.admission.claim import NO_CONVERSATION, Claim
+from proxy.dialects.jsontree import Json, at, count_at, encode, text_at, try_parse
+from proxy.pipeline.queueing import holding, read_progress
+from proxy.upstream.account import account_id
+from proxy.upstream.link import Dropped, Headers
+from proxy.upstream.model import Model
+from proxy.upstream.probe import JSON
+from proxy.upstream.route import Route
+from proxy.upstream.server import Server
+
+PATHS = re.compile(r"(?:/v1)?/completions|/completion|/infill")
+
+_PROMPT_FIELDS = ("prompt", "input_prefix", "input_suffix", "input_extra", "suffix")
+_CAP_FIELDS = ("n_predict", "max_completion_tokens", "max_tokens")
+_FRAME = 8  # special tokens that the server may put around each piece of text
+_COUNT_SECONDS = 30
+
+
+@asynccontextmanager
+async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> AsyncIterator[bool]:
+    """Wait for the request's turn, and hold its room. Gives whether others may have to wait for it."""
+    fields = await asyncio.to_thread(try_parse, body) or {}
+    headers = [header for header in headers if header[0] != b"content-type"]
+    model = server.model(text_at(fields, "model"))
+    model.routes.add(route.name)
+    await server.probe(model, account_id(headers), headers, lambda: None, now=False)
+    model.size_pool(route.settings.context_window, time.monotonic())
+    claim = await _claim(server, model, headers, fields)
+    async with holding(model.pool, claim, partial(read_progress, server, model, headers)):
+        yield model.pool.is_limited
+
+
+async def _claim(server: Server, model: Model, headers: Headers, fields: Json) -> Claim:
+    pieces = list(_pieces([fields.get(name) for name in _PROMPT_FIELDS]))
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    counted = await _count(server, model, headers, "\n".join(texts))
+    prompt = counted + _FRAME * len(texts) + len(pieces) - len(texts)
+    window, given = model.pool.capacity or 0, fields.get("prompt")
+    if "multimodal_data" in _keys(given):
+        prompt = window  # nothing says what its images cost
+    choices = _prompts_in(given) * (count_at(fields, "n_cmpl") or count_at(fields, "n") or 1)
+    # A negative cap means no end, and builds differ in which field they heed first.
+    caps = [count_at(fields, name) for name in _CAP_FIELDS if fields.get(name) is not None]
+    cap = max((window if cap is None else max(cap, 1) for cap in caps), default=window)
+    return Claim(NO_CONVERSATION, prompt, min(cap, window), choices)
+
+
+def _pieces(value: object) -> Iterator[str | int]:
+    """The texts and token ids in a prompt of any shape."""
+    stack = [value]
+    while stack:
+        match stack.pop():
+            case str() | int() as piece:
+                yield piece
+            case list() as items:
+                stack += items
+            case dict() as members:
+                stack += (member for name, member in members.items() if name != "multimodal_data")
+
+
+def _prompts_in(prompt: object) -> int:
+    """A list is one prompt if it holds token ids, and otherwise a batch."""
+    if isinstance(prompt, list) and not any(isinstance(item, int) for item in prompt):
+        return max(len(prompt), 1)
+    return 1
+
+
+def _keys(prompt: object) -> set[str]:
+    items = prompt if isinstance(prompt, list) else [prompt]
+    return {name for item in items if isinstance(item, dict) for name in item}
+
+
+async def _count(server: Server, model: Model, headers: Headers, text: str) -> int:
+    """By the server's tokenizer where the size matters. Otherwise in bytes, since no token is shorter."""
+    if model.survey.is_llama and model.pool.is_shared:
+        path, asked = f"{server.kind.llama_root(model.name)}/tokenize", {"content": text, "model": model.name}
+        with suppress(TimeoutError, Dropped):
+            async with asyncio.timeout(_COUNT_SECONDS):
+                answer = await server.link.fetch("POST", path, [*headers, JSON], encode(asked))
+            if isinstance(tokens := at(try_parse(answer.body), "tokens"), list):
+                return len(tokens)
+    return len(text.encode(errors="replace"))
