@@ -22,6 +22,7 @@ COMMANDS = {
     "bench sharing": ("lab.bench.sharing", "measure waits and cache hits of agents on one llama-server"),
     "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
+    "fleet": ("lab.fleet", "run agents on two servers, alone and behind SMG or nginx, and kill one"),
     "templates": ("lab.templates", "send real clients' first turns to real chat templates"),
     "soak": ("lab.soak", "mix faults into a long run and watch the proxy's memory"),
     "fuzz": ("lab.fuzz", "fuzz the proxy's parsers"),

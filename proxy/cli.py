@@ -106,8 +106,11 @@ def _parser() -> argparse.ArgumentParser:
 def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     field = Settings.model_fields[name]
     is_switch = field.annotation is bool or name == "forward_authorization"
-    default = f" (default: {field.default})" if field.default and not is_switch else ""
+    shown = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+    default = f" (default: {shown})" if shown and not is_switch else ""
     kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_switch else {"metavar": "VALUE"}
+    if name == "upstream":
+        kind["action"] = "append"
     parser.add_argument(_flag(name), default=argparse.SUPPRESS, help=f"{field.description}{default}", **kind)
 
 

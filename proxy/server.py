@@ -20,6 +20,7 @@ from proxy.status import logs
 from proxy.upstream.probe import Inconclusive
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
+from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
@@ -31,6 +32,8 @@ def serve(settings: Settings) -> None:
     server = WebServer(settings)
     listener = listen(settings.host, settings.port)
     log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s/elbowroom/", settings.url, settings.url)
+    for overlap in settings.overlaps:
+        log.warning("%s", overlap)
     _tune_interpreter()
     with suppress(KeyboardInterrupt):
         server.run([listener])
@@ -71,7 +74,8 @@ class WebServer(uvicorn.Server):
         super().__init__(config)
 
     async def main_loop(self) -> None:
-        greetings = asyncio.gather(*map(_greet, filter(_may_be_greeted, self.router.routes.values())))
+        routes = filter(_may_be_greeted, self.router.routes.values())
+        greetings = asyncio.gather(*(_greet(route, server) for route in routes for server in route.servers))
         await super().main_loop()
         greetings.cancel()
         self.router.close_queues()
@@ -90,10 +94,12 @@ def _may_be_greeted(route: Route) -> bool:
     return "*" in settings.models or not (settings.secrets or settings.forward_authorization)
 
 
-async def _greet(route: Route) -> None:
-    """Say in the log what each of its servers is."""
-    for server in route.servers:
-        try:
-            await server.introduce(route.headers([]))
-        except (Failure, Inconclusive):
+async def _greet(route: Route, server: Server) -> None:
+    """Say in the log what the server is."""
+    try:
+        await server.introduce(route.headers([]))
+    except (Failure, Inconclusive):
+        if server.health.is_tracked:
+            await server.health.check()
+        else:
             log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, server.link.root)

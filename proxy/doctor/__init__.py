@@ -5,17 +5,17 @@ It has no token generated, has no model loaded, and prints no key and no upstrea
     findings   what a check says, and how that is printed
     listener   the proxy's own address
     trials     the requests that try a key and a template
-    upstream   the checks of one route, in order
+    upstream   the checks of one server of a route, in order
     capacity   what a window and a number of slots are good for
 """
 
 import asyncio
 
-from proxy.doctor.findings import Finding, Level, report
+from proxy.doctor.findings import Finding, Level, note, report
 from proxy.doctor.listener import check_listener
 from proxy.doctor.upstream import check_route
 from proxy.settings import Settings
-from proxy.upstream.link import Link
+from proxy.upstream.link import links_to
 
 
 def doctor(settings: Settings) -> int:
@@ -26,9 +26,10 @@ def doctor(settings: Settings) -> int:
 
 
 async def _examine(settings: Settings) -> dict[str, list[Finding]]:
-    routes = settings.all_routes
-    titles = [f"Route {name}, to {Link(route.upstream).root}" for name, route in routes.items()]
+    links = [(name, link) for name, route in settings.all_routes.items() for link in links_to(route.upstream)]
+    titles = [f"Route {name}, to {link.root}" for name, link in links]
     own, *upstreams = await asyncio.gather(
-        check_listener(settings), *(check_route(settings, name) for name in routes)
+        check_listener(settings), *(check_route(settings, name, link) for name, link in links)
     )
+    own += [note(f"The {overlap}.") for overlap in settings.overlaps]
     return {f"Elbowroom, at {settings.url}": own} | dict(zip(titles, upstreams, strict=True))

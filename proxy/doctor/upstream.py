@@ -1,4 +1,4 @@
-"""The checks of one route, in order. One that fails ends those that would only repeat it."""
+"""The checks of one server of a route, in order. One that fails ends those that would only repeat it."""
 
 import difflib
 from collections.abc import AsyncIterator, Iterator
@@ -33,10 +33,10 @@ _TOOLS = {
 }
 
 
-async def check_route(settings: Settings, name: str) -> list[Finding]:
+async def check_route(settings: Settings, name: str, link: Link) -> list[Finding]:
     own = settings.all_routes[name]
     findings = [_check_tokenizer(own.tokenizer)] if own.tokenizer else []
-    server = Server(Link(own.upstream), max_queue=0)
+    server = Server(link, max_queue=0)
     route = Route(name, own.model_copy(update={"tokenizer": None}), [server], forwards_authorization=False)
     try:
         async for finding in _Examination(settings, route, server.link).run():
@@ -137,7 +137,12 @@ class _Examination:
         """The models that the settings name outright."""
         own = self._route.settings
         named = [name for name in own.models if not _WILDCARDS & set(name) and name not in own.aliases]
-        return list(dict.fromkeys([*named, *own.aliases.values()]))
+        as_fallback = [
+            own.aliases.get(route.fallback_model, route.fallback_model)
+            for route in self._settings.all_routes.values()
+            if route.fallback == self._route.name and route.fallback_model
+        ]
+        return list(dict.fromkeys([*named, *own.aliases.values(), *as_fallback]))
 
     def _served(self, listed: dict[str, Card]) -> dict[str, Card]:
         """The listed models that a client can reach by this route."""

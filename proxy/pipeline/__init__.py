@@ -1,6 +1,7 @@
 """The way of a request. `loop.py` names the phases in order, and holds the one replay loop.
 
 attempt   the frozen values that pass between the phases
+placement chooses a server, which may be of the route's `fallback`
 shaping   makes an attempt on its `terms`, with `fitting` for its prompt and `capping` for its reply
 sending   admits it, sends it, and relays the reply to the `caller`
 decision  says what comes next, with `cures` for a rejection, after its `examination`

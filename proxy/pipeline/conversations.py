@@ -3,11 +3,13 @@
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
+from secrets import token_hex
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
 from proxy.lru import LRU
+from proxy.upstream.server import Server
 
 _CONVERSATIONS = 512
 _TIPS = 16384
@@ -29,13 +31,24 @@ class Conversation:
     route: str
     model: str
     tip: int
+    first_tip: int
+    routing_key: str
+    """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
     anchor: Anchor | None = None
+    server: Server | None = None
+    """The one that has its cache, where there is a choice."""
+    displaced_from: Server | None = None
+    """The one that it left because that was down."""
     budget: Budget | None = None
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
     last_seen: float = 0.0
     _raised: int = 0
     _raised_until: int = 0
+
+    @property
+    def has_continued(self) -> bool:
+        return self.tip != self.first_tip
 
     @property
     def raised_reserve(self) -> int:
@@ -60,6 +73,7 @@ class Conversations:
         self._by_id: LRU[int, Conversation] = LRU(_CONVERSATIONS)
         self._tips: LRU[int, int] = LRU(_TIPS)
         self._ids = count(1)
+        self._process = token_hex(8)  # several proxies may stand in front of one router
 
     def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
         seed = hash((agent, route, model, thread.history.tools.digest, thread.opening_digest))
@@ -68,8 +82,12 @@ class Conversations:
         known = next((mark for mark in held if mark in self._tips), None)
         found = None if known is None else self._by_id.get(self._tips[known])
         if found is None or found.tip != known:
-            anchor = found.anchor if found else None
-            found = Conversation(next(self._ids), agent, route, model, tip, anchor)
+            parent, number = found, next(self._ids)
+            found = Conversation(number, agent, route, model, tip, tip, f"{self._process}-{number}")
+            if parent:
+                found.anchor = parent.anchor
+                if known != parent.first_tip:  # they share more than an opening, and so a cache
+                    found.server, found.routing_key = parent.server, parent.routing_key
             self._by_id[found.id] = found
         found.tip, found.last_seen = tip, now
         self._tips[tip] = found.id

@@ -1,7 +1,8 @@
 """What comes after an attempt: an answer for the client, or a replay, here or on another server.
 
 Every function here is pure. A request is replayed only while no content has reached the client, only if the
-replay can do better, and at most MAX_ATTEMPTS times in all. Otherwise the client gets the best that there is.
+replay can do better, and at most MAX_ATTEMPTS times on servers that are up. Otherwise the client gets the
+best that there is.
 """
 
 import math
@@ -11,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from proxy.diagnosis import Overflow, PoolExhausted
 from proxy.dialects.base import Report
 from proxy.dialects.request import Request
-from proxy.pipeline.attempt import Attempt, Cures, Lost, Rejected, Replied, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Cures, Failed, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.cures import cure, has_medium_above_window, without_largest_medium
+from proxy.upstream.health import NOT_SERVING
 from proxy.upstream.server import Server
 
 MAX_ATTEMPTS = 8
@@ -44,14 +46,19 @@ class Plan:
         return not is_same and (attempt.room or 0) >= self.least_room
 
 
-def decide(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
-    """The plan for a replay, or None if it is time to answer the client."""
+def decide(rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[Server] = ()) -> Plan | None:
+    """The plan for a replay, or None if it is time to answer the client.
+
+    `larger` are those of the servers that may have a larger window than the last one tried.
+    """
     attempt, result = rounds[-1].attempt, rounds[-1].result
-    if len(rounds) >= MAX_ATTEMPTS:
-        return None
-    down = frozenset(past.server for past in rounds if isinstance(past.result, Unavailable))
     if isinstance(result, Unavailable):
-        return None if down.issuperset(servers) else Plan("Unavailable", avoid=down)
+        return elsewhere(rounds, servers)
+    if len(rounds) - _count(rounds, Unavailable) >= MAX_ATTEMPTS:
+        return None
+    if isinstance(result, Failed) and result.failure.code == "context_length_exceeded":
+        untried = set(larger).difference(past.server for past in rounds)
+        return Plan(Overflow.__name__, avoid=frozenset(servers) - untried) if untried else None
     if attempt is None:
         return None
     plan = None
@@ -62,7 +69,30 @@ def decide(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
         plan = Plan("Dropped", attempt.cures, probes=True)
     elif isinstance(result, Replied) and result.answer and _count(rounds, Replied) == 1:
         plan = _after_reply(attempt, result.report)
-    return plan and replace(plan, avoid=down)
+    return plan and replace(plan, avoid=_down(rounds))
+
+
+def elsewhere(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
+    """The plan for another server, if the last one was down and there is one that has not been."""
+    if not isinstance(rounds[-1].result, Unavailable) or (down := _down(rounds)).issuperset(servers):
+        return None
+    return Plan(Unavailable.__name__, avoid=down)
+
+
+def outage_shown_by(done: Round) -> str | None:
+    """In words for the log, if the round shows a fault that a health check would miss."""
+    if isinstance(done.result, Failed) and done.result.failure.code == "upstream_timeout":
+        return "was silent for longer than answer_timeout"
+    if isinstance(done.result, Rejected) and done.server.kind.reports_outage(done.result.answer):
+        return "can reach none of its workers"
+    return None
+
+
+def casts_doubt_on_server(result: Result) -> bool:
+    """Whether a server that has died or hangs would give this result. One that is well may too."""
+    if isinstance(result, Rejected):
+        return result.answer.status in NOT_SERVING
+    return isinstance(result, Lost) or (isinstance(result, Failed) and result.failure.status in NOT_SERVING)
 
 
 def best_of(rounds: Sequence[Round]) -> Round:
@@ -120,6 +150,10 @@ def was_cut_off(attempt: Attempt, report: Report) -> bool:
     if report.hit_limit:
         return is_ours or total >= _AT_THE_WINDOW * budget.window
     return total >= (budget.reply_window or math.inf)
+
+
+def _down(rounds: Sequence[Round]) -> frozenset[Server]:
+    return frozenset(past.server for past in rounds if isinstance(past.result, Unavailable))
 
 
 def _count(rounds: Sequence[Round], kind: type) -> int:

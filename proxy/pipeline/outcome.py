@@ -8,6 +8,8 @@ from proxy.dialects.base import Report
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.decision import best_of, was_cut_off
 from proxy.upstream.link import Headers
+from proxy.upstream.route import Route
+from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
@@ -25,6 +27,10 @@ class Journal:
     """The attempt under way, and at the end the one whose answer the client gets."""
     replays: list[str] = field(default_factory=list)
     """The cause of each."""
+    server: str | None = None
+    """The URL of the server that it went to, where there is a choice."""
+    fallback: str | None = None
+    """The route that took it in place of its own."""
     queued: float = 0
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
@@ -32,7 +38,12 @@ class Journal:
 
     @property
     def changes(self) -> list[str]:
-        return list(self.reported.changes) if self.reported else []
+        changes = list(self.reported.changes) if self.reported else []
+        return [f"fallback:{self.fallback}", *changes] if self.fallback else changes
+
+    def note_place(self, job: Job, route: Route, server: Server) -> None:
+        self.server = server.link.root if len(route.servers) > 1 else None
+        self.fallback = None if route is job.route else route.name
 
     def headers(self) -> Headers:
         named = self.changes + [f"replay:{len(self.replays)}"] * bool(self.replays)
@@ -87,6 +98,8 @@ class Outcome:
             "api": self.dialect,
             "agent": self.agent,
             "route": self.route,
+            "fallback": journal.fallback,
+            "server": journal.server,
             "model": (job and job.request.model[:_LONGEST_NAME]) or None,
             "conversation": job and job.conversation.id,
             "window": budget and budget.window,

@@ -24,7 +24,7 @@ from proxy.settings.values import (
     SomeTokens,
     Table,
     Tokens,
-    Url,
+    Urls,
     Window,
 )
 
@@ -38,7 +38,11 @@ class UpstreamSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
-    upstream: Url = Field("http://127.0.0.1:8080", description="a local server, or a provider's base URL")
+    upstream: Urls = Field(
+        ("http://127.0.0.1:8080",), description="a local server or several, or a provider's base URL"
+    )
+    fallback: Annotated[str | None, Lowered] = Field(None, description="the route for when no server is up")
+    fallback_model: str | None = Field(None, description="the model to ask the fallback for")
     api_key: Secret | None = Field(None, description="the upstream's key")
     api_key_env: str | None = Field(None, description="the variable that holds the upstream's key")
     api_key_file: Path | None = Field(None, description="the file that holds the upstream's key")
@@ -87,14 +91,8 @@ class UpstreamSettings(BaseModel):
 
 
 class RouteSettings(UpstreamSettings):
-    upstream: Url
+    upstream: Urls
     models: Names = Field((), description="the model names or patterns that go to this upstream")
-
-    @model_validator(mode="after")
-    def _takes_something(self) -> Self:
-        if not self.models and not self.aliases:
-            raise ValueError('needs models or aliases; models = ["*"] takes every name')
-        return self
 
 
 class Settings(UpstreamSettings):
@@ -142,6 +140,18 @@ class Settings(UpstreamSettings):
         )
         return next(chain(exact, matching, (name for name, route in routes if "*" in route.models)), None)
 
+    @property
+    def overlaps(self) -> list[str]:
+        """A warning for each name or pattern that two routes take, since only the first ever gets it."""
+        first: dict[str, str] = {}
+        return [
+            f"routes {first[model]} and {name} both take {model}, and {name} is passed over. To use both, "
+            "list their servers in one upstream, or set fallback and fallback_model"
+            for name, route in self.all_routes.items()
+            for model in dict.fromkeys([*route.models, *route.aliases])
+            if first.setdefault(model, name) != name
+        ]
+
     def forwards_authorization(self, route: RouteSettings) -> bool:
         if route.forward_authorization is not None:
             return route.forward_authorization
@@ -180,4 +190,21 @@ class Settings(UpstreamSettings):
             raise ValueError(
                 f"client_keys: needed to listen on {self.host}, or anyone could spend the upstream's key"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _routes_can_be_reached(self) -> Self:
+        routes = self.all_routes
+        for name, route in routes.items():
+            table = f"routes.{name}." if name in self.routes else ""
+            others = [other for other in routes if other != name]
+            if route.fallback and route.fallback not in others:
+                choice = f"choose from {', '.join(others)}" if others else "add a [routes.NAME] table"
+                raise ValueError(f"{table}fallback: must be the name of another route; {choice}")
+            if route.fallback_model and not route.fallback:
+                raise ValueError(f"{table}fallback_model: needs fallback")
+        fallbacks = {route.fallback for route in routes.values()}
+        for name, route in routes.items():
+            if not (route.models or route.aliases or name in fallbacks):
+                raise ValueError(f'routes.{name}: needs models or aliases; models = ["*"] takes every name')
         return self

@@ -12,6 +12,7 @@ from proxy.param_filter import strip_rule
 
 _THOUSANDS = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
 _KILO = re.compile(r"(\d+)\s*([km])", re.IGNORECASE)
+_JSON_LIST = re.compile(r'\s*\[\s*["\]]')  # an IPv6 address opens with a bracket too
 _HEADER_TEXT = re.compile(r"[\x20-\x7e]+")
 
 
@@ -45,7 +46,33 @@ def _table(value: Any) -> Any:
     return {name: item for name, _, item in pairs}
 
 
+def _url_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _urls(written: tuple[str, ...]) -> tuple[str, ...]:
+    urls = [url for text in written for part in _split_urls(text) if (url := part.strip())]
+    if not urls:
+        raise ValueError("must hold at least one URL")
+    return tuple(dict.fromkeys(map(_url, urls)))
+
+
+def _split_urls(text: str) -> list[str]:
+    """At each comma, but for one that is part of a URL's query."""
+    if _JSON_LIST.match(text):
+        return list(map(str, json.loads(text)))
+    urls: list[str] = []
+    for part in text.split(","):
+        if urls and "?" in urls[-1] and part.strip() and ":" not in part:
+            urls[-1] += f",{part}"
+        else:
+            urls.append(part)
+    return urls
+
+
 def _url(value: str) -> str:
+    if value.partition("?")[0].count("://") > 1:
+        raise ValueError("must have a comma between one URL and the next")
     parts = urlsplit(value if "://" in value else f"http://{value}")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in value:
         raise ValueError("must be an http or https URL, such as http://127.0.0.1:8080")
@@ -76,7 +103,7 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tokens = Annotated[int, BeforeValidator(_tokens), Field(ge=0)]
 SomeTokens = Annotated[int, BeforeValidator(_tokens), Field(gt=0)]
 Window = Annotated[int, BeforeValidator(_tokens), Field(ge=256)]
-Url = Annotated[str, AfterValidator(_url)]
+Urls = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_url_list), AfterValidator(_urls)]
 Secret = Annotated[SecretStr, AfterValidator(secret)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_list)]
 Params = Annotated[tuple[Annotated[str, AfterValidator(_strippable)], ...], NoDecode, BeforeValidator(_list)]

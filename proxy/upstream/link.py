@@ -6,7 +6,7 @@ reaches another's.
 
 import re
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -91,6 +91,7 @@ class Link:
         self.root = base.removesuffix("/v1")
         self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
         self.query = parts.query
+        self.on_unreachable: Callable[[], object] = lambda: None
         self._url = lru_cache(maxsize=32)(self._make_url)
         is_secure = parts.scheme == "https"
         via = (
@@ -115,6 +116,7 @@ class Link:
         except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             cause = error.__cause__
             if isinstance(error, httpx.ConnectTimeout) or isinstance(cause, aiohttp.ClientConnectorError):
+                self.on_unreachable()
                 raise self._unreachable(cause) from None
             raise Dropped from None
 
@@ -137,3 +139,8 @@ class Link:
             return bad_gateway(f"The TLS handshake with the upstream at {self.root} failed.")
         message = f"The upstream at {self.root} is not answering. It may still be starting."
         return Unreachable(503, "unavailable", message, retry_after=2)
+
+
+def links_to(urls: Iterable[str]) -> list[Link]:
+    """One to each server, however often it is named, and with or without `/v1`."""
+    return list({(link.api, link.query): link for link in map(Link, urls)}.values())

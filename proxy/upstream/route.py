@@ -1,7 +1,7 @@
 """A route: a name, the policy for its requests, and the credentials that go to its servers."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from proxy.admission.pool import Pool
 from proxy.budget.counting import weigher
@@ -26,6 +26,7 @@ class Route:
         self, name: str, settings: RouteSettings, servers: Sequence[Server], forwards_authorization: bool
     ) -> None:
         self.name, self.settings, self.servers = name, settings, servers
+        self.fallback: Route | None = None
         self.policy = Policy(settings.completion_reserve_tokens, settings.compaction_threshold)
         self.rules = tuple(map(strip_rule, settings.strip_params))
         weigh = weigher(settings.tokenizer)
@@ -50,6 +51,10 @@ class Route:
             added = {b"authorization": b"Bearer " + key} | ({b"x-api-key": key} if anthropic else {}) | added
         return [*(header for header in sent if header[0] not in added), *added.items()]
 
+    def without_credentials(self, sent: Headers) -> Headers:
+        """What `headers` gave, less any key and all that this route added."""
+        return [header for header in sent if header[0] not in CREDENTIALS and header[0] not in self._added]
+
     def redacted(self, body: bytes) -> bytes:
         """Some providers quote a key in the error that refuses it."""
         for secret in self._secrets:
@@ -60,9 +65,9 @@ class Route:
     def upstream_name(self, model: str) -> str:
         return self.settings.aliases.get(model, model)
 
-    def place(self, avoiding: Collection[Server] = ()) -> Server:
-        """The server for the next attempt. At least one must be left."""
-        return next(server for server in self.servers if server not in avoiding)
+    def place(self) -> Server:
+        """The server for a request that belongs to no conversation: the first that is up."""
+        return next((server for server in self.servers if server.health.is_up), self.servers[0])
 
     @property
     def models(self) -> list[Model]:

@@ -2,7 +2,7 @@
 
 from proxy.errors import Failure, invalid
 from proxy.settings import RouteSettings, Settings
-from proxy.upstream.link import Link
+from proxy.upstream.link import Link, links_to
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
@@ -14,9 +14,14 @@ class Router:
         self._settings = settings
         self._servers: dict[tuple[str, str], Server] = {}
         self.routes = {
-            name: Route(name, route, [self._server(name, route)], settings.forwards_authorization(route))
+            name: Route(name, route, self._servers_of(name, route), settings.forwards_authorization(route))
             for name, route in settings.all_routes.items()
         }
+        for route in self.routes.values():
+            route.fallback = self.routes.get(route.settings.fallback or "")
+            if len(choice := [*route.servers, *(route.fallback.servers if route.fallback else ())]) > 1:
+                for server in choice:
+                    server.health.is_tracked = True
 
     def find(self, model: str) -> Route | None:
         name = self._settings.route_for(model)
@@ -41,8 +46,10 @@ class Router:
         for server in self._servers.values():
             await server.close()
 
-    def _server(self, name: str, route: RouteSettings) -> Server:
-        link = Link(route.upstream)
+    def _servers_of(self, name: str, route: RouteSettings) -> list[Server]:
+        return [self._server(name, route, link) for link in links_to(route.upstream)]
+
+    def _server(self, name: str, route: RouteSettings, link: Link) -> Server:
         server = self._servers.setdefault((link.api, link.query), Server(link, self._settings.max_queue))
         server.route_names.append(name)
         if route.kv_cache != "auto":

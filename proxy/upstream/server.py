@@ -16,9 +16,11 @@ from proxy.errors import Failure
 from proxy.lru import LRU
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
+from proxy.upstream.health import Health
 from proxy.upstream.kinds import GENERIC, Kind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
-from proxy.upstream.link import Headers, Link
+from proxy.upstream.link import Answer, Headers, Link
+from proxy.upstream.load import Load
 from proxy.upstream.model import Model
 from proxy.upstream.probe import Inconclusive, Probe, Unanswered
 
@@ -61,6 +63,9 @@ class Server:
         self.models: LRU[str, Model] = LRU(_MODELS)
         self.pools: WeakValueDictionary[str | None, Pool] = WeakValueDictionary()
         """One for all models, or one for each if the server loads them on demand."""
+        self.load = Load()
+        self.health = Health(link.root, self._ask_health, self._came_back)
+        link.on_unreachable = lambda: self.health.mark_down("is not answering")
         self._max_queue = max_queue
         self._announced: tuple[Kind, Survey] | None = None
         self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
@@ -69,6 +74,12 @@ class Server:
 
     def model(self, name: str) -> Model:
         return self.models.get_or_add(name, lambda: Model(name, self._pool(None)))
+
+    def known_window(self, name: str) -> int | None:
+        """As the server last gave it, for this model or else for all. Nothing is asked."""
+        if (model := self.models.get(name)) and model.survey.window:
+            return model.survey.window
+        return self._announced[1].window if self._announced and isinstance(self.kind, LlamaServer) else None
 
     async def introduce(self, headers: Headers) -> None:
         """Say in the log what the server is, with no model named. Raises a Failure or Inconclusive."""
@@ -94,6 +105,17 @@ class Server:
     def went_away(self) -> None:
         """Whatever answers next at this address may be of another kind."""
         self._generic_until.clear()
+
+    async def _ask_health(self, headers: Headers) -> Answer:
+        return await self.link.fetch("GET", self.kind.health_path, headers)
+
+    def _came_back(self) -> None:
+        """It may have been restarted as another server, so the next request asks what it is."""
+        self.went_away()
+        self._probes.reset()
+        self._counts.reset()
+        for model in self.models.values():
+            model.expire_probes()
 
     async def probe(
         self, model: Model, account_id: int, headers: Headers, on_load: Callable[[], object], *, now: bool
@@ -173,6 +195,7 @@ class Server:
         return tokens
 
     async def close(self) -> None:
+        await self.health.close()
         if self._retry:
             self._retry.cancel()
             await asyncio.wait([self._retry])

@@ -37,7 +37,7 @@ def load(tmp_path):
 
 def test_nothing_is_needed():
     settings = load_settings({})
-    assert (settings.upstream, settings.url) == ("http://127.0.0.1:8080", "http://127.0.0.1:8787")
+    assert (settings.upstream, settings.url) == (("http://127.0.0.1:8080",), "http://127.0.0.1:8787")
 
 
 def test_flags_beat_variables_and_variables_beat_the_file(load, monkeypatch):
@@ -50,7 +50,7 @@ def test_flags_beat_variables_and_variables_beat_the_file(load, monkeypatch):
 def test_a_variable_changes_one_setting_of_one_route(load, monkeypatch):
     monkeypatch.setenv("ELBOWROOM_ROUTES__LOCAL__UPSTREAM", "http://llama:8080")
     local = load((ROOT / "config/local-and-cloud.toml").read_text()).all_routes["local"]
-    assert (local.upstream, local.models) == ("http://llama:8080", ("*",))
+    assert (local.upstream, local.models) == (("http://llama:8080",), ("*",))
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
@@ -72,6 +72,36 @@ def test_a_list_in_a_variable(monkeypatch, typed):
 
 
 @pytest.mark.parametrize(
+    "typed",
+    [
+        "http://a:1,http://b:2",
+        " http://a:1 , http://b:2, ",
+        "a:1,b:2,a:1",
+        '["http://a:1", "http://b:2"]',
+    ],
+)
+def test_several_upstreams_as_people_type_them(load, monkeypatch, typed):
+    in_a_file = load(f"upstream = {typed}" if "[" in typed else f'upstream = "{typed}"')
+    monkeypatch.setenv("ELBOWROOM_ROUTES__A__UPSTREAM", typed)
+    in_a_route = load('[routes.a]\nmodels = "*"').routes["a"]
+    for settings in (in_a_file, in_a_route, load('[routes.a]\nmodels = "m"', upstream=[typed])):
+        assert settings.upstream == ("http://a:1", "http://b:2")
+
+
+@pytest.mark.parametrize("typed", ["[::1]:8080", "https://a/v1?regions=eu,us"])
+def test_a_bracket_or_a_comma_can_be_part_of_one_url(load, typed):
+    (url,) = load(upstream=typed).upstream
+    assert url.endswith(typed)
+
+
+def test_two_routes_that_take_the_same_name_are_pointed_out(load):
+    text = '[routes.a]\nupstream = "a:1"\nmodels = "m,x*"\n[routes.b]\nupstream = "b:1"\n'
+    (overlap,) = load(text + 'aliases = { m = "gpt-5" }').overlaps
+    assert overlap.startswith("routes a and b both take m, and b is passed over.")
+    assert load(text + 'models = "x1,*"').overlaps == []
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("context_windw = 1", "context_windw: no such setting; did you mean context_window?"),
@@ -79,6 +109,15 @@ def test_a_list_in_a_variable(monkeypatch, typed):
         ("context_window = 32.768", "context_window: must be a whole number of tokens"),
         ("compaction_threshold = 80", "compaction_threshold: should be less than or equal to 1"),
         ('upstream = "ftp://host"', "upstream: must be an http or https URL"),
+        ('upstream = "http://a:1 http://b:2"', "upstream: must have a comma between one URL and the next"),
+        ('upstream = "http://a:1;http://b:2"', "upstream: must have a comma between one URL and the next"),
+        ("upstream = []", "upstream: must hold at least one URL"),
+        ('fallback = "cloud"', "fallback: must be the name of another route; add a [routes.NAME] table"),
+        (
+            'upstream = "http://a"\n[routes.b]\nupstream = "http://b"\nmodels = "m"\nfallback = "b"',
+            "routes.b.fallback: must be the name of another route; choose from default",
+        ),
+        ('fallback_model = "gpt-5"', "fallback_model: needs fallback"),
         ('strip_params = ["tools"]', "strip_params.0: "),
         ('kv_cache = "both"', "kv_cache: should be 'auto', 'shared' or 'split'"),
         ('api_key_env = "UNSET_KEY"', "api_key_env: the variable UNSET_KEY is not set"),

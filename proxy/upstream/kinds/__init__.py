@@ -10,6 +10,7 @@ from proxy.upstream.kinds.llama_swap import LlamaSwap
 from proxy.upstream.kinds.lm_studio import LMStudio
 from proxy.upstream.kinds.ollama import Ollama
 from proxy.upstream.kinds.sglang import SGLang
+from proxy.upstream.kinds.smg import SMG
 from proxy.upstream.kinds.vllm import VLLM
 from proxy.upstream.probe import Probe
 
@@ -17,7 +18,7 @@ __all__ = ["GENERIC", "Card", "Kind", "Survey", "identify"]
 
 GENERIC = Kind()
 # `/props` and the model list, which are asked for anyway, tell these apart.
-_EVIDENT: tuple[Kind, ...] = (LlamaServer(), LlamaRouter(), LlamaSwap(), VLLM(), SGLang(), Anthropic())
+_EVIDENT: tuple[Kind, ...] = (LlamaServer(), LlamaRouter(), LlamaSwap(), SMG(), VLLM(), SGLang(), Anthropic())
 # These list no windows, and each takes one more question.
 _HIDDEN: tuple[Kind, ...] = (Ollama(), LMStudio())
 

@@ -58,6 +58,10 @@ class Kind:
     """It answers a prompt that is too long from a part of it, and does not say so."""
     hides_overflow = False
     """It reports a prompt that is too long as a full cache, or as an empty reply."""
+    health_path = "/v1/models"
+    """It is answered at once however busy the server is, and with 503 while it can't serve."""
+    routing_header: bytes | None = None
+    """It is a router, and keeps the requests that have the same value in this header on one server."""
     how_to_enlarge = "Use a model with {}"
     """Advice for a window that is too small, with a place for the size."""
 
@@ -81,6 +85,10 @@ class Kind:
     def llama_root(self, model: str) -> str:
         """What goes before llama-server's own paths, such as `/tokenize`, to reach this model."""
         return ""
+
+    def reports_outage(self, answer: Answer) -> bool:
+        """Whether this error is a router's word that it can reach none of its servers."""
+        return False
 
     def is_loading_text(self, event: Json) -> bool:
         """Whether the server wrote this event of a stream to pass the time, and not the model."""

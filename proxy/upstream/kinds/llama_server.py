@@ -11,6 +11,7 @@ _HOW_TO_ENLARGE = "Start llama-server with a -c that gives each slot {}"
 
 class LlamaServer(Kind):
     name = "llama-server"
+    health_path = "/health"
     how_to_enlarge = _HOW_TO_ENLARGE
 
     async def recognise(self, probe: Probe) -> bool:

@@ -1,0 +1,17 @@
+# A second llama-server, with the conversations spread over both:
+#
+#   docker compose -f docker-compose.yml -f config/compose.two-servers.yml up
+#
+# docs/docker.md shows how to give each a GPU of its own. Paths are relative to the first file.
+services:
+  llama2:
+    extends:
+      file: docker-compose.yml
+      service: llama
+    depends_on:
+      llama:
+        condition: service_healthy # by then the model is in the volume that they share
+
+  elbowroom:
+    environment:
+      ELBOWROOM_UPSTREAM: http://llama:8080,http://llama2:8080

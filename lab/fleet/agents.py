@@ -1,0 +1,111 @@
+"""Agents with the same system prompt, which stream their turns and never pause."""
+
+import asyncio
+import json
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import httpx
+
+from lab.bench.prompt_cache import WORDS
+
+MODEL = "noise.gguf"
+NAMES = ("ann", "bob", "cy", "dee")
+_SYSTEM, _TASK, _STEP = 700, 300, 150  # tokens
+_PATIENCE = 120
+
+Event = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Turn:
+    server: str
+    prompt: int
+    cached: int
+    changes: str
+
+
+@dataclass
+class Run:
+    turns: dict[str, list[Turn]] = field(default_factory=lambda: {name: [] for name in NAMES})
+    failed: int = 0
+
+    def split(self, turn: int) -> list[int]:
+        """How many agents each server had at this turn."""
+        return sorted(Counter(turns[turn].server for turns in self.turns.values() if turns[turn:]).values())
+
+    def named(self, change: str) -> int:
+        return sum(change in turn.changes for turns in self.turns.values() for turn in turns)
+
+    @property
+    def moves(self) -> int:
+        return sum(before.server != after.server for before, after in self._pairs)
+
+    @property
+    def read_again(self) -> float:
+        """The share of earlier prompts that was not in the cache, over the turns that made no cut."""
+        pairs = [(before, after) for before, after in self._pairs if "compact" not in after.changes]
+        earlier = sum(before.prompt for before, _ in pairs)
+        return sum(max(before.prompt - after.cached, 0) for before, after in pairs) / max(earlier, 1)
+
+    @property
+    def _pairs(self) -> list[tuple[Turn, Turn]]:
+        return [pair for turns in self.turns.values() for pair in pairwise(turns)]
+
+
+def run_agents(
+    url: str, turns: int, at: Mapping[int, Event] | None = None, meanwhile: Event | None = None
+) -> Run:
+    """Each agent's key is its name. An event `at` a turn happens once all the agents wait to begin it."""
+    run, events, barrier = Run(), at or {}, asyncio.Barrier(len(NAMES))
+
+    async def agent(name: str, http: httpx.AsyncClient) -> None:
+        rng = random.Random(name)
+        messages = [_message("system", _SYSTEM, random.Random(0)), _message("user", _TASK, rng)]
+        for number in range(turns):
+            if number in events:
+                if await barrier.wait() == 0:
+                    events[number]()
+                await barrier.wait()
+            if turn := await _ask(http, name, messages):
+                run.turns[name].append(turn)
+            else:
+                run.failed += 1
+            messages += [_message("assistant", 8, rng), _message("user", _STEP, rng)]
+
+    async def everyone() -> None:
+        async with httpx.AsyncClient(base_url=url, timeout=_PATIENCE, trust_env=False) as http:
+            aside = [asyncio.to_thread(meanwhile)] if meanwhile else []
+            await asyncio.gather(*aside, *(agent(name, http) for name in NAMES))
+
+    asyncio.run(everyone())
+    return run
+
+
+def _message(role: str, tokens: int, rng: random.Random) -> dict[str, str]:
+    return {"role": role, "content": " ".join(rng.choices(WORDS, k=tokens))}
+
+
+async def _ask(http: httpx.AsyncClient, key: str, messages: list[dict[str, str]]) -> Turn | None:
+    """The server is the worker that SMG names, or else the model's name in the reply."""
+    body: dict[str, Any] = {"model": MODEL, "messages": messages, "max_tokens": 4, "stream": True}
+    body["stream_options"] = {"include_usage": True}
+    try:
+        answer = await http.post(
+            "/v1/chat/completions", json=body, headers={"authorization": f"Bearer {key}"}
+        )
+    except httpx.HTTPError:
+        return None
+    events = [json.loads(line[6:]) for line in answer.content.splitlines() if line.startswith(b"data: {")]
+    if not events or not (usage := events[-1].get("usage")):
+        return None
+    return Turn(
+        answer.headers.get("x-smg-routed-worker-id", events[-1]["model"]),
+        usage["prompt_tokens"],
+        usage["prompt_tokens_details"]["cached_tokens"],
+        answer.headers.get("x-elbowroom-changes", ""),
+    )

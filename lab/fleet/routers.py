@@ -1,0 +1,60 @@
+"""SMG and nginx, configured as the examples in `config/` have them."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from lab.cache import LabError, cached, conda
+from lab.processes import ROOT, Server, free_port, pypi_environment, running
+
+SMG_VERSION = "1.13.0"
+_SMG_FLAGS = ("--policy", "manual", "--assignment-mode", "min_group", "--disable-tokenizer-autoload")
+_NGINX_AROUND = """
+daemon off; master_process off; user root root; pid nginx.pid; events {}
+http {
+    access_log off; client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    uwsgi_temp_path temp; scgi_temp_path temp; client_body_buffer_size 1m;
+    include example.conf;
+}
+"""
+
+
+def smg_program() -> Path:
+    return pypi_environment("smg", f"smg=={SMG_VERSION}") / "smg"
+
+
+def nginx_program() -> Path:
+    return cached("nginx", lambda prefix: conda("nginx", prefix)) / "bin" / "nginx"
+
+
+@contextmanager
+def smg(*workers: Server) -> Iterator[Server]:
+    port = free_port()
+    command = [str(smg_program()), "launch", *_SMG_FLAGS, "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    command += ["--worker-urls", *(worker.url for worker in workers)]
+    with running(command, f"http://127.0.0.1:{port}/readiness") as server:
+        for _ in range(600):  # it is ready as soon as it has one of them
+            listed = httpx.get(f"{server.url}/workers", trust_env=False).json()["workers"]
+            if sum(worker["is_healthy"] for worker in listed) == len(workers):
+                break
+            time.sleep(0.1)
+        else:
+            raise LabError(f"SMG did not take up its workers:\n{server.log()[-2000:]}")
+        yield server
+
+
+@contextmanager
+def nginx() -> Iterator[Server]:
+    """On port 8787, in front of 8788 and 8789. All are free in the lab's own network namespace."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(ROOT / "config" / "nginx.conf", Path(folder, "example.conf"))
+        Path(folder, "nginx.conf").write_text(_NGINX_AROUND)
+        command = [str(nginx_program()), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        with running(command, "http://127.0.0.1:8787/health") as server:
+            yield server

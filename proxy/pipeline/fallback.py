@@ -1,0 +1,33 @@
+"""A job as its route's fallback is to get it. No credential crosses from one route to the other."""
+
+import asyncio
+from dataclasses import replace
+
+from proxy.dialects import MESSAGES
+from proxy.dialects.request import Envelope, Request
+from proxy.pipeline.attempt import Job
+from proxy.upstream.account import account_id
+from proxy.upstream.route import Route
+
+
+async def for_fallback(job: Job, fallback: Route, asked_model: str) -> Job:
+    """`asked_model` is the name that the client gave, before any alias."""
+    own, request = job.route, job.request
+    model = fallback.upstream_name(own.settings.fallback_model or asked_model)
+    if model != request.model:
+        request = request.for_model(model)
+    if fallback.settings.tokenizer != own.settings.tokenizer:
+        request = await asyncio.to_thread(_weighed_for, fallback, request)
+    headers = fallback.headers(own.without_credentials(job.headers), anthropic=request.dialect is MESSAGES)
+    return replace(
+        job,
+        route=fallback,
+        request=request,
+        is_aliased=model != asked_model,
+        headers=headers,
+        account_id=account_id(headers, job.query),
+    )
+
+
+def _weighed_for(route: Route, request: Request) -> Request:
+    return Envelope.open(request.dialect, request.encode()).read(route.readers[request.dialect])

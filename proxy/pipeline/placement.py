@@ -1,0 +1,96 @@
+"""Which server an attempt goes to. Nothing here waits or asks.
+
+In order of preference:
+
+1. the server that has the conversation's cache, if it is up; or the one that it had to leave, if that is
+   back and the move evens the load
+2. the least loaded of the route's servers that are up, and of those, one with room for the prompt
+3. the same among the fallback's servers
+4. a server that was down when it was last asked, since it may be back
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from time import monotonic
+
+from proxy.pipeline.attempt import Job
+from proxy.upstream.route import Route
+from proxy.upstream.server import Server
+
+
+def place(job: Job, routes: Sequence[Route], avoid: Collection[Server]) -> tuple[Route, Server]:
+    """`routes` is the job's own, and then any fallback. At least one server must be left."""
+    if len(routes) == len(job.route.servers) == 1:
+        return job.route, job.route.servers[0]
+    left = [(route, server) for route in routes for server in route.servers if server not in avoid]
+    route, first = next(((route, server) for route, server in left if server.health.is_up), left[0])
+    up = [server for server in route.servers if server.health.is_up and server not in avoid]
+    return route, _choose(job, route, up) if len(up) > 1 else first
+
+
+def _choose(job: Job, route: Route, servers: Sequence[Server]) -> Server:
+    conversation, now = job.conversation, monotonic()
+    home, origin = conversation.server, conversation.displaced_from
+    # Agents that open with the same words are one conversation until their second turn.
+    if home and home in servers and (conversation.has_continued or conversation.id not in home.load.running):
+        # Without this, a server that was restarted would stand idle for as long as the agents run.
+        if origin and origin in servers and origin.load.agents(now) + 1 < home.load.agents(now):
+            return origin
+        return home
+    windows = {server: window_of(job, route, server) for server in servers}
+    largest, size = max(windows.values()), job.request.history.weight
+    roomy = [
+        server
+        for server, window in windows.items()
+        if window in (largest, math.inf) or size <= window - route.policy.usual_reserve(int(window))
+    ]
+    return min(roomy, key=lambda server: server.load.rank(_is_agent(job), now))
+
+
+def larger_than(job: Job, server: Server) -> list[Server]:
+    """The route's servers that are up, and may take a prompt that is too long for this one."""
+    window = window_of(job, job.route, server)
+    return [
+        other
+        for other in job.route.servers
+        if other.health.is_up and window_of(job, job.route, other) > window
+    ]
+
+
+def window_of(job: Job, route: Route, server: Server) -> float:
+    """A window that is not known yet may be of any size."""
+    return route.settings.context_window or server.known_window(job.request.model) or math.inf
+
+
+def with_routing_key(job: Job, server: Server) -> Job:
+    """A router places the conversation among its own servers. A key that the client has sent is kept."""
+    header = server.kind.routing_header
+    if header is None or header in dict(job.headers):
+        return job
+    return replace(job, headers=[*job.headers, (header, job.conversation.routing_key.encode())])
+
+
+@contextmanager
+def staying(job: Job, server: Server) -> Iterator[None]:
+    """Make the server the conversation's own, and count the request in its load meanwhile."""
+    conversation, is_agent = job.conversation, _is_agent(job)
+    if (last := conversation.server) and last is not server:
+        conversation.anchor = None  # it was measured by another server's tokenizer and template
+        if server is conversation.displaced_from:
+            conversation.displaced_from = None
+        elif not last.health.is_up:
+            conversation.displaced_from = conversation.displaced_from or last
+        if conversation.id not in last.load.running:
+            last.load.forget(conversation.id)
+    conversation.server = server
+    server.load.arrive(conversation.id, is_agent, monotonic())
+    try:
+        yield
+    finally:
+        server.load.leave(conversation.id, is_agent, monotonic())
+
+
+def _is_agent(job: Job) -> bool:
+    return job.conversation.has_continued or job.request.history.has_tools
