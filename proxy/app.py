@@ -17,6 +17,7 @@ from proxy.gateway.body import Bodies
 from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
+from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.settings import Settings
 from proxy.status.metrics import CONTENT_TYPE, Metrics
 from proxy.status.page import ROOT, Page
@@ -26,15 +27,18 @@ from proxy.upstream.router import Router
 
 def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
-    bodies = Bodies(settings.max_body_memory << 20)
+    bodies, early_cuts = Bodies(settings.max_body_memory << 20), EarlyCuts()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
+        await early_cuts.close()
         await router.close()
 
     guarded = {
-        prefix + dialect.path: Inference(dialect, settings, router, conversations, cuts, metrics, bodies)
+        prefix + dialect.path: Inference(
+            dialect, settings, router, conversations, cuts, early_cuts, metrics, bodies
+        )
         for prefix in ("/v1", "")
         for dialect in DIALECTS
     }

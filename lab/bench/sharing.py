@@ -114,7 +114,7 @@ async def _six_agents(pause: float, turns: int) -> str:
 
 async def _cuts(model: str) -> str:
     async with _proxied(model, "-c", "8192") as client:
-        replies = (await converse(client, "agent", 1000, 500, turns=30, pause=2.5))[1:]
+        replies = (await converse(client, "agent", 1000, 500, turns=30, pause=4))[1:]
     kinds = {"a turn with a cut": True, "other turns": False}
     each = {
         name: [one for one in replies if ("compact:" in one.changes) is cut] for name, cut in kinds.items()

@@ -6,6 +6,8 @@
 """
 
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from proxy.admission.claim import Claim
@@ -36,6 +38,7 @@ class Pool:
         self._was_exhausted = False
         self._has_overlapped = False
         self._recency = Recency()
+        self._stop_idle_work: Callable[[], object] | None = None
 
     @property
     def is_shared(self) -> bool:
@@ -48,6 +51,10 @@ class Pool:
     def is_limited(self) -> bool:
         """Whether a claim may ever have to wait."""
         return bool(self.slots or self._shared_capacity)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self.waiting or self.closed or self._stop_idle_work)
 
     @property
     def claimed(self) -> int:
@@ -78,8 +85,19 @@ class Pool:
         """The server ran out of cache, which only a shared one does."""
         self._was_exhausted = True
 
+    @contextmanager
+    def giving_way(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Use an idle server for work that nobody waits for. `stop` is called when a claim arrives."""
+        self._stop_idle_work = stop
+        try:
+            yield
+        finally:
+            self._stop_idle_work = None
+
     def arrive(self, claim: Claim, now: float) -> None:
         """Start the claim, or queue it."""
+        if self._stop_idle_work:
+            self._stop_idle_work()
         claim.arrived = now
         self._recency.arrived(claim, now)
         if not (self.is_limited and (self.running or self.waiting)):

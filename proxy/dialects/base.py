@@ -122,6 +122,10 @@ class Dialect(ABC):
     def reply_text(self, reply: Json) -> str: ...
 
     @abstractmethod
+    def event_text(self, event: Json) -> str:
+        """What an event of a stream adds to the reply's text."""
+
+    @abstractmethod
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         """An event that says nothing. A comment won't do: some clients don't count it as life."""
 

@@ -73,6 +73,9 @@ class Chat(Dialect):
     def reply_text(self, reply: Json) -> str:
         return "".join(text_at(choice, "message", "content") for choice in objects(reply.get("choices")))
 
+    def event_text(self, event: Json) -> str:
+        return "".join(text_at(choice, "delta", "content") for choice in objects(event.get("choices")))
+
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         chunk = {"id": "chatcmpl-waiting", "object": "chat.completion.chunk", "created": int(time.time())}
         return event(chunk | {"model": model, "choices": _SILENT_CHOICES})

@@ -98,6 +98,9 @@ class Messages(Dialect):
     def reply_text(self, reply: Json) -> str:
         return "".join(text_at(block, "text") for block in objects(reply.get("content")))
 
+    def event_text(self, event: Json) -> str:
+        return text_at(event, "delta", "text")
+
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         return event({"type": "ping"}, "ping")
 

@@ -130,6 +130,16 @@ class Request:
             self.body | {name: capped[name] for name in self.dialect.fields.caps if name in capped}
         )
 
+    def streamed(self) -> "Request":
+        """For llama-server. An event for each batch of the prompt lets it notice soon that we have left."""
+        return self._with_fields(self.body | {"stream": True, "return_progress": True})
+
+    def for_prefill(self) -> "Request":
+        """A request that has llama-server read this prompt into its cache, and write one token."""
+        dropped = ("n", "n_cmpl", *self.dialect.fields.caps)
+        body = {name: value for name, value in self.body.items() if name not in dropped}
+        return self._with_fields(body | {self.dialect.cap_field: 1}).streamed()
+
     def asking_for_usage(self) -> "Request":
         return self._with_fields(self.dialect.asking_for_usage(self.body)) if self.streams else self
 

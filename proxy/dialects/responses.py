@@ -107,6 +107,9 @@ class Responses(Dialect):
         messages = [item for item in objects(reply.get("output")) if item.get("type") == "message"]
         return "".join(text_at(block, "text") for item in messages for block in objects(item.get("content")))
 
+    def event_text(self, event: Json) -> str:
+        return text_at(event, "delta") if event.get("type") == "response.output_text.delta" else ""
+
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         # The SDKs refuse any event that comes before `response.created`.
         kind = "response.created" if first else "response.in_progress"

@@ -17,6 +17,7 @@ from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.conversations import Conversations
+from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.relay import Relay
 from proxy.settings import Settings
@@ -40,6 +41,7 @@ class Inference:
     router: Router
     conversations: Conversations
     cuts: Cuts
+    early_cuts: EarlyCuts
     metrics: Metrics
     bodies: Bodies
 
@@ -66,7 +68,9 @@ class Inference:
                         request.model,
                         Relay(self.dialect, is_stored=request.asks_to_be_stored) if request.streams else None,
                     )
+                    await self.early_cuts.before_turn(job)
                     result = await loop.run(job, journal, caller)
+                    self.early_cuts.after_turn(job, journal.rounds)
             error = await _deliver(result, caller)
         except ClientLeft:
             error = "client_left"

@@ -38,6 +38,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> int | None:
         return None
     attempt, report = best.attempt, best.result.report
     _keep_cures(job, attempt, now)
+    attempt.model.unreported_cuts.pop(job.conversation.id, None)
     if runs_its_own_model(best.server, attempt.model):
         attempt.model.account(job.account_id).repairs.watch_for_checksums(
             job.request, now, job.conversation.id

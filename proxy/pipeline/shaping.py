@@ -5,7 +5,7 @@ It works from the attempt's `terms`, and leaves the learning to the commit.
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,12 +21,13 @@ from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
 from proxy.upstream.kinds import GENERIC
 from proxy.upstream.kinds.anthropic import Anthropic
-from proxy.upstream.model import Model
+from proxy.upstream.model import Model, UnreportedCut
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
 OnWait = Callable[[], object]
+Ask = Callable[[Prompt], Awaitable[str | None]]
 
 
 async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None, on_wait: OnWait) -> Attempt:
@@ -48,6 +49,9 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
         prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
     _warn_if_crowded(job, prompt, terms)
     has_summary = summarizer.has_answered
+    early = model.unreported_cuts.get(job.conversation.id)
+    if early and early.made_at == prompt.cut.made_at:
+        prompt, has_summary = replace(prompt, compacted_from=early.compacted_from), early.has_summary
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
         # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
@@ -57,6 +61,27 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     changes += (*_cut_changes(prompt), *lowered)
     room, progress = reply_room(prompt, capped), partial(read_progress, server, model, job.headers)
     return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, room, changes, progress)
+
+
+async def cut_early(job: Job, server: Server, share: float, ask: Ask) -> Prompt | None:
+    """Cut an answered request as if only this share of its budget were there. None if it makes no new cut."""
+    terms = Terms.of(job, server.model(job.request.model), Cures())
+    request, _ = _repair(job.request, terms, server)
+    request, _ = _filter(request, terms.rules, terms.model)
+    policy = replace(job.route.policy, threshold=job.route.policy.threshold * share)
+    fitter = replace(_fitter(job, server, terms, ask), policy=policy)
+    current = await fitter.recall(request)
+    if not (current.budget and is_over(current)):
+        return None
+    # The next turn's room counts as reserve, or a small saving would be judged not worth a prefill.
+    budget = replace(current.budget, reserve=current.budget.window - current.budget.trigger)
+    prompt = await fitter.compact(request, replace(current, budget=budget))
+    if prompt.compacted_from is None:
+        return None
+    has_summary = prompt.cut.summary_end != current.cut.summary_end
+    unreported = UnreportedCut(prompt.cut.made_at, prompt.compacted_from, has_summary)
+    terms.model.unreported_cuts[job.conversation.id] = unreported
+    return prompt
 
 
 async def unchanged(job: Job, server: Server) -> Attempt:
@@ -111,7 +136,7 @@ def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Re
     return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
 
 
-def _fitter(job: Job, server: Server, terms: Terms, summarizer: _Summarizer | None) -> Fitter:
+def _fitter(job: Job, server: Server, terms: Terms, summarizer: Ask | None) -> Fitter:
     route, conversation, model, cures = job.route, job.conversation, terms.model, terms.cures
     # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
     owner = (job.account_id, conversation.id) if terms.guessed.window or terms.guessed.prompt else None

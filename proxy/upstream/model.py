@@ -33,6 +33,15 @@ class Guesses:
         return limits & Limits(window) if window else limits
 
 
+@dataclass(frozen=True, slots=True)
+class UnreportedCut:
+    """A cut that was made between two turns. The next turn names it in its header."""
+
+    made_at: int
+    compacted_from: int
+    has_summary: bool
+
+
 class Model:
     def __init__(self, name: str, pool: Pool) -> None:
         self.name = name
@@ -50,7 +59,9 @@ class Model:
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.missing_paths: set[str] = set()
-        """Those for counting that this build of llama-server lacks."""
+        """Those for counting and for slots that this llama-server lacks."""
+        self.unreported_cuts: LRU[int, UnreportedCut] = LRU(_CONVERSATIONS)
+        """By conversation."""
         self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
 
