@@ -15,6 +15,8 @@ class Claim:
     choices: int = 1
     may_try: bool = False
     """Whether it may start as a trial: with a lower cap, and its reply held back until that proves enough."""
+    is_streamed: bool = False
+    """The server notices at once when a stream's client leaves. Any other request may run on for long."""
     owner: object = None
     """By which its request finds it again."""
 
@@ -26,7 +28,7 @@ class Claim:
     wake: Callable[[], object] = lambda: None
     """Called once a claim that had to wait is running, or is turned away."""
     nudge: Callable[[], object] = lambda: None
-    """Called when it is first in line and the pool has changed, so that it calls `Pool.advance`."""
+    """Called when it is first in line and the pool has changed, so that it looks at the server again."""
 
     @property
     def cap(self) -> int:

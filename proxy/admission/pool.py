@@ -38,6 +38,8 @@ class Pool:
         self._was_exhausted = False
         self._has_overlapped = False
         self._recency = Recency()
+        self._abandoned: dict[Claim, float] = {}
+        """Claims whose request may still be running on the server, and when they are forgotten at last."""
         self._stop_idle_work: Callable[[], object] | None = None
 
     @property
@@ -71,8 +73,8 @@ class Pool:
 
     @property
     def needs_progress(self) -> bool:
-        """Whether `advance` might start more if it knew how far the running replies are."""
-        return self.is_shared and 0 < _slots_of(*self.running) < (self.slots or 0)
+        """Whether more might start if the server's progress were known."""
+        return bool(self._abandoned) or (self.is_shared and 0 < _slots_of(*self.running) < (self.slots or 0))
 
     def resize(self, capacity: int | None, slots: int | None, shares_cache: bool | None = None) -> None:
         """`shares_cache` is None for a server that doesn't tell."""
@@ -100,7 +102,7 @@ class Pool:
             self._stop_idle_work()
         claim.arrived = now
         self._recency.arrived(claim, now)
-        if not (self.is_limited and (self.running or self.waiting)):
+        if not (self.is_limited and (self.running or self.waiting or self._abandoned)):
             return self._start(claim)
         self.waiting[claim] = None
         self.advance(now)
@@ -119,6 +121,11 @@ class Pool:
         self.advance(now)
         self._nudge()
 
+    def abandon(self, claim: Claim, now: float) -> None:
+        """We have hung up on a request, and the server may not have noticed. Call it before `leave`."""
+        if claim in self.running and self.is_shared:
+            self._abandoned[claim] = now + PATIENCE
+
     def outgrew(self, claim: Claim, now: float) -> None:
         """A trial has reached its cap. It waits for all its room, ahead of those that came after it."""
         self.running.remove(claim)
@@ -128,10 +135,18 @@ class Pool:
         self.advance(now)
         self._nudge()
 
-    def advance(self, now: float, progress: Progress | None = None) -> None:
-        """Start all that can start. `progress` must have been read just now."""
-        if progress and progress.busy_slots > _slots_of(*self.running):
+    def observe(self, progress: Progress | None, now: float) -> None:
+        """Advance with what the server has said just now, which is None if it doesn't say."""
+        if progress is None or progress.busy_slots <= _slots_of(*self.running):
+            self._abandoned.clear()
+        elif progress.busy_slots > _slots_of(*self.running, *self._abandoned):
             progress = None  # someone else is using the cache, and nothing says how much of it
+        self.advance(now, progress)
+
+    def advance(self, now: float, progress: Progress | None = None) -> None:
+        """Start all that can start."""
+        if self._abandoned:
+            self._abandoned = {claim: until for claim, until in self._abandoned.items() if now < until}
         before = self.first
         while (first := self.first) and (claim := self._next(first, now, progress)):
             first.passed += claim is not first
@@ -166,12 +181,13 @@ class Pool:
 
     def _place(self, claim: Claim, expected: list[Claim], progress: Progress | None) -> bool:
         """Whether it can start now and leave the expected prompts cached. Gives a trial its cap."""
-        others, capacity = [*self.running, *expected], self._shared_capacity
+        writing = [*self.running, *self._abandoned]
+        others, capacity = [*writing, *expected], self._shared_capacity
         if others and self.slots and _slots_of(claim, *others) > self.slots:
             return False
         if not others or capacity is None or sum(each.tokens for each in (claim, *others)) <= capacity:
             return True
-        if self.running and progress is None:
+        if writing and progress is None:
             return False
         forecast = Forecast(capacity, others, progress.longest_reply if progress else 0)
         if forecast.fits(claim, claim.room):

@@ -51,7 +51,7 @@ async def _claim(server: Server, model: Model, headers: Headers, fields: Json) -
     # A negative cap means no end, and builds differ in which field they heed first.
     caps = [count_at(fields, name) for name in _CAP_FIELDS if fields.get(name) is not None]
     cap = max((window if cap is None else max(cap, 1) for cap in caps), default=window)
-    return Claim(NO_CONVERSATION, prompt, min(cap, window), choices)
+    return Claim(NO_CONVERSATION, prompt, min(cap, window), choices, is_streamed=fields.get("stream") is True)
 
 
 def _pieces(value: object) -> Iterator[str | int]:

@@ -32,6 +32,10 @@ async def holding(pool: Pool, claim: Claim, read: ReadProgress | None) -> AsyncI
         raise Failure(429, "queue_full", message, retry_after=5) from None
     try:
         yield await wait_for_turn(pool, claim, read)
+    except asyncio.CancelledError:
+        if not claim.is_streamed:
+            pool.abandon(claim, time.monotonic())
+        raise
     finally:
         pool.leave(claim, time.monotonic())
 
@@ -61,7 +65,7 @@ async def _advance_while_first(pool: Pool, claim: Claim, read: ReadProgress | No
         pause = None
         if pool.first is claim:
             progress = await read() if read and pool.needs_progress else None
-            pool.advance(now := time.monotonic(), progress)
+            pool.observe(progress, now := time.monotonic())
             pause = (pool.held_until(now) or now + _LOOK_AGAIN_SECONDS) - now
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):

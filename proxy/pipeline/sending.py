@@ -28,9 +28,15 @@ _LINGER_SECONDS = 1.0  # for the end of a response whose last event has come
 
 def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
     """Wait until the attempt can run beside the others, and hold its room. Gives the seconds waited."""
-    prompt, choices = attempt.prompt.count.highest, attempt.request.choices
+    request = attempt.request
     claim = Claim(
-        job.conversation.id, prompt, attempt.room or 0, choices, may_try=choices == 1, owner=attempt
+        job.conversation.id,
+        attempt.prompt.count.highest,
+        attempt.room or 0,
+        request.choices,
+        may_try=request.choices == 1,
+        is_streamed=request.streams,
+        owner=attempt,
     )
     return holding(attempt.model.pool, claim, attempt.read_progress)
 

@@ -25,7 +25,7 @@ def beside_an_uncapped_reply(written, busy_slots=1, **fields):
     pool = pool_of()
     long, claim = arrive(pool, 1000, room=7000), arrive(pool, 500, **fields)
     assert claim in pool.waiting
-    pool.advance(0, Progress(busy_slots, written))
+    pool.observe(Progress(busy_slots, written), 0)
     return pool, long, claim
 
 
@@ -81,7 +81,7 @@ def test_a_second_long_request_is_tried_in_the_spare_room_and_then_gets_all_of_i
     later = arrive(pool, 7000)
 
     pool.outgrew(second, 0)
-    pool.advance(0, Progress(1, 3000))
+    pool.observe(Progress(1, 3000), 0)
     assert list(pool.waiting) == [second, later]
     pool.leave(long, 0)
     assert (pool.running, second.cap) == ({second}, 7500)
@@ -90,6 +90,26 @@ def test_a_second_long_request_is_tried_in_the_spare_room_and_then_gets_all_of_i
 def test_a_request_whose_reply_cannot_be_held_back_is_not_tried():
     pool, _, second = beside_an_uncapped_reply(0, room=7500)
     assert second in pool.waiting
+
+
+@pytest.mark.parametrize(
+    ("progress", "now", "starts"),
+    [
+        (Progress(1, 50), 1, False),
+        (Progress(0, 0), 1, True),
+        (None, 1, True),
+        (Progress(1, 50), PATIENCE, True),
+    ],
+    ids=["it runs on", "it has ended", "the server doesn't say", "that must be another client"],
+)
+def test_an_abandoned_request_keeps_its_room_while_it_runs_on(progress, now, starts):
+    pool = pool_of()
+    pool.abandon(left := arrive(pool, 1000, room=7000), 0)
+    pool.leave(left, 0)
+    claim = arrive(pool, 1000, room=7000)
+    assert claim in pool.waiting
+    pool.observe(progress, now)
+    assert (claim in pool.running) == starts
 
 
 def test_small_requests_pass_a_large_one_only_so_often():
@@ -160,7 +180,7 @@ def test_a_server_that_writes_in_step_never_runs_out_and_every_reply_is_whole(se
             room = min(rng.choice([4, 500, 2500, 8000]), 8000 - prompt)
             claim = arrive(pool, prompt, rng.randrange(4), now, room, may_try=rng.random() < 0.8)
             lengths[claim] = rng.choice([room, rng.randint(1, room)])
-        pool.advance(now, Progress(len(pool.running), max([0, *written.values()])))
+        pool.observe(Progress(len(pool.running), max([0, *written.values()])), now)
         running = [claim for claim in lengths if claim in pool.running]
         for claim in running:
             written[claim] = min(written.get(claim, -rng.randrange(200)) + 50, claim.cap, lengths[claim])
