@@ -12,7 +12,7 @@ from proxy.history.thread import Thread
 
 CROWDING = 0.28  # the share of the window above which a fixed part may be shortened
 _AMPLE = 20_000  # tokens of space, beside which none is
-_STEPS = 8  # that the space should hold
+_STEPS = 9  # that the space should hold, beside the opening
 _LEAST_SAVING = 0.04  # of the window
 
 
@@ -35,7 +35,8 @@ def choose(
     rate = fixed / max(history.fixed_weight, 1)
     # Unused tools give way for comfort. The rest give way only for what any work needs.
     needed = (window // 3 - space) / rate
-    wanted = max(fixed - window // 4, min(_STEPS * typical_step(thread), _AMPLE + 4096) - space) / rate
+    opening = min(sum(thread.entries[at].weight for step in thread.steps[:1] for at in step), window // 8)
+    wanted = max(fixed - window // 4, opening + _STEPS * typical_step(thread) - space) / rate
     wanted = max(wanted, needed) if space < _AMPLE else 0
     stages = [
         (False, 1, wanted),

@@ -145,7 +145,8 @@ class Fitter:
             if (cut := replace(cut, tools=levels)) == best.cut:
                 break
             smaller = await self._measure(request, cut)
-            if best.cut and smaller.request.history.weight >= best.request.history.weight:
+            is_usable = best is current or best.cut  # tool levels alone are no cut that can be found again
+            if is_usable and smaller.request.history.weight >= best.request.history.weight:
                 break
             best = smaller
             if not best.budget or not is_over(best):

@@ -204,3 +204,10 @@ async def test_a_threshold_that_the_fixed_part_exceeds_does_not_cut_at_every_tur
     messages = [system(prose(random.Random(0), 4000)), user("Go."), *work(40)]
     prompts = await Offline(16384, threshold=0.25).follow(messages)
     assert sum(prompt.compacted_from is not None for prompt in prompts) <= 2
+
+
+async def test_a_cut_that_would_change_nothing_is_not_made():
+    prompt = await Offline(4096).send([user(prose(random.Random(0), 3800))])
+    assert prompt.count.tokens > prompt.budget.trigger
+    assert prompt.compacted_from is None
+    assert prompt.request.raw
