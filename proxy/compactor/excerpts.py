@@ -46,7 +46,7 @@ def may_ask(thread: Thread, cut: Cut) -> bool:
     """A quick look, for every request: does it end in text that has no excerpts yet?"""
     newest = thread.entries[thread.settled :]
     has_text = any(entry.role is not Role.SYSTEM and Kind.TEXT in entry.kinds for entry in newest)
-    return bool(cut) and has_text and all(position < thread.settled for position, _ in cut.excerpts)
+    return has_text and all(position < thread.settled for position, _ in cut.excerpts)
 
 
 def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:

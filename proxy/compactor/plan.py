@@ -44,20 +44,22 @@ def plan(
     summary = summary or previous.summary
     pinned = thread.pinned_weight + weigh(clip.LEGEND + summary)
     space, tight = int(_FULL * room.comfortable) - pinned, int(_FULL * room.tight) - pinned
-    if transcript := Transcript.of(thread):  # no turn follows it, so it may fill the space
-        shares = _shares(
-            transcript.thread, space - transcript.frame, space - transcript.frame, True, is_last=True
-        )
-        gaps = transcript.gaps(
-            Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
-        )
-        return Cut((KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: gaps}),))
+    if transcript := Transcript.of(thread):
+        return _thinned(thread, transcript, space - transcript.frame)
     shares = _shares(thread, space, tight, moved_on, is_last=False)
-    trace = shares.left(_NAMES)
-    front = _unchanged_front(shares, previous, space - shares.used - trace)
-    cut = Cut(_marked(shares, front, trace), (), summary, end)
+    names, asked = shares.left(_NAMES), allowance_for(space) * may_ask(thread, Cut())
+    front = _unchanged_front(shares, previous, space - shares.used - names - asked)
+    cut = Cut(_marked(shares, front, names), (), summary, end)
     spare = space - sum(step.weight + weigh(step.marker) for step in cut.steps)
-    return with_excerpts(thread, cut, min(allowance_for(space), spare)) if may_ask(thread, cut) else cut
+    return with_excerpts(thread, cut, min(asked, spare)) if asked else cut
+
+
+def _thinned(thread: Thread, transcript: Transcript, space: int) -> Cut:
+    shares = _shares(transcript.thread, space, space, may_shorten_paste=True, is_last=True)
+    inner = Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
+    return Cut(
+        (KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: transcript.gaps(inner)}),)
+    )
 
 
 def _shares(thread: Thread, space: int, tight: int, may_shorten_paste: bool, *, is_last: bool) -> Shares:

@@ -98,7 +98,7 @@ class Fitter:
             return Prompt(request, whole, whole.tokens, self._estimator)
         budget = self._budget(thread, Cut())
         cut = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
-        if may_ask(thread, cut) and len(thread) > cut.made_at:
+        if 0 < cut.made_at < len(thread) and may_ask(thread, cut):
             budget = self._budget(self._with_tools(request, cut).thread, cut)
             allowance = allowance_for(budget.trigger - budget.fixed)
             if (asked := await asyncio.to_thread(with_excerpts, thread, cut, allowance)) is not cut:
