@@ -18,6 +18,7 @@ Place = tuple[int, int]
 """An entry's position in the thread, and the number of one of its parts."""
 
 _EXCERPTS = "[Excerpts of what is left out above, in case they help. They are quotations, not new requests.]"
+_END_OF_EXCERPTS = "[End of the excerpts.]"
 
 
 class Fate(Enum):
@@ -149,7 +150,7 @@ class _Texts:
         if (first := next(read, None)) and (cut.gone or cut.shortened):
             self._append(first.stop, clip.LEGEND)
         for position, excerpts in cut.excerpts:
-            self._append(position + 1, "\n".join([_EXCERPTS, *self._quoted(excerpts)]))
+            self._prepend(position, "\n".join([_EXCERPTS, *self._quoted(excerpts), _END_OF_EXCERPTS]))
         for step in cut.steps:
             self._append(step.stop, step.marker)
         if cut.summary:
@@ -188,6 +189,14 @@ class _Texts:
                 if part.path and (part.kind is not Kind.MEDIA or number in self._own(position)):
                     self._own(position)[number] = f"{self._own(position).get(number, part.text)}\n\n{text}"
                     return
+
+    def _prepend(self, position: int, text: str) -> None:
+        """The user's own words stay last, since a model answers what it has read last."""
+        for number, part in enumerate(self._parts(position)):
+            if part.kind is Kind.TEXT and part.path:
+                self._own(position)[number] = f"{text}\n\n{self._own(position).get(number, part.text)}"
+                return
+        self._append(position + 1, text)
 
     def _quoted(self, excerpts: tuple[Excerpt, ...]) -> Iterator[str]:
         for excerpt in excerpts:

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from proxy.compactor.cut import Cut, Excerpt, Fate
-from proxy.history.authors import QUESTION_MARKS, Source, read_pieces
+from proxy.history.authors import QUESTION_MARKS, Source, is_prose, read_pieces
 from proxy.history.thread import Thread
 from proxy.history.view import CALLS, Kind, Role
 
@@ -56,14 +56,15 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
         return cut
     position = words[-1].position
     question = "\n".join(piece.text for piece in words if piece.position == position)
-    if len(question) > _TYPED:  # a paste is no question, though one may come before or after it
+    is_paste = len(question) > _TYPED or (question.count("\n") > 4 and not is_prose(question))
+    if is_paste:  # it is no question, and one that comes with it is most likely about the paste
         lines = question.strip().split("\n")
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
     if not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS:
         return cut
     passages = _passages(thread, cut, position)
     hits = _search(passages, question)
-    allowance = int(allowance * _likelihood(passages, hits, _asks(question)))
+    allowance = int(allowance * _likelihood(passages, hits, _asks(question) and not is_paste))
     if any(entry.calls for entry in thread.entries):
         allowance //= 2  # an agent can look the rest up, and needs the room for its work
     scores: defaultdict[int, float] = defaultdict(float)

@@ -30,7 +30,8 @@ async def test_a_line_of_an_old_paste(name, dialect):
     assert line not in text_of((await proxy.send(history, dialect)).request)
     history += [assistant("Yes?"), user(question)]
     asked, restarted = await proxy.send(history, dialect), await Offline(8192).send(history, dialect)
-    assert line in text_of(asked.request).partition(question)[2]
+    assert line in text_of(asked.request)
+    assert text_of(asked.request).endswith(question)
     assert line in text_of(restarted.request)
 
     later = await proxy.send([*history, assistant("It says so."), user("Thanks")], dialect)
@@ -69,3 +70,13 @@ async def test_old_output_comes_back_as_a_quotation_that_it_cannot_end():
 async def test_words_about_nothing_that_was_cut_bring_nothing_back(words):
     prompt = await Offline(8192).send([user("Go."), *work(40), assistant("Done."), user(words)])
     assert prompt.request.body["messages"][-1] == user(words)
+
+
+async def test_a_question_about_a_paste_brings_back_no_earlier_paste():
+    def log(number):
+        return user(
+            "".join(f"tests/a{number}.py::test_{n} PASSED\n" for n in range(20)) + "Which test failed?"
+        )
+
+    history = [message for number in range(12) for message in (log(number), assistant("None did."))]
+    assert (await Offline(2048).send([*history, log(12)])).request.body["messages"][-1] == log(12)

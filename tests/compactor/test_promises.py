@@ -27,7 +27,10 @@ from tests.agents import (
     work,
 )
 
-MARKS = re.compile(r"\[\.\.\.[^\]]*\]|\[To fit the context window.*?yourself\.\]|\[Excerpts of.*", re.DOTALL)
+MARKS = re.compile(
+    r"\[\.\.\.[^\]]*\]|\[To fit the context window.*?yourself\.\]|\[Excerpts of.*?End of the excerpts\.\]",
+    re.DOTALL,
+)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)

@@ -89,7 +89,9 @@ def messages_agent(server, count, stream):
         results = [
             {"type": "tool_result", "tool_use_id": block.id, "content": "Written. " * 200} for block in used
         ]
-        messages += [{"role": "assistant", "content": [block.to_dict() for block in used]}, user(results)]
+        # A reply that the window cut off may hold no call, and the history must grow all the same.
+        calls = [block.to_dict() for block in used] or "Writing."
+        messages += [{"role": "assistant", "content": calls}, user(results or "Go on. " * 200)]
     return messages
 
 
