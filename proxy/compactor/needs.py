@@ -71,6 +71,8 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
     shares.level(newest, lack if shares.used + lack <= tight else int(0.85 * shares.space) - shares.used)
 
     spoken = [step for step in latest_first if step in shares.reasons and step.of(Source.WORDS)]
+    # A nudge to carry on can be wordy enough to pass for a task, so the requests before it are kept too.
+    shares.give_whole(Reason.WORDS, (step.of(Source.WORDS, Source.UNSURE) for step in spoken[:3]), left(0.3))
     give(Reason.RULES, rules, left(0.3))
     give(Reason.REPORT, [piece for piece in reports if len(piece.text) > 1000][:1], left(0.2))
     give(Reason.STATE, modes[:1] + modes[-1:], left(0.15))

@@ -140,4 +140,5 @@ def target(call: Piece) -> str:
         return str(given.get("command") or given.get("cmd")).strip()[:300].partition("\n")[0]
     texts = sorted((str(value).strip()[:1500] for value in given.values()), key=lambda text: "\n" in text)
     lines = [line[:300] for text in texts for line in text.split("\n")]
-    return next(filter(FILE_NAME.search, lines), lines[0] if lines else "")
+    paths = (line for line in lines if FILE_NAME.search(line) or line.startswith("/"))
+    return next(paths, lines[0] if lines else "")

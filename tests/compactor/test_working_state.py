@@ -11,6 +11,7 @@ RNG = random.Random(0)
 OPTIONS = f"There are two ways.\n\nA: lock the row. {prose(RNG, 90)}\n\nB: add a key.\n1. Derive it.\n2. Expire it.\n\nC: queue. {prose(RNG, 90)}\n\nWhich?"  # noqa: E501
 RULES = f"# Releases\n\n{prose(RNG, 150)}\nNever edit the vendor folder.\n{prose(RNG, 150)}"
 REPORT = f"{prose(RNG, 120)} The renewal job swallows timeouts. {prose(RNG, 120)}"
+ISSUE = f"Fix this.\n<issue>\n{code(RNG, 60)}\n</issue>"
 ITEMS = ["Rename the loader", "Update the guide", "Remove the flag"]
 
 
@@ -41,6 +42,15 @@ STATES = {
     "a long task, then continue": (
         [assistant("Yes?"), user(REPORT * 2), assistant("Shall I?"), user("weiter")],
         [REPORT * 2, "weiter"],
+    ),
+    "a task with code, then a wordy nudge": (
+        [
+            assistant("Yes?"),
+            user(ISSUE),
+            assistant("Is that all?"),
+            user(f"Please carry on. {prose(RNG, 40)}"),
+        ],
+        [ISSUE],
     ),
     "todowrite": (listed("todowrite", "todos", "content", "status"), ITEMS),
     "update_plan": (listed("update_plan", "plan", "step", "status"), ITEMS),
