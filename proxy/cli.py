@@ -52,7 +52,7 @@ def _explain(args: argparse.Namespace, settings: Settings) -> int:
     from proxy.explain import explain
 
     text = explain(args.request, settings, args.window, args.api, as_json=args.json)
-    print(text.encode(errors="replace").decode())
+    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     return 0
 
 

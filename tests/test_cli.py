@@ -1,3 +1,4 @@
+import io
 import json
 import socket
 
@@ -22,6 +23,14 @@ def test_explain_shows_the_arithmetic_and_each_fate(saved, capsys):
     assert "Trigger       12288  (16384 - 4096) x 1" in shown
     assert all(fate in shown for fate in (" kept ", " cut ", " shortened  newest ", "--- tool", "steps cut"))
     assert "\x1b" not in shown
+
+
+def test_explain_prints_to_a_terminal_that_has_only_ascii(tmp_path, monkeypatch):
+    (tmp_path / "request.json").write_text(json.dumps({"messages": [user("Café")]}))
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["explain", str(tmp_path / "request.json"), "--window", "4096"]) == 0
+    terminal.seek(0)
+    assert "Caf?" in terminal.read()
 
 
 def test_explain_prints_the_request_that_would_be_sent(saved, capsys):
