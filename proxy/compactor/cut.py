@@ -4,15 +4,14 @@ It names places in a history and quotes only the assistant's own calls and summa
 be applied to a history that the client has retouched.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from functools import cache
 
 from proxy.compactor import clip
 from proxy.compactor.clip import Span
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, Kind, Role
+from proxy.history.view import Change, Edit, Kind, Part, Role
 
 Place = tuple[int, int]
 """An entry's position in the thread, and the number of one of its parts."""
@@ -141,7 +140,6 @@ class _Texts:
 
     def __init__(self, thread: Thread, cut: Cut) -> None:
         self._thread = thread
-        self._parts = cache(lambda position: thread.history.parts(thread.indices[position]))
         self.texts: dict[int, dict[int, str]] = {}
         for step in cut.steps:
             self._shorten(step)
@@ -158,6 +156,9 @@ class _Texts:
                 step.stop for step in cut.steps if step.stop <= max(cut.summary_end, cut.steps[0].stop)
             )
             self._append(last, f"[The assistant's own notes on the work so far:\n{cut.summary}]")
+
+    def _parts(self, position: int) -> Sequence[Part]:
+        return self._thread.history.parts(self._thread.indices[position])
 
     def _own(self, position: int) -> dict[int, str]:
         return self.texts.setdefault(self._thread.indices[position], {})

@@ -15,7 +15,7 @@ from proxy.history.authors import QUESTION_MARKS, Source, is_prose, read_pieces
 from proxy.history.thread import Thread
 from proxy.history.view import CALLS, Kind, Role
 
-_SEARCHED_CHARACTERS = 2 << 20
+_FOR_A_QUESTION, _FOR_OTHER_WORDS = 2 << 20, 1 << 18  # characters that are searched
 _STEPS_READ = 4  # enough to tell the newest words from boilerplate
 _TYPED = 1000  # characters
 _A_FEW_WORDS = 20  # bytes
@@ -27,7 +27,7 @@ _WORD = re.compile(r"[^\W_]+")
 _UNSPACED = re.compile(
     r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{2,}"
 )
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL_CASE = re.compile(r"[A-Z](?<=[a-z].)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
     if not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS:
         return cut
-    passages = _passages(thread, cut, position)
+    passages = _passages(thread, cut, position, _FOR_A_QUESTION if _asks(question) else _FOR_OTHER_WORDS)
     hits = _search(passages, question)
     allowance = int(allowance * _likelihood(passages, hits, _asks(question) and not is_paste))
     if any(entry.calls for entry in thread.entries):
@@ -102,12 +102,12 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
     return min(cut / max(shown, 0.7 * rare_word), 1) ** 2 * (cut > max(rare_word, shown) / 2) if cut else 0
 
 
-def _passages(thread: Thread, cut: Cut, end: int) -> list[_Passage]:
+def _passages(thread: Thread, cut: Cut, end: int, characters: int) -> list[_Passage]:
     """In their order. Of a history too long to search at each question, messages come before tool traffic."""
     fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
     quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
     is_traffic = [bool(entry.calls or entry.results) for entry in thread.entries]
-    passages, characters = [], _SEARCHED_CHARACTERS
+    passages = []
     for position in sorted(range(end), key=lambda at: (is_traffic[at], -at)):
         is_gone = position < len(fates) and fates[position][0] is Fate.GONE
         is_reply = thread.entries[position].role is Role.ASSISTANT and not is_traffic[position]
@@ -142,7 +142,9 @@ def _search(passages: list[_Passage], question: str) -> dict[int, float]:
 
 def _searchable(text: str) -> str:
     """With identifiers split into words, and scripts that have no spaces into pairs of characters."""
-    text = _CAMEL_CASE.sub(" ", text.encode(errors="replace").decode())
+    text = _CAMEL_CASE.sub(r" \g<0>", text.encode(errors="replace").decode())
+    if text.isascii():
+        return text
     return _UNSPACED.sub(lambda run: f" {' '.join(map(str.__add__, run[0], run[0][1:]))} ", text)
 
 

@@ -8,6 +8,7 @@ import marshal
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
@@ -49,10 +50,16 @@ class Reader:
             tools=self._fixed_entry(tools or [], _spelled_tool),
             system=[self._fixed_entry([text], str) for text in system],
             entries=_less_the_summarised(self._history_entries(items)),
-            parts=lambda index: dialect.read(items[index])[1],
+            parts=partial(self._parts, items, {}),
             weigh=self._weigh,
             split_turns=dialect.split_turns,
         )
+
+    def _parts(self, items: list[Any], known: dict[int, list[Part]], index: int) -> list[Part]:
+        """Applying a cut asks twice for each entry that it changes."""
+        if index not in known:
+            known[index] = self.dialect.read(items[index])[1]
+        return known[index]
 
     def _make_room(self, entries: int) -> None:
         """Forget all at once: that costs each live conversation one slow read, and a hit no bookkeeping."""
