@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from proxy.history.authors import QUESTION_MARKS
@@ -62,6 +62,14 @@ def _boundary(text: str, at: int, direction: int) -> int:
         if found >= 0:
             return found + len(mark)
     return at
+
+
+def joined(gaps: Iterable[Span]) -> tuple[Span, ...]:
+    """Gaps that touch become one, and so get one mark."""
+    spans: list[Span] = []
+    for start, stop in gaps:
+        spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, stop))
+    return tuple(spans)
 
 
 def without(text: str, gaps: Sequence[Span]) -> str:

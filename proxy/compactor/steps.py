@@ -35,7 +35,7 @@ class Step:
 
     @cached_property
     def weight(self) -> int:
-        return sum(self.thread.entries[position].weight for position in self.positions)
+        return self.thread.weight_of(self.positions)
 
     @cached_property
     def weights(self) -> dict[Piece, int]:
@@ -80,7 +80,7 @@ class Step:
         )
 
     def gaps_at(self, sizes: Mapping[Piece, int]) -> dict[Place, tuple[Span, ...]]:
-        gaps: dict[Place, tuple[Span, ...]] = {}
+        gaps: defaultdict[Place, list[Span]] = defaultdict(list)
         for piece, weight in self.weights.items():
             size, place = sizes.get(piece, self.least(piece)), (piece.position, piece.number)
             if self.cost(piece, size) == weight and (size or piece.source is not Source.NOTICE):
@@ -90,11 +90,8 @@ class Step:
             else:
                 gap = clip.gap_in_reply if piece.source is Source.REPLY else clip.gap_in
                 start, stop = gap(piece.text, weight, size, self.thread.history.weigh)
-            *before, last = gaps.get(place, ((-1, -1),))
-            start, stop = piece.start + start, piece.start + stop
-            joined = [(last[0], stop)] if last[1] == start else [last, (start, stop)]
-            gaps[place] = tuple(gap for gap in (*before, *joined) if gap[0] >= 0)
-        return gaps
+            gaps[place].append((piece.start + start, piece.start + stop))
+        return {place: clip.joined(spans) for place, spans in gaps.items()}
 
 
 def read_steps(thread: Thread) -> list[Step]:
@@ -106,9 +103,7 @@ def read_steps(thread: Thread) -> list[Step]:
 
 def typical_step(thread: Thread) -> int:
     """The weight of a usual one among the latest."""
-    return median_low(
-        sum(thread.entries[at].weight for at in step) for step in thread.steps[-20:] or [range(0)]
-    )
+    return median_low(map(thread.weight_of, thread.steps[-20:] or [range(0)]))
 
 
 def arguments(call: Piece) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def choose(
     rate = fixed / max(history.fixed_weight, 1)
     # Unused tools give way for comfort. The rest give way only for what any work needs.
     needed = (window // 3 - space) / rate
-    opening = min(sum(thread.entries[at].weight for step in thread.steps[:1] for at in step), window // 8)
+    opening = min(sum(map(thread.weight_of, thread.steps[:1])), window // 8)
     wanted = max(fixed - window // 4, opening + _STEPS * typical_step(thread) - space) / rate
     wanted = max(wanted, needed) if space < _AMPLE else 0
     stages = [

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from proxy.compactor.clip import Span
+from proxy.compactor.clip import Span, joined
 from proxy.compactor.cut import Cut, Fate, Place
 from proxy.history.agents import TRANSCRIPT_END, TRANSCRIPT_LABEL
 from proxy.history.entry import entry_of
@@ -55,9 +55,8 @@ class Transcript:
             index = self.thread.indices[position]
             offset = self._spans[index][0]
             own = [(offset + start, offset + stop) for start, stop in inside.get(position, ())]
-            for start, stop in [self._bounds[index]] if fate is Fate.GONE else own:
-                gaps.append((gaps.pop()[0] if gaps and gaps[-1][1] == start else start, stop))
-        return tuple(gaps)
+            gaps += [self._bounds[index]] if fate is Fate.GONE else own
+        return joined(gaps)
 
 
 def _read(label: str, text: str) -> tuple[Role, Part]:

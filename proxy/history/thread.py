@@ -38,6 +38,9 @@ class Thread:
     def __len__(self) -> int:
         return len(self.entries)
 
+    def weight_of(self, positions: range) -> int:
+        return sum(self.entries[position].weight for position in positions)
+
     @cached_property
     def marks(self) -> list[int]:
         """`marks[n]` identifies the text of the first n positions."""

@@ -22,6 +22,7 @@ from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of
 from proxy.pipeline.fitting import Prompt
 from proxy.pipeline.shaping import cut_early
+from proxy.pipeline.summary import notes_in
 from proxy.relay import Relay, State, sse
 from proxy.upstream.link import Dropped
 from proxy.upstream.probe import JSON
@@ -114,7 +115,7 @@ class _EarlyCut:
         dialect = question.request.dialect
         events = await self._stream(question.request.streamed(), self.job.settings.summary_timeout)
         parsed = (try_parse(sse.data_of(event) or b"") or {} for event in sse.split(events))
-        return "".join(map(dialect.event_text, parsed)).rpartition("</think>")[2].strip() or None
+        return notes_in("".join(map(dialect.event_text, parsed))) or None
 
     async def _stream(self, request: Request, seconds: float) -> bytes:
         """All the events of the reply, or none if it was not whole in time."""

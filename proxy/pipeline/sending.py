@@ -17,6 +17,7 @@ from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.queueing import holding, wait_for_turn
+from proxy.pipeline.summary import notes_in
 from proxy.relay import Relay, State
 from proxy.upstream.link import Answer, Dropped, Response, Unreachable, broken_off, timed_out
 from proxy.upstream.server import Server
@@ -109,8 +110,7 @@ async def ask_aside(job: Job, server: Server, attempt: Attempt) -> str:
     if not (isinstance(result, Replied) and result.answer):
         log.warning("route %s: the model gave no summary (%s)", job.route.name, type(result).__name__)
         return ""
-    text = attempt.request.dialect.reply_text(try_parse(result.answer.body) or {})
-    return text.rpartition("</think>")[2].strip()
+    return notes_in(attempt.request.dialect.reply_text(try_parse(result.answer.body) or {}))
 
 
 async def _pump(

@@ -20,3 +20,8 @@ def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     thread = request.thread
     before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1].start]))
     return before_newest.aside(_PAUSE, _QUESTION.format(words=cap // 2), cap)
+
+
+def notes_in(reply: str) -> str:
+    """Less any reasoning that the server left in the reply's text."""
+    return reply.rpartition("</think>")[2].strip()
