@@ -11,6 +11,7 @@ from proxy.budget.calibration import is_far_below
 from proxy.budget.limits import Limits
 from proxy.diagnosis import Overflow
 from proxy.dialects.base import Report
+from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
@@ -23,10 +24,10 @@ _ANY_OVERHEAD = 32768  # a hidden system prompt, or tools that the provider adds
 _DEAREST_FILE = 1 << 20
 
 
-def commit(job: Job, rounds: Sequence[Round]) -> int | None:
-    """Returns the size of the answered prompt, if the upstream reported one that can be believed."""
+def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, ...]]:
+    """Returns the answered prompt's size, if the upstream's count can be believed, and its cache misses."""
     if not rounds:
-        return None
+        return None, ()
     now = time.monotonic()
     for past in rounds:
         if past.attempt:
@@ -35,7 +36,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> int | None:
     if not (best.attempt and isinstance(best.result, Replied)):
         if _was_too_long(best.result):
             job.cuts.refuse(last_words(job.request.thread))
-        return None
+        return None, ()
     attempt, report = best.attempt, best.result.report
     _keep_cures(job, attempt, now)
     attempt.model.unreported_cuts.pop(job.conversation.id, None)
@@ -49,7 +50,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> int | None:
     actual = report.prompt_tokens if sent else None
     cached, is_new_cut = report.cached_tokens if actual else None, attempt.prompt.compacted_from is not None
     job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut))
-    return actual
+    return actual, ()
 
 
 def _was_too_long(result: Result) -> bool:

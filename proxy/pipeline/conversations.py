@@ -9,6 +9,8 @@ from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
 from proxy.lru import LRU
+from proxy.misses import Miss, Trace
+from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.server import Server
 
 _CONVERSATIONS = 512
@@ -22,6 +24,7 @@ class Turn:
     prompt: int
     cached: int | None
     compacted: bool
+    misses: tuple[Miss, ...] = ()
 
 
 @dataclass(eq=False)
@@ -40,6 +43,10 @@ class Conversation:
     displaced_from: Server | None = None
     """The one that it left because that was down."""
     budget: Budget | None = None
+    trace: Trace | None = None
+    """Of its last answered prompt, to tell why the next one misses the cache."""
+    prefill: PrefillWatch | None = None
+    """While a request of its own is at a llama-server."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
     last_seen: float = 0.0

@@ -36,7 +36,7 @@ async def run(job: Job, journal: Journal, caller: Caller | None) -> Result:
         if journal.rounds:
             answered = jobs[best_of(journal.rounds).server]
             rounds = [past for past in journal.rounds if jobs[past.server].route is answered.route]
-            journal.actual = commit(answered, rounds)
+            journal.actual, journal.misses = commit(answered, rounds)
     best = best_of(journal.rounds)
     if not journal.is_dry_run:
         journal.reported = best.attempt or journal.reported
@@ -127,7 +127,7 @@ async def _round(
             journal.queued += waited
             if plan.cause:
                 journal.replays.append(plan.cause)
-            result = await send(job, server, attempt, caller)
+            result = await send(job, server, attempt, caller, journal)
         result = await examine(job, server, attempt, result)
     except Failure as failure:
         result = failed(failure)
@@ -145,7 +145,7 @@ async def _dry_run(job: Job, server: Server, journal: Journal, caller: Caller | 
         shaped = replace(await unchanged(job, server), changes=(f"refuse:{failure.code}",))
     _publish(job, journal, shaped, None)
     original = await unchanged(job, server)
-    return Round(server, original, await send(job, server, original, caller))
+    return Round(server, original, await send(job, server, original, caller, journal))
 
 
 async def _probe(job: Job, server: Server, plan: Plan, caller: Caller | None) -> None:

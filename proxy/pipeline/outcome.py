@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from proxy.dialects.base import Report
+from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.decision import best_of, was_cut_off
 from proxy.upstream.link import Headers
@@ -34,6 +35,7 @@ class Journal:
     queued: float = 0
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
+    misses: tuple[Miss, ...] = ()
     arrived: float = field(default_factory=time.monotonic)
 
     @property
@@ -107,6 +109,7 @@ class Outcome:
             "estimate": self.estimate,
             "actual": journal.actual,
             "cached": usage.cached_tokens,
+            "miss": [str(miss) for miss in journal.misses] or None,
             "reply": usage.reply_tokens,
             "cut_off": self.cut_off or None,
             "would_change" if journal.is_dry_run else "changes": journal.changes,

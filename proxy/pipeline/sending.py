@@ -16,6 +16,7 @@ from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
+from proxy.pipeline.outcome import Journal
 from proxy.pipeline.queueing import holding, wait_for_turn
 from proxy.pipeline.summary import notes_in
 from proxy.relay import Relay, State
@@ -42,7 +43,7 @@ def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
     return holding(attempt.model.pool, claim, attempt.read_progress)
 
 
-async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None) -> Result:
+async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None, journal: Journal) -> Result:
     """Send the attempt. A stream is relayed to the caller, and any other answer is read whole.
 
     An attempt that was admitted as a trial, and outgrows it, is sent again once it has all its room.
@@ -57,8 +58,10 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
             "and is asked for again with all its room",
             *(job.route.name, job.conversation.id, claim.trial_cap),
         )
-        pool.outgrew(claim, time.monotonic())
-        await wait_for_turn(pool, claim, attempt.read_progress)
+        pool.outgrew(claim, since := time.monotonic())
+        if await wait_for_turn(pool, claim, attempt.read_progress):
+            journal.queued += time.monotonic() - since
+        journal.replays.append(trial.Outgrown.__name__)
     return await _exchange(job, server, attempt, caller, None)
 
 
@@ -104,7 +107,7 @@ async def ask_aside(job: Job, server: Server, attempt: Attempt) -> str:
     """The model's answer to a question of our own, or nothing if there is none in time."""
     try:
         async with asyncio.timeout(job.settings.summary_timeout), admit(job, attempt):
-            result = await send(job, server, attempt, None)
+            result = await send(job, server, attempt, None, Journal())
     except (TimeoutError, Failure) as error:
         result = failed(error if isinstance(error, Failure) else timed_out("summary_timeout"))
     if not (isinstance(result, Replied) and result.answer):

@@ -15,6 +15,7 @@ from proxy.budget.calibration import Calibration
 from proxy.budget.limits import Limits
 from proxy.budget.truncation import Plateau
 from proxy.lru import LRU
+from proxy.misses import Advice
 from proxy.upstream.account import Account, LearnedLimits
 from proxy.upstream.kinds import Survey
 
@@ -64,6 +65,7 @@ class Model:
         """By conversation."""
         self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
+        self.advice: list[Advice] = []
 
     def account(self, account_id: int) -> Account:
         return self.accounts.get_or_add(account_id, Account)

@@ -1,0 +1,58 @@
+"""Why a part of a prompt was read again, in the words that the page, the log and the metrics share."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Cause(StrEnum):
+    # The prompt does not start with the last one.
+    CUT = auto()
+    SHORTER_TOOLS = auto()
+    REPAIR = auto()
+    SYSTEM_PROMPT = auto()
+    TOOLS = auto()
+    MESSAGE = auto()
+    # The server did not use what the two prompts share.
+    OPTIONS = auto()
+    TEMPLATE = auto()
+    OTHER_AGENT = auto()
+    REWIND = auto()
+    SLEEP = auto()
+    RESTART = auto()
+    MOVED = auto()
+    UNKNOWN = auto()
+
+
+_SENTENCES = {
+    Cause.CUT: "Elbowroom cut the history.",
+    Cause.SHORTER_TOOLS: "Elbowroom changed how far the tools' descriptions are shortened.",
+    Cause.REPAIR: "Elbowroom repaired the request in a place that had been sent before.",
+    Cause.SYSTEM_PROMPT: "The client changed its system prompt.",
+    Cause.TOOLS: "The client changed its tools.",
+    Cause.MESSAGE: "The client changed or removed {message}.",
+    Cause.OPTIONS: "The client changed an option that the chat template reads, such as the reasoning effort.",
+    Cause.TEMPLATE: "The chat template writes earlier turns differently once the user has spoken again.",
+    Cause.OTHER_AGENT: "The server dropped the cache for another conversation.",
+    Cause.REWIND: "A hybrid or sliding-window model had to go back to a checkpoint before the change.",
+    Cause.SLEEP: "The server slept, which empties its cache.",
+    Cause.RESTART: "The server was restarted, or loaded the model again.",
+    Cause.MOVED: "The conversation moved to another server.",
+    Cause.UNKNOWN: "The server read text again that had not changed, and nothing shows why.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    cause: Cause
+    tokens: int
+    """Read again for this cause. What the turn has added is not counted."""
+    message: int | None = None
+    """The first that the client changed, counting from 1 in the request's own array."""
+
+    @property
+    def sentence(self) -> str:
+        message = f"message {self.message}" if self.message else "an early message"
+        return _SENTENCES[self.cause].format(message=message)
+
+    def __str__(self) -> str:
+        return f"{self.cause}{f'@{self.message}' if self.message else ''}:{self.tokens}"
