@@ -5,7 +5,7 @@ name: elbowroom
 services:
   llama:
     image: ${LLAMA_IMAGE:-ghcr.io/ggml-org/llama.cpp:server}
-    # One slot and a similarity of 0.9 let agents that take turns keep their cache. See docs/llama-server.md.
+    # One slot and a similarity of 0.9 let agents that take turns keep their cache. See docs/cache.md.
     command: >-
       --host 0.0.0.0 --port 8080
       --hf-repo ${LLAMA_MODEL:-unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M}

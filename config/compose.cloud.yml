@@ -2,7 +2,7 @@
 #
 #   docker compose -f docker-compose.yml -f config/compose.cloud.yml up
 #
-# Paths are relative to the first file.
+# With -f, Compose reads an override file only if you name it too. Paths are relative to the first file.
 services:
   elbowroom:
     environment:

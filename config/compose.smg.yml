@@ -1,4 +1,5 @@
 # SMG between Elbowroom and two llama-servers. Add more workers to its --worker-urls.
+# Clients must then use the model's name as /v1/models lists it.
 #
 #   docker compose -f docker-compose.yml -f config/compose.two-servers.yml -f config/compose.smg.yml up
 services:

@@ -2,7 +2,15 @@
 #
 #   docker compose -f docker-compose.yml -f config/compose.two-servers.yml up
 #
-# docs/docker.md shows how to give each a GPU of its own. Paths are relative to the first file.
+# To give each a GPU, set LLAMA_IMAGE=ghcr.io/ggml-org/llama.cpp:server-cuda and name one more file with -f:
+#
+#   services:
+#     llama:
+#       gpus: [{ driver: nvidia, device_ids: ["0"] }]
+#     llama2:
+#       gpus: [{ driver: nvidia, device_ids: ["1"] }]
+#
+# Paths are relative to the first file.
 services:
   llama2:
     extends:

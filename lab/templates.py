@@ -3,6 +3,10 @@
 Each client runs once, on a short reading task, and its requests are kept. They are then sent to a
 llama-server with each template, directly and through the proxy. It exits with 1 if a request fails
 through the proxy for any reason but a template that has no tools.
+
+The templates are those that the trl wheel ships. The table shows that a prompt is accepted, and not how well
+a model works with it. The recorded turns have one call at a time and no interruptions;
+tests/live/test_repairs.py sends histories that have both.
 """
 
 import argparse

@@ -5,6 +5,12 @@ question meets a conversation that has already been cut, and none profits from a
 
 FILE is a JSON list of chats. Each has a `name`, chat `messages` that end with a reply, and `questions`. A
 question has its text as `question`, and `evidence`: quotations from the chat, any one of which answers it.
+
+The published figures use three chats. `pi` (42 questions) is the user's and the assistant's words in the pi
+transcript. `mixed` (42) is the same of the claude-code transcripts and six conversations from tau-bench's
+historical_trajectories/gpt-4o-airline.json, joined. `agent` (16) is one OpenHands run with its calls. The
+search was tuned on `pi` and `agent`. The questions are model-labelled, and worded as by a user who doesn't
+remember the exact words.
 """
 
 import argparse

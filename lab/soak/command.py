@@ -1,4 +1,9 @@
-"""`lab soak`: fills the proxy's stores, mixes in faults and restarts, and checks what is left."""
+"""`lab soak`: fills the proxy's stores, mixes in faults and restarts, and checks what is left.
+
+A fault that can be survived must give a whole reply, and one that can't must give an error. Memory is flat if
+its median in the last quarter of the faults is within 5% of that in the second. The exit code is 1 if a check
+fails.
+"""
 
 import argparse
 import asyncio

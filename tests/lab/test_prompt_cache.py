@@ -1,4 +1,4 @@
-"""What docs/llama-server.md says of the flags in docker-compose.yml holds on a real server."""
+"""What docs/cache.md says of the flags in docker-compose.yml holds on a real server."""
 
 from lab.bench.prompt_cache import Workload, tokens_reread
 from lab.processes import ROOT

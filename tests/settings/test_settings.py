@@ -168,5 +168,7 @@ def test_a_route_inherits_policy_and_nothing_that_belongs_to_an_upstream(load):
 
 
 def test_the_reference_lists_every_setting_and_no_other():
-    listed = set(re.findall(r"(?m)^\| `([a-z_]+)` \|", (ROOT / "docs/settings.md").read_text()))
-    assert listed == (Settings.model_fields.keys() | RouteSettings.model_fields.keys()) - {"routes"}
+    tables, _, routes = (ROOT / "docs/settings.md").read_text().partition("## Routes")
+    first_cells = " ".join(re.findall(r"(?m)^\| (`.*?`) \|", tables))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == Settings.model_fields.keys() - {"routes"}
+    assert all(f"`{name}`" in routes for name in RouteSettings.model_fields.keys() - Settings.model_fields)

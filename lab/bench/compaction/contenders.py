@@ -1,6 +1,10 @@
 """What is under test. Elbowroom gets only the upstream's URL; the others are told the window and reserve.
 
 A peer runs from its own environment, with an empty home folder and every upstream it has set to the tap.
+
+The peers' settings are scaled from those that suit 16K, and not tuned for each window. context-guardian adds
+a second system message, which the default template refuses, so it has failures that it would not have on a
+laxer one.
 """
 
 import tempfile

@@ -15,6 +15,9 @@ copy      the 8-word runs that the recorded reply copies from the history
 recall    the paths and identifiers that the recorded reply takes from the history. A bare list of names
           would raise it and help no model: read `last_prompt` too.
 newest    the newest message whole (its end, if it is over a quarter of the window)
+
+Failed turns and shortened results lower `prefill`. Four fifths of a referent count as the whole. The recorded
+replies were written with the whole history in view, so `edit`, `copy` and `recall` favour recent output.
 """
 
 import hashlib

@@ -2,6 +2,10 @@
 
 A real llama-server applies its template and tokenizes each prompt, so counts, template errors and the window
 are real. Nothing is generated: every reply is the same filler, also to a proxy that asks for a summary.
+
+The cache is ideal: the longest prefix shared with any of the last few prompts counts as cached. A model with
+sliding-window or recurrent layers can't resume there without a checkpoint, so a cut costs it more. A request
+whose bare text is over twice the window is refused without being rendered.
 """
 
 import json

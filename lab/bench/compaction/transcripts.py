@@ -1,6 +1,10 @@
 """Recorded conversations, and the rewrites that make them stand for other kinds of agent.
 
 A transcript is a JSON file with chat-completions `messages` and, optionally, `tools`.
+
+docs/measurements.md names the sources of the published figures. In converting them, reasoning and aborted
+turns were dropped, and people's names, addresses and home folders were replaced. Claude Code's recordings
+have no system prompt or tool schemas, so short ones stand in.
 """
 
 import json

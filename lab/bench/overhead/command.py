@@ -1,4 +1,12 @@
-"""`lab bench overhead`: runs the chosen parts, and prints their tables as docs/overhead.md holds them."""
+"""`lab bench overhead`: runs the chosen parts, and prints their tables.
+
+Use an idle machine: on a busy one, CPU times rise as well as latencies. LiteLLM runs in a network namespace
+that has only loopback, which needs `unshare`. nginx joins in if it is on PATH.
+
+Not measured: TLS, a network, client keys, a configured tokenizer, Responses and Messages, replays, images,
+replies of over eight tokens or concurrent requests outside the rows for streams, and what LiteLLM does that
+Elbowroom doesn't, such as translating between APIs.
+"""
 
 import argparse
 import os

@@ -1,4 +1,17 @@
-"""The proxies side by side: in each round they get the same requests, in a shuffled order."""
+"""The proxies side by side: in each round they get the same requests, in a shuffled order.
+
+A figure is the median round.
+
+CPU per request  user and system time of the proxy's process group. It is a mean, so it includes the exact
+                 counts and cuts that fall among the requests.
+under a cut      the run stops unless Elbowroom names a cut on every measured turn. The cost of a history
+                 that it has never seen is in `strain.scale`.
+added latency    the median time to the last byte, less that of the same requests sent to the mock. Under a
+                 cut it can be below the CPU time, since less is sent on.
+CPU per chunk    on a slow machine raise --pace, or a proxy that falls behind gets its chunks in batches,
+                 which lowers its figure.
+time to start    from launch to the first answered chat request, with compiled bytecode
+"""
 
 import asyncio
 import sys

@@ -1,4 +1,8 @@
-"""Starting the mock and each proxy in front of it. Every proxy has one worker and its default logging."""
+"""Starting the mock and each proxy in front of it. Every proxy has one worker and its default logging.
+
+LiteLLM has one model, no database, and a master key, since it does not start without one. So its figures
+include the check of a key, and Elbowroom's do not.
+"""
 
 import json
 import shutil

@@ -3,6 +3,9 @@
 A tap between the two times each forwarded prompt from its own sending to the server's first byte. That is the
 direct time of the very same prompt on the very same cache. The rest of the client's wait is put down to
 Elbowroom: its own work, exact counts, compaction, and the tap's extra hop too.
+
+A compacted turn's prefill counts as direct time; the compaction benchmark measures that cost. The added
+milliseconds don't depend on the model, but their share does, and a slower model flatters it.
 """
 
 import asyncio

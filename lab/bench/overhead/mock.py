@@ -2,6 +2,9 @@
 
 It counts tokens by length and never parses a chat request, so a proxy that sends it less gains next to no
 time. It takes prompts past its window, which lets proxies that don't compact be measured on them.
+
+It has /props with slots, /apply-template, /tokenize, usage and timings, so Elbowroom does all its work:
+discovery, counting, calibration, admission and compaction.
 """
 
 import asyncio
