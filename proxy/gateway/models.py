@@ -12,12 +12,14 @@ from dataclasses import replace
 
 from proxy.dialects.jsontree import Json, try_parse
 from proxy.errors import Failure, unavailable
+from proxy.gateway.failover import with_failover
 from proxy.upstream.kinds import GENERIC, Card
 from proxy.upstream.kinds.base import card_of, entries_in, listed_as
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.probe import Inconclusive, Probe
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
+from proxy.upstream.server import Server
 
 _ASK_SECONDS = 10
 _WILDCARDS = frozenset("*?[")
@@ -62,15 +64,22 @@ def advertised_props(answer: Answer, window: int) -> Answer:
 async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answer, dict[str, Card]]:
     """The upstream's list, and what else it says of the models in it."""
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
-    server, cards = route.place(), {}
-    probe, kind = Probe(server.link, headers, seconds=_ASK_SECONDS), server.kind
-    with suppress(Inconclusive):
-        kind = await server.identify(probe)
-        cards = {} if kind is GENERIC else await kind.cards(probe)
-    try:
-        return await kind.listing(probe, query), cards
-    except Inconclusive:
-        raise unavailable(f"The upstream at {server.link.root} did not list its models.") from None
+    cards: dict[str, Card] = {}
+
+    async def ask(server: Server) -> Answer:
+        nonlocal cards
+        probe, kind, cards = Probe(server.link, headers, seconds=_ASK_SECONDS), server.kind, {}
+        with suppress(Inconclusive):
+            kind = await server.identify(probe)
+            cards = {} if kind is GENERIC else await kind.cards(probe)
+        try:
+            return await kind.listing(probe, query)
+        except Inconclusive:
+            raise unavailable(f"The upstream at {server.link.root} did not list its models.") from None
+
+    answer = await with_failover(route, client_headers, ask, may_repeat=lambda: True)
+    assert answer
+    return answer, cards
 
 
 def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Card]) -> list[Json]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from urllib.parse import parse_qs
 
 from starlette.types import Receive, Scope, Send
@@ -13,11 +15,12 @@ from proxy.errors import Failure
 from proxy.gateway import completions
 from proxy.gateway.body import Bodies, read_body
 from proxy.gateway.connection import buffer_of, hang_up_of
+from proxy.gateway.failover import with_failover
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
 from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
 from proxy.settings import Settings
-from proxy.upstream.link import Dropped, Headers, broken_off, timed_out
+from proxy.upstream.link import Answer, Dropped, Headers, broken_off, timed_out
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
@@ -27,6 +30,11 @@ _KEY_IS_LENT = re.compile(
     rb"POST (?:/v1)?/(?:completions?|embeddings?|rerank(?:ing)?|infill|moderations"
     rb"|messages/count_tokens|responses/(?:input_tokens|compact))"
     rb"|GET (?:/v1)?/models(?:/(?!.*\.\.)(?:[\w.:@/-]|%2[Ff])+)?"
+)
+# These only compute an answer. Any other POST may change something, as a slot save or an upload does.
+_PURE_POSTS = re.compile(
+    r"(?:/v1|/api)?/(?:completions?|infill|embed(?:dings?)?|rerank(?:ing)?|moderations|(?:de)?tokenize"
+    r"|apply-template|messages/count_tokens|responses/input_tokens)"
 )
 _LISTS = ("/v1/models", "/models")
 _MODEL_IN_A_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]*)')
@@ -61,44 +69,59 @@ class Passthrough:
         if scope["method"] == "GET" and scope["path"] in _LISTS:
             return await caller.answer(await all_models(self.router, scope["headers"], query_of(scope)))
         route, body = await asyncio.to_thread(self._route, scope, body)
-        server = route.place()
-        if (
-            scope["method"] != "POST"
-            or self.settings.dry_run
-            or not completions.PATHS.fullmatch(scope["path"])
-        ):
-            return await self._deliver(scope, route, server, body, caller)
-        async with completions.admit(route, server, _headers(scope, route), body) as is_limited:
-            with caller.reading_ahead(is_limited):
-                return await self._deliver(scope, route, server, body, caller)
+        send, is_repeatable = partial(self._send, scope, route, body, caller), _is_repeatable(scope)
+        answer = await with_failover(
+            route, scope["headers"], send, lambda: is_repeatable and not caller.started
+        )
+        return await (caller.answer(answer) if answer else caller.finish())
 
-    async def _deliver(self, scope: Scope, route: Route, server: Server, body: bytes, caller: Caller) -> None:
-        for _ in range(2):  # the upstream may close an idle connection just as we take it up
-            try:
-                return await self._relay(scope, route, server, body, caller)
-            except TimeoutError:
-                raise timed_out("answer_timeout") from None
-            except Dropped:
-                if caller.started:
-                    break
+    async def _send(
+        self, scope: Scope, route: Route, body: bytes, caller: Caller, server: Server
+    ) -> Answer | None:
+        async with AsyncExitStack() as stack:
+            if _is_completion(scope) and not self.settings.dry_run:
+                turn = completions.admit(route, server, _headers(scope, route), body)
+                stack.enter_context(caller.reading_ahead(await stack.enter_async_context(turn)))
+            # The upstream may close an idle connection just as we take it up.
+            for _ in range(2 if _is_repeatable(scope) else 1):
+                try:
+                    return await self._relay(scope, route, body, caller, server)
+                except TimeoutError:
+                    raise timed_out("answer_timeout") from None
+                except Dropped:
+                    if caller.started:
+                        break
         raise broken_off()
 
-    async def _relay(self, scope: Scope, route: Route, server: Server, body: bytes, caller: Caller) -> None:
+    async def _relay(
+        self, scope: Scope, route: Route, body: bytes, caller: Caller, server: Server
+    ) -> Answer | None:
+        """An error, or an answer that we change, is returned. Any other goes to the client as it arrives."""
         target, window = scope["raw_path"].decode() + query_of(scope), route.settings.advertised_window
+        headers, reuse = _headers(scope, route), _is_repeatable(scope)
         async with (
             asyncio.timeout(self.settings.answer_timeout) as deadline,
-            server.link.open(scope["method"], target, _headers(scope, route), body) as response,
+            server.link.open(scope["method"], target, headers, body, reuse_connection=reuse) as response,
         ):
             if response.status >= 400:
                 answer = await response.read()
-                return await caller.answer(replace(answer, body=route.redacted(answer.body)))
+                return replace(answer, body=route.redacted(answer.body))
             if scope["path"] == "/props" and window:
-                return await caller.answer(advertised_props(await response.read(), window))
-            await caller.start(response.status, response.headers)
+                return advertised_props(await response.read(), window)
+
+            async def start() -> None:
+                if not caller.started:
+                    await caller.start(response.status, response.headers)
+
+            # A stream's headers come before its prefill, and once the client has them the request can't move.
+            if not (_is_completion(scope) and len(route.servers) > 1):
+                await start()
             async for chunk in response.chunks():
+                await start()
                 await caller.write(chunk)
                 deadline.reschedule(asyncio.get_running_loop().time() + self.settings.stall_timeout)
-        return await caller.finish()
+            await start()
+        return None
 
     def _route(self, scope: Scope, body: bytes) -> tuple[Route, bytes]:
         """The route of the model that the body, the query or the path names, and the body for that route."""
@@ -118,6 +141,17 @@ class Passthrough:
             if len(self.router.routes) > 1:  # to guess its route could send a local prompt to a provider
                 raise
             return {}
+
+
+def _is_completion(scope: Scope) -> bool:
+    return scope["method"] == "POST" and bool(completions.PATHS.fullmatch(scope["path"]))
+
+
+def _is_repeatable(scope: Scope) -> bool:
+    """Whether it does no harm to send the request twice."""
+    if scope["method"] == "POST":
+        return bool(_PURE_POSTS.fullmatch(scope["path"]))
+    return scope["method"] in ("GET", "HEAD", "OPTIONS")
 
 
 def _refuse_websockets(scope: Scope) -> None:

@@ -99,16 +99,23 @@ class Link:
             and not urllib.request.proxy_bypass(parts.netloc)
             and urllib.request.getproxies().get("https")
         )
-        self._transport = transport(is_secure=is_secure, proxy=via or None)
+        self._transports = {
+            reuse: transport(is_secure=is_secure, proxy=via or None, reuse_connections=reuse)
+            for reuse in (True, False)
+        }
 
     @asynccontextmanager
     async def open(
-        self, method: str, path: str, headers: Headers, body: bytes = b""
+        self, method: str, path: str, headers: Headers, body: bytes = b"", *, reuse_connection: bool = True
     ) -> AsyncIterator[Response]:
-        """`path` is as llama-server has it, with any query. Leaving the block ends the upstream's request."""
+        """`path` is as llama-server has it, with any query. Leaving the block ends the upstream's request.
+
+        The upstream may close an idle connection just as it is reused. A request that can't be sent twice
+        should therefore have a new one.
+        """
         request = httpx.Request(method, self._url(path), headers=headers, content=body, extensions=_TIMEOUTS)
         try:
-            response = await self._transport.handle_async_request(request)
+            response = await self._transports[reuse_connection].handle_async_request(request)
             try:
                 yield Response(response)
             finally:
@@ -125,7 +132,8 @@ class Link:
             return await response.read()
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        for each in self._transports.values():
+            await each.aclose()
 
     def _make_url(self, path: str) -> httpx.URL:
         url = self.api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path

@@ -11,11 +11,12 @@ from httpx_aiohttp import AiohttpTransport
 _IDLE_SECONDS = 4  # llama-server closes a connection after 5
 
 
-def transport(*, is_secure: bool, proxy: str | None) -> AiohttpTransport:
+def transport(*, is_secure: bool, proxy: str | None, reuse_connections: bool) -> AiohttpTransport:
     def session() -> aiohttp.ClientSession:
         # Loading the certificates takes time and memory that plain HTTP has no use for.
         trust = httpx.create_ssl_context() if is_secure else False
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trust)
+        idle = _IDLE_SECONDS if reuse_connections else None
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, force_close=not idle, ssl=trust)
         return aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response
         )
