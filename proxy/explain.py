@@ -3,14 +3,13 @@
 import asyncio
 import json
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 
 from proxy.budget.calibration import Calibration
 from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
 from proxy.compactor.clip import one_line
-from proxy.compactor.cut import Fate
+from proxy.compactor.description import Run, Totals, describe, folded
 from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, guess_dialect
 from proxy.dialects.jsontree import parse
@@ -21,9 +20,6 @@ from proxy.history.repair import mend_arguments
 from proxy.history.view import CALLS, Change, Kind, Part
 from proxy.pipeline.fitting import Fitter, Prompt
 from proxy.settings import Settings
-
-_ROWS_PER_RUN = 6
-_FATES = {Fate.WHOLE: "kept", Fate.SHORTENED: "shortened", Fate.GONE: "cut"}
 
 
 def explain(path: Path, settings: Settings, window: int | None, api: str | None, *, as_json: bool) -> str:
@@ -86,25 +82,18 @@ def _arithmetic(
 
 
 def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
-    history = request.history
-    fates = dict.fromkeys(range(len(history.entries)), (_FATES[Fate.WHOLE], ""))
-    for index, (fate, reason) in zip(request.thread.indices, prompt.cut.fates(), strict=False):
-        fates[index] = (_FATES[fate], reason.name.lower() if reason else "")
-
-    def row(index: int) -> str:
-        entry, text = history.entries[index], " ".join(_said(part)[:200] for part in history.parts(index))
-        return _row(index, *fates[index], entry.role.name.lower(), entry.weight, one_line(text, 60))
-
+    messages = describe(request.thread, prompt.cut)
     yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
-    for (name, _), grouped in groupby(fates, key=fates.__getitem__):
-        run = list(grouped)
-        if name != _FATES[Fate.GONE] or len(run) <= _ROWS_PER_RUN:
-            yield from map(row, run)
+    for row in folded(messages):
+        fate = row.fate.name.lower() if row.fate else ""
+        if isinstance(row, Run):
+            yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
         else:
-            tokens = sum(history.entries[index].weight for index in run[2:-2])
-            yield from map(row, run[:2])
-            yield _row("...", name, "", "", tokens, f"({len(run) - 4} more messages)")
-            yield from map(row, run[-2:])
+            text = " ".join(_said(part)[:200] for part in request.history.parts(row.number - 1))
+            why = row.reason.name.lower() if row.reason else ""
+            yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, one_line(text, 60))
+    if prompt.cut:
+        yield f"\nIn all: {Totals.of(messages)}."
 
 
 def _row(number: int | str, fate: str, why: str, role: str, tokens: int | str, text: str) -> str:

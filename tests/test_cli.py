@@ -21,7 +21,9 @@ def test_explain_shows_the_arithmetic_and_each_fate(saved, capsys):
     assert main(["explain", saved, "--window", "16k"]) == 0
     shown = capsys.readouterr().out
     assert "Trigger       12288  (16384 - 4096) x 1" in shown
-    assert all(fate in shown for fate in (" kept ", " cut ", " shortened  newest ", "--- tool", "steps cut"))
+    assert all(
+        fate in shown for fate in (" whole ", " gone ", " shortened  newest ", "--- tool", "steps cut")
+    )
     assert "\x1b" not in shown
 
 

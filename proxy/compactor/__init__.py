@@ -11,6 +11,7 @@ role and its own words, and each gap has a marker.
     tools       which tool descriptions to shorten
     clip        shortening one text, and the markers
     cut         a cut as data, and the edits that apply it
+    description what a cut does to each message, for people to read
     memory      giving each later request the same cut
     excerpts    bringing cut text back when the user asks about it
     transcript  thinning a history that the agent has written into one message

@@ -10,6 +10,7 @@ from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
 from proxy.lru import LRU
 from proxy.misses import Miss, Trace
+from proxy.pipeline.cut_history import CutHistory
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.server import Server
 
@@ -37,6 +38,7 @@ class Conversation:
     first_tip: int
     routing_key: str
     """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
+    cuts: CutHistory
     anchor: Anchor | None = None
     server: Server | None = None
     """The one that has its cache, where there is a choice."""
@@ -90,7 +92,8 @@ class Conversations:
         found = None if known is None else self._by_id.get(self._tips[known])
         if found is None or found.tip != known:
             parent, number = found, next(self._ids)
-            found = Conversation(number, agent, route, model, tip, tip, f"{self._process}-{number}")
+            cuts = CutHistory(f"route {route}, conversation {number}")
+            found = Conversation(number, agent, route, model, tip, tip, f"{self._process}-{number}", cuts)
             if parent:
                 found.anchor = parent.anchor
                 if known != parent.first_tip:  # they share more than an opening, and so a cache

@@ -5,7 +5,6 @@ Its requests are streamed, because the server is quick to notice only a stream's
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,8 +26,6 @@ from proxy.relay import Relay, State, sse
 from proxy.upstream.link import Dropped
 from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
-
-log = logging.getLogger("elbowroom")
 
 _PAUSE_SECONDS = 1.0  # an agent that is back sooner leaves no time to gain
 _LONGEST_WAIT = 60  # seconds, for the server to be idle and for a conversation's own prefill
@@ -104,10 +101,7 @@ class _EarlyCut:
     async def _cut_and_prefill(self) -> None:
         job = self.job
         if prompt := await cut_early(job, self.server, self.share, self._summarise):
-            log.info(
-                "route %s, conversation %d: cut from %d to %d tokens ahead of its next turn",
-                *(job.route.name, job.conversation.id, prompt.compacted_from, prompt.count.tokens),
-            )
+            await job.conversation.cuts.note(prompt, job.conversation.turn_count + 1, is_between_turns=True)
             self.is_prefilling = True
             await self._stream(prompt.request.for_prefill(), job.settings.answer_timeout)
 

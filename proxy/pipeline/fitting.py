@@ -41,6 +41,8 @@ class Prompt:
     cut: Cut = field(default_factory=Cut)
     compacted_from: int | None = None
     """Its size before this request's cut, if the cut is new."""
+    uncut: Thread | None = None
+    """What the cut applies to, which is the client's history after any repairs."""
 
     @property
     def reply_room(self) -> int | None:
@@ -199,7 +201,7 @@ class Fitter:
             else:
                 count, self._estimator = Count(exact), self._estimator.after(history, exact, self.window)
                 budget = self._budget(thread, cut)
-        return Prompt(request, count, estimate.tokens, self._estimator, budget, cut)
+        return Prompt(request, count, estimate.tokens, self._estimator, budget, cut, uncut=thread)
 
     async def confirmed(self, prompt: Prompt) -> Prompt:
         """A prompt that seems too long, with its exact count if there is one. A refusal needs that."""

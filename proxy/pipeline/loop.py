@@ -122,6 +122,7 @@ async def _round(
         attempt = await _shape(job, server, plan, journal.reported, caller)
         if not plan.is_met_by(attempt):
             return None
+        await job.conversation.cuts.note(attempt.prompt, job.conversation.turn_count + 1)
         _publish(job, journal, attempt, caller)
         async with admit(job, attempt) as waited:
             journal.queued += waited

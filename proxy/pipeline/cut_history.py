@@ -1,0 +1,143 @@
+"""The cuts that one conversation has been sent under, for the status page and the log.
+
+A cut is noted when a prompt first has it, so it shows even if that request is never answered.
+"""
+
+import asyncio
+import logging
+import pickle
+import time
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from secrets import token_hex
+from typing import cast
+
+from proxy.compactor.cut import Cut
+from proxy.compactor.description import Message, Run, Totals, describe, folded
+from proxy.history.thread import Thread
+from proxy.history.view import Role
+from proxy.pipeline.fitting import Prompt
+
+log = logging.getLogger("elbowroom")
+
+_CUTS_KEPT = 10
+_FIRST_ROWS, _LAST_ROWS = 100, 300
+_MOST_GROUPS = 24
+
+Group = tuple[Role, tuple[str, ...] | None]
+"""A role and its tools. None stands for all the tools that are too rare to list."""
+
+
+@dataclass(frozen=True, slots=True)
+class CutMap:
+    """Its size has a bound, however long the history is."""
+
+    rows: tuple[Message | Run, ...]
+    groups: dict[Group, Totals]
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> "CutMap":
+        rows = list(folded(messages))
+        if len(rows) > _FIRST_ROWS + _LAST_ROWS + 1:
+            rows[_FIRST_ROWS:-_LAST_ROWS] = [Run.of(rows[_FIRST_ROWS:-_LAST_ROWS])]
+        groups: defaultdict[Group, list[Message]] = defaultdict(list)
+        for message in messages:
+            groups[message.role, message.tools].append(message)
+        with_tools = sorted((group for group in groups if group[1]), key=lambda group: -len(groups[group]))
+        for role, tools in with_tools[_MOST_GROUPS:]:
+            groups[role, None] += groups.pop((role, tools))
+        return cls(tuple(rows), {group: Totals.of(members) for group, members in groups.items()})
+
+
+@dataclass(frozen=True, slots=True)
+class CutRecord:
+    time: float
+    turn: int
+    """The first that was to be sent under it, counted from 1."""
+    before: int | None
+    """The prompt's size. None if the cut was made for another request with the same history."""
+    after: int
+    is_between_turns: bool
+    totals: Totals
+    shortened_tools: int
+    has_summary: bool
+    made_at: int
+    shape: int
+    packed_map: bytes
+    """Packed, a map takes a twentieth of the memory."""
+    id: str = field(default_factory=lambda: token_hex(8))
+    """Unlike a count, it means no other cut after a restart."""
+
+    @property
+    def map(self) -> CutMap:
+        return cast(CutMap, pickle.loads(zlib.decompress(self.packed_map)))
+
+
+class CutHistory:
+    def __init__(self, label: str) -> None:
+        self.latest: deque[CutRecord] = deque(maxlen=_CUTS_KEPT)
+        self.count = 0
+        self.in_force: CutRecord | None = None
+        self._label = label
+
+    async def note(self, prompt: Prompt, turn: int, *, is_between_turns: bool = False) -> None:
+        """This prompt is the conversation's latest, whether its cut is new, known or none."""
+        thread, cut = prompt.uncut, prompt.cut
+        if not (thread and cut):
+            self.in_force = None
+            return
+        if not self._find(cut):
+            # The thread is a worker's because a long history has thousands of calls to read. The shield is
+            # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.
+            await asyncio.shield(self._add(prompt, thread, turn, is_between_turns))
+        self.in_force = self._find(cut)
+
+    def _find(self, cut: Cut) -> CutRecord | None:
+        shape = _shape(cut)
+        return next((record for record in self.latest if record.shape == shape), None)
+
+    async def _add(self, prompt: Prompt, thread: Thread, turn: int, is_between_turns: bool) -> None:
+        cut = prompt.cut
+        totals, packed_map = await asyncio.to_thread(_described, thread, cut)
+        if self._find(cut):
+            return  # a request that ran beside this one was quicker
+        record = CutRecord(
+            time=time.time(),
+            turn=turn,
+            before=prompt.compacted_from,
+            after=prompt.count.tokens,
+            is_between_turns=is_between_turns,
+            totals=totals,
+            shortened_tools=sum(map(bool, cut.tools.levels)),
+            has_summary=bool(cut.summary),
+            made_at=cut.made_at,
+            shape=_shape(cut),
+            packed_map=packed_map,
+        )
+        log.info("%s: %s", self._label, _in_words(record))
+        if self.latest and (self.latest[-1].turn, self.latest[-1].made_at) == (turn, cut.made_at):
+            # A replay had to cut deeper, and the model never saw the first cut.
+            self.latest[-1] = record = replace(record, before=self.latest[-1].before)
+        else:
+            self.latest.append(record)
+            self.count += 1
+        self.in_force = record
+
+
+def _shape(cut: Cut) -> int:
+    """The same for as long as a cut is in force, though excerpts are added to it."""
+    return hash(tuple((step.start, step.stop, step.weight) for step in cut.steps))
+
+
+def _described(thread: Thread, cut: Cut) -> tuple[Totals, bytes]:
+    messages = describe(thread, cut)
+    return Totals.of(messages), zlib.compress(pickle.dumps(CutMap.of(messages)))
+
+
+def _in_words(record: CutRecord) -> str:
+    if record.before is None:
+        return f"an earlier cut leaves {record.after} tokens; {record.totals}"
+    when = " ahead of its next turn" * record.is_between_turns
+    return f"cut from {record.before} to {record.after} tokens{when}; {record.totals}"
