@@ -24,20 +24,20 @@ class Cause(StrEnum):
 
 
 _SENTENCES = {
-    Cause.CUT: "Elbowroom cut the history.",
+    Cause.CUT: "Elbowroom changed what it cuts from the history.",
     Cause.SHORTER_TOOLS: "Elbowroom changed how far the tools' descriptions are shortened.",
     Cause.REPAIR: "Elbowroom repaired the request in a place that had been sent before.",
     Cause.SYSTEM_PROMPT: "The client changed its system prompt.",
     Cause.TOOLS: "The client changed its tools.",
     Cause.MESSAGE: "The client changed or removed {message}.",
     Cause.OPTIONS: "The client changed an option that the chat template reads, such as the reasoning effort.",
-    Cause.TEMPLATE: "The chat template writes earlier turns differently once the user has spoken again.",
+    Cause.TEMPLATE: "The chat template wrote earlier turns differently, for example without reasoning.",
     Cause.OTHER_AGENT: "The server dropped the cache for another conversation.",
     Cause.REWIND: "A hybrid or sliding-window model had to go back to a checkpoint before the change.",
     Cause.SLEEP: "The server slept, which empties its cache.",
     Cause.RESTART: "The server was restarted, or loaded the model again.",
     Cause.MOVED: "The conversation moved to another server.",
-    Cause.UNKNOWN: "The server read text again that had not changed, and nothing shows why.",
+    Cause.UNKNOWN: "The server read a part of the prompt again, and nothing shows why.",
 }
 
 

@@ -93,6 +93,8 @@ class Replied:
     """None for a stream, which the client has had already."""
     is_spoiled: bool = False
     """The stream ended in the upstream's error event."""
+    switches: int = 0
+    """How often its server had gone from one conversation to another when it was sent."""
 
 
 @dataclass(frozen=True, slots=True)

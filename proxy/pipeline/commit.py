@@ -13,6 +13,7 @@ from proxy.diagnosis import Overflow
 from proxy.dialects.base import Report
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
+from proxy.pipeline.cache_misses import note_turn
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
 from proxy.pipeline.fitting import last_words
@@ -48,9 +49,10 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
     if sent := _believed_size(job, attempt, report):
         _keep_size(job, attempt, sent)
     actual = report.prompt_tokens if sent else None
+    misses = note_turn(job, best.server, attempt, best.result, actual)
     cached, is_new_cut = report.cached_tokens if actual else None, attempt.prompt.compacted_from is not None
-    job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut))
-    return actual, ()
+    job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut, misses))
+    return actual, misses
 
 
 def _was_too_long(result: Result) -> bool:

@@ -8,6 +8,7 @@ from proxy.dialects.base import Report
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.decision import best_of, was_cut_off
+from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.link import Headers
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
@@ -36,6 +37,8 @@ class Journal:
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
     misses: tuple[Miss, ...] = ()
+    prefill: PrefillWatch | None = None
+    """Of the attempt that was sent last."""
     arrived: float = field(default_factory=time.monotonic)
 
     @property

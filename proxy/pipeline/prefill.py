@@ -1,20 +1,89 @@
-"""How far a server is with reading a prompt."""
+"""How far llama-server is with reading a prompt, from its /slots.
 
+The request is not touched, so this works in every API, streamed or not. The server is asked only while
+someone looks and the request is there, since the question wakes a server that sleeps. Builds from before
+May 2026, such as 9222, don't say.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from proxy.dialects.jsontree import at, count_at
+from proxy.upstream.link import Headers
+from proxy.upstream.model import Model
+from proxy.upstream.server import Server
+
+# llama-server notices a client that has left only after a second in which it has answered nobody.
+_EVERY_SECONDS = 1.5
+_APART_SECONDS = 0.5  # requests that are sent closer together may overtake each other while being tokenized
+_PROCESSED = "n_prompt_tokens_processed"
 
 
 @dataclass(frozen=True, slots=True)
 class Prefill:
     total: int
+    """By our own count, since /slots has none."""
     read: int
     """So far, with those that were cached."""
     cached: int
 
 
 class PrefillWatch:
-    def __init__(self) -> None:
+    def __init__(
+        self, server: Server, model: Model, headers: Headers, total: int, has_content: Callable[[], bool]
+    ) -> None:
+        self._server, self._model, self._headers = server, model, headers
+        self._total, self._has_content = total, has_content
         self._latest: Prefill | None = None
+        self._asking: asyncio.Task[None] | None = None
+        self._ask_at = 0.0
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """For as long as the request is at the server."""
+        running = self._model.cache.running
+        running[self] = time.monotonic()
+        try:
+            yield
+        finally:
+            del running[self]
+            if self._asking:
+                self._asking.cancel()
 
     def look(self) -> Prefill | None:
-        """The latest that the server has said. None if it doesn't say, or has read the whole prompt."""
+        """What the server said last. This never waits, and has the server asked for the next look."""
+        model = self._model
+        if self not in model.cache.running or self._has_content() or _PROCESSED in model.missing_paths:
+            return None
+        if time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done()):
+            self._ask_at = time.monotonic() + _EVERY_SECONDS
+            self._asking = asyncio.create_task(self._ask())
         return self._latest
+
+    async def _ask(self) -> None:
+        model = self._model
+        slots = await self._server.slots(model, self._headers)
+        busy = [slot for slot in slots if at(slot, "is_processing") is True]
+        if any(count_at(slot, _PROCESSED) is None for slot in busy):
+            model.missing_paths.add(_PROCESSED)
+        slot = own_slot(busy, model.cache.running[self], model.cache.running.values())
+        self._latest = prefill_in(slot, self._total)
+
+
+def own_slot(busy: Sequence[object], sent: float, all_sent: Collection[float]) -> object:
+    """A slot doesn't say whose request it has, but tasks are numbered as they come. None if in doubt."""
+    if len(busy) != len(all_sent) or sum(abs(other - sent) < _APART_SECONDS for other in all_sent) > 1:
+        return None
+    in_order = sorted(busy, key=lambda slot: count_at(slot, "id_task") or 0)
+    return in_order[sum(other < sent for other in all_sent)]
+
+
+def prefill_in(slot: object, total: int) -> Prefill | None:
+    """None once the slot holds more than it has read, which is the reply."""
+    cached, processed = count_at(slot, "n_prompt_tokens_cache"), count_at(slot, _PROCESSED)
+    if cached is None or not processed or (count_at(slot, "n_prompt_tokens") or 0) > cached + processed:
+        return None
+    return Prefill(max(total, cached + processed), cached + processed, cached)

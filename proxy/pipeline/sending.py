@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from functools import partial
 
 from proxy.admission.claim import Claim
@@ -17,6 +18,7 @@ from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.outcome import Journal
+from proxy.pipeline.prefill import PrefillWatch
 from proxy.pipeline.queueing import holding, wait_for_turn
 from proxy.pipeline.summary import notes_in
 from proxy.relay import Relay, State
@@ -52,7 +54,7 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
     claim = next((claim for claim in pool.running if claim.trial_cap and claim.owner is attempt), None)
     if claim:
         with suppress(trial.Outgrown):
-            return await _exchange(job, server, attempt, caller, claim.trial_cap)
+            return await _watched(job, server, attempt, caller, journal, claim.trial_cap)
         log.info(
             "route %s, conversation %d: a reply outgrew the %d tokens that were spare beside other requests, "
             "and is asked for again with all its room",
@@ -62,7 +64,26 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
         if await wait_for_turn(pool, claim, attempt.read_progress):
             journal.queued += time.monotonic() - since
         journal.replays.append(trial.Outgrown.__name__)
-    return await _exchange(job, server, attempt, caller, None)
+    return await _watched(job, server, attempt, caller, journal, None)
+
+
+async def _watched(
+    job: Job, server: Server, attempt: Attempt, caller: Caller | None, journal: Journal, trial_cap: int | None
+) -> Result:
+    """The exchange, with what tells its progress now and the cause of a cache miss afterwards."""
+    cache, relay = attempt.model.cache, caller.relay if caller else None
+    cache.note_request(job.conversation.id)
+    switches = cache.switches
+    journal.prefill = PrefillWatch(
+        server,
+        attempt.model,
+        job.headers,
+        attempt.prompt.count.tokens,
+        lambda: bool(relay and relay.has_content),
+    )
+    with journal.prefill.sending():
+        result = await _exchange(job, server, attempt, caller, trial_cap)
+    return replace(result, switches=switches) if isinstance(result, Replied) else result
 
 
 async def _exchange(

@@ -13,6 +13,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
+from proxy.misses import Cause
 from proxy.pipeline.outcome import Outcome
 from proxy.upstream.router import Router
 
@@ -40,16 +41,21 @@ class Metrics:
         self._changes = counter("changes", "Changes made to requests", "kind")
         self._replays = counter("replays", "Replays, by cause", "cause")
         self._tokens = counter("tokens", "Tokens, as the upstream reports them", "kind")
+        self._misses = counter("cache_misses", "Cache misses, by cause", "cause")
+        self._missed = counter("cache_miss_tokens", "Tokens that were read again, by cause", "cause")
         self._cut_off = counter("cut_off_replies", "Replies that met the window or a cap of ours")
         self._seconds = histogram("request_seconds", "Time from arrival to the last byte", _SECONDS)
         self._queued = histogram("queue_seconds", "Time that queued requests waited", _SECONDS)
         self._error = histogram(
             "estimate_error_ratio", "The estimate's error", (0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
         )
-        # Prometheus sees no increase in a series that first appears at 1, and these two are rare.
+        # Prometheus sees no increase in a series that first appears at 1, and these are rare.
         for route in router.routes:
             self._changes.labels(route, "compact")
             self._cut_off.labels(route)
+            for cause in Cause:
+                self._misses.labels(route, cause)
+                self._missed.labels(route, cause)
 
     def count(self, outcome: Outcome) -> None:
         route, journal, usage = outcome.route or "none", outcome.journal, outcome.usage
@@ -59,6 +65,9 @@ class Metrics:
             self._changes.labels(route, change.partition(":")[0]).inc()
         for cause in journal.replays:
             self._replays.labels(route, cause).inc()
+        for miss in journal.misses:
+            self._misses.labels(route, miss.cause).inc()
+            self._missed.labels(route, miss.cause).inc(miss.tokens)
         for kind, tokens in (
             ("prompt", journal.actual),
             ("cached", usage.cached_tokens),

@@ -15,7 +15,7 @@ from proxy.budget.calibration import Calibration
 from proxy.budget.limits import Limits
 from proxy.budget.truncation import Plateau
 from proxy.lru import LRU
-from proxy.misses import Advice
+from proxy.misses import Advice, CacheWatch
 from proxy.upstream.account import Account, LearnedLimits
 from proxy.upstream.kinds import Survey
 
@@ -47,6 +47,7 @@ class Model:
     def __init__(self, name: str, pool: Pool) -> None:
         self.name = name
         self.pool = pool
+        self.cache = CacheWatch()
         self.routes: set[str] = set()
         """The names of those that have asked for it."""
         self.errors: deque[float] = deque(maxlen=100)
@@ -60,12 +61,15 @@ class Model:
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.missing_paths: set[str] = set()
-        """Those for counting and for slots that this llama-server lacks."""
+        """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
         self.unreported_cuts: LRU[int, UnreportedCut] = LRU(_CONVERSATIONS)
         """By conversation."""
         self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
-        self.advice: list[Advice] = []
+
+    @property
+    def advice(self) -> list[Advice]:
+        return self.cache.advice
 
     def account(self, account_id: int) -> Account:
         return self.accounts.get_or_add(account_id, Account)

@@ -8,21 +8,23 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from proxy.admission.pool import DEFAULT_SLOTS, CacheKind, Pool
+from proxy.dialects.jsontree import at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.lru import LRU
+from proxy.misses import CacheWatch
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
 from proxy.upstream.health import Health
 from proxy.upstream.kinds import GENERIC, Kind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
-from proxy.upstream.link import Answer, Headers, Link
+from proxy.upstream.link import Answer, Dropped, Headers, Link
 from proxy.upstream.load import Load
 from proxy.upstream.model import Model
-from proxy.upstream.probe import Inconclusive, Probe, Unanswered
+from proxy.upstream.probe import Inconclusive, Probe, Unanswered, escaped
 
 log = logging.getLogger("elbowroom")
 
@@ -31,6 +33,7 @@ _CREDENTIALS = 256
 # A local server is restarted with other settings all the time, and answers in a millisecond.
 _FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "unknown": 60, "listed": 600}
 _GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
+_SLOTS_SECONDS = 30  # it answers between two batches
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 
 
@@ -67,6 +70,7 @@ class Server:
         self.health = Health(link.root, self._ask_health, self._came_back)
         link.on_unreachable = lambda: self.health.mark_down("is not answering")
         self._max_queue = max_queue
+        self._caches: WeakKeyDictionary[Pool, CacheWatch] = WeakKeyDictionary()
         self._announced: tuple[Kind, Survey] | None = None
         self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
         self._probes, self._counts = _Backoff(), _Backoff()
@@ -166,11 +170,16 @@ class Server:
         known = model.survey
         # A client with a wrong key is shown less than the last one was, and that is no change of server.
         is_less = not found.window or found == Survey(known.window)
-        if found == known or is_less:
-            return
-        model.adopt(found)
-        model.pool = self._pool(model.name if self.kind.loads_on_demand else None)
-        self._announce(found)
+        if found != known and not is_less:
+            model.adopt(found)
+            model.pool = self._pool(model.name if self.kind.loads_on_demand else None)
+            # Whatever name a client gives llama-server's model, it is the same cache.
+            model.cache = (
+                self._caches.setdefault(model.pool, CacheWatch()) if found.is_llama else CacheWatch()
+            )
+            self._announce(found)
+        if found.is_llama:
+            model.cache.note_process(found.process, found.slots)
 
     def _pool(self, model: str | None) -> Pool:
         return self.pools.setdefault(model, Pool(self.kv_cache, self._max_queue))
@@ -193,6 +202,21 @@ class Server:
             return None
         self._counts.reset()
         return tokens
+
+    async def slots(self, model: Model, headers: Headers) -> list[object]:
+        """llama-server's /slots, or none if it doesn't say. The question wakes a server that sleeps."""
+        if not model.survey.is_llama or "/slots" in model.missing_paths:
+            return []
+        path = f"{self.kind.llama_root(model.name)}/slots?model={escaped(model.name)}"
+        try:
+            async with asyncio.timeout(_SLOTS_SECONDS):
+                answer = await self.link.fetch("GET", path, headers)
+        except (TimeoutError, Dropped, Failure):
+            return []
+        if answer.status in (404, 405, 501):
+            model.missing_paths.add("/slots")
+        slots = at(try_parse(b'{"slots":%b}' % answer.body), "slots")
+        return slots if isinstance(slots, list) else []
 
     async def close(self) -> None:
         await self.health.close()

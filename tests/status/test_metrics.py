@@ -44,6 +44,19 @@ async def test_requests_are_counted_by_how_they_ended(client):
     assert series["running_requests", "default"] == series["claimed_tokens", "default"] == 0
 
 
+async def test_cache_misses_are_counted_with_their_tokens(client):
+    """This provider always has half of a prompt cached."""
+    history = [{"role": "user", "content": "Hello there. " * 800}]
+    first = (await chat(client, messages=history)).json()["usage"]
+    history += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Go on."}]
+    cached = (await chat(client, messages=history)).json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    series = await scrape(client)
+    assert series["cache_misses_total", "unknown", "default"] == 1
+    assert series["cache_miss_tokens_total", "unknown", "default"] == first["prompt_tokens"] - cached
+    assert series["cache_misses_total", "cut", "default"] == 0
+
+
 async def test_a_flood_of_names_adds_no_series(client):
     async def flood(numbers):
         for n in numbers:

@@ -1,10 +1,11 @@
 """What can be asked of any kind of server, and the answers for a plain OpenAI-compatible API."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
+from proxy.misses import Process
 from proxy.upstream.link import Answer
 from proxy.upstream.probe import Probe, object_in
 
@@ -33,6 +34,8 @@ class Survey:
     takes_images: bool | None = None
     identity: int = 0
     """Changes with the model file, the template and the build."""
+    process: Process = field(default=Process(), compare=False)
+    """A restart or a sleep empties the cache, and leaves all that was learned true."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from proxy.dialects.jsontree import Json, at, count_at, text_at
+from proxy.misses import Process
 from proxy.upstream.kinds.base import Card, Kind, Survey
 from proxy.upstream.probe import Probe, escaped
 
@@ -49,10 +50,12 @@ def read_props(props: Json) -> Survey:
     if not (window := count_at(props, "default_generation_settings", "n_ctx")):
         return Survey()
     vision = at(props, "modalities", "vision")
+    marker = text_at(props, "media_marker")  # drawn at random when the process starts
     return Survey(
         window,
         count_at(props, "total_slots"),
         is_llama=True,
         takes_images=vision if isinstance(vision, bool) else None,
         identity=hash(tuple(text_at(props, name) for name in ("model_path", "chat_template", "build_info"))),
+        process=Process(hash(marker) if marker else None, is_asleep=props.get("is_sleeping") is True),
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, text_at
+from proxy.misses import Process
 from proxy.upstream.kinds.base import Card, Kind, Survey, card_of, entries_in, window_in
 from proxy.upstream.kinds.llama_server import read_props
 from proxy.upstream.probe import Probe, escaped, is_segment
@@ -26,7 +27,7 @@ class LlamaSwap(Kind):
             return Survey()
         # A swap that only confirms the window may be undone by another agent before the request is sent.
         if known.window and not probe.is_urgent and model not in await _ready(probe):
-            return known
+            return replace(known, process=Process(is_stopped=True))
         root, configured = self.llama_root(model), card_of((await self.entries(probe)).get(model, {}))
         if (found := read_props(await probe.load(f"{root}/props"))).is_llama:
             return found

@@ -1,0 +1,99 @@
+"""What has been seen to happen to one server's prompt cache, and the misses that follow from it."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from proxy.history.view import History
+from proxy.misses.advice import Advice, advice_for
+from proxy.misses.blame import LEAST_MISS, Evidence, Habits, blame
+from proxy.misses.comparison import compare
+from proxy.misses.miss import Cause, Miss
+from proxy.misses.trace import Moment, Trace
+
+_RECURS = 3
+_WORTH_A_FLAG = 0.1  # of the prompt; -sps 0.9 lets a smaller miss happen
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """A llama-server, as a probe has found it."""
+
+    mark: int | None = None
+    """Differs each time that it is started. None if it doesn't say."""
+    is_asleep: bool = False
+    is_stopped: bool = False
+    """The next request will start it."""
+
+
+class CacheWatch:
+    def __init__(self) -> None:
+        self.habits = Habits()
+        self.switches = 0
+        self.running: dict[object, float] = {}
+        """When each request that is at the server was sent."""
+        self._restarts = self._sleeps = 0
+        self._last_conversation: int | None = None
+        self._mark: int | None = None
+        self._marks: deque[int] = deque(maxlen=16)
+        self._is_several = False
+        self._recurrences: Counter[Cause] = Counter()
+        self._said: set[Cause] = set()
+
+    @property
+    def advice(self) -> list[Advice]:
+        """For the causes that have recurred since the server was started, perhaps with other flags."""
+        recurring = (cause for cause, count in self._recurrences.items() if count >= _RECURS)
+        return list(filter(None, map(advice_for, recurring)))
+
+    def moment(self, place: str, switches: int) -> Moment:
+        return Moment(place, self._restarts, self._sleeps, switches)
+
+    def note_request(self, conversation: int) -> None:
+        """The server starts on a prompt of this conversation."""
+        self.switches += conversation != self._last_conversation
+        self._last_conversation = conversation
+
+    def note_process(self, process: Process, slots: int | None) -> None:
+        self._sleeps += process.is_asleep
+        if process.mark != self._mark:
+            if self._mark is not None:
+                self._restarts += 1
+                self._recurrences.clear()
+                self.habits = replace(self.habits, similarity=1)
+            if process.mark is not None:
+                # A process that comes back was never gone: the address is a load balancer's.
+                self._is_several |= process.mark in self._marks
+                self._marks.append(process.mark)
+            self._mark = process.mark
+        shows_restarts = (process.mark is not None or process.is_stopped) and not self._is_several
+        if (shows_restarts, slots) != (self.habits.shows_restarts, self.habits.slots):
+            self.habits = replace(self.habits, shows_restarts=shows_restarts, slots=slots)
+
+    def note_reply(
+        self, before: Trace | None, now: Trace, cached: int, client: History, sent: History
+    ) -> tuple[Miss, ...]:
+        """The misses of a turn. The histories are those of `now`."""
+        if cached and not self.habits.has_cached:
+            self.habits = replace(self.habits, has_cached=True)
+        if before is None:
+            return ()
+        if cached > before.tokens - LEAST_MISS:  # nearly every turn, which is why nothing is compared
+            # With nothing in between, the prompt was in its slot and nowhere else.
+            is_alone = before.moment == now.moment and before.tokens > 2 * LEAST_MISS
+            if is_alone and cached < self.habits.similarity * now.tokens:
+                self.habits = replace(self.habits, similarity=cached / now.tokens)
+            return ()
+        comparison, has_other_options = compare(before, now, client, sent), before.options != now.options
+        return blame(
+            Evidence(
+                now.tokens, cached, comparison, before.moment, now.moment, self.habits, has_other_options
+            )
+        )
+
+    def new_advice(self, misses: Sequence[Miss], tokens: int) -> list[Advice]:
+        """Count these misses of a prompt of so many tokens. Each piece of advice is returned once."""
+        self._recurrences.update(miss.cause for miss in misses if miss.tokens > _WORTH_A_FLAG * tokens)
+        new = [advice for advice in self.advice if advice.cause not in self._said]
+        self._said.update(advice.cause for advice in new)
+        return new

@@ -1,0 +1,44 @@
+"""Bringing `proxy.misses` the facts of an answered request."""
+
+import logging
+
+from proxy.dialects.options import options_digest
+from proxy.misses import Digests, Miss, Shaping, Trace
+from proxy.pipeline.attempt import Attempt, Job, Replied
+from proxy.upstream.server import Server
+
+log = logging.getLogger("elbowroom")
+
+
+def note_turn(
+    job: Job, server: Server, attempt: Attempt, reply: Replied, size: int | None
+) -> tuple[Miss, ...]:
+    """The turn's misses. There are none without the server's word on its size and on what was cached."""
+    conversation, watch, cached = job.conversation, attempt.model.cache, reply.report.cached_tokens
+    if not size or cached is None or reply.report.ran_tools:
+        conversation.trace = None
+        return ()
+    client, sent = job.request.history, attempt.request.history
+    digests = Digests.of(client)
+    before, conversation.trace = (
+        conversation.trace,
+        Trace(
+            digests,
+            digests if sent is client else Digests.of(sent),
+            _shaping(attempt),
+            options_digest(attempt.request),
+            watch.moment(server.link.api, reply.switches),
+            size,
+        ),
+    )
+    misses = watch.note_reply(before, conversation.trace, cached, client, sent)
+    for advice in watch.new_advice(misses, size) if misses else ():
+        log.warning("route %s: %s: %s", job.route.name, server.link.root, advice.sentence)
+    return misses
+
+
+def _shaping(attempt: Attempt) -> Shaping:
+    cut, is_repaired = attempt.prompt.cut, any(change.startswith("repair:") for change in attempt.changes)
+    kept = tuple((step.start, step.stop, step.weight) for step in cut.steps)
+    digest = hash((kept, cut.summary_end, cut.covers)) if cut else 0
+    return Shaping(cut.made_at, digest, cut.tools.levels, is_repaired)
