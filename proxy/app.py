@@ -19,14 +19,16 @@ from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.settings import Settings
+from proxy.status.activity import Activity
 from proxy.status.metrics import CONTENT_TYPE, Metrics
 from proxy.status.page import ROOT, Page
-from proxy.status.snapshot import snapshot
+from proxy.status.snapshot import Status
 from proxy.upstream.router import Router
 
 
 def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
+    activity = Activity()
     bodies, early_cuts = Bodies(settings.max_body_memory << 20), EarlyCuts()
 
     @asynccontextmanager
@@ -37,15 +39,22 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
 
     guarded = {
         prefix + dialect.path: Inference(
-            dialect, settings, router, conversations, cuts, early_cuts, metrics, bodies
+            dialect, settings, router, conversations, cuts, early_cuts, metrics, activity, bodies
         )
         for prefix in ("/v1", "")
         for dialect in DIALECTS
     }
-    page = _ReadOnly(Page(lambda: {"dry_run": settings.dry_run} | snapshot(router, conversations)))
+
+    async def health(_: str) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def exposition(_: str) -> Response:
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE)
+
+    page = _ReadOnly(Page(Status(router, conversations, activity, settings.dry_run)))
     own = [
-        Route("/health", _ReadOnly(lambda _: JSONResponse({"status": "ok"}))),
-        Route("/metrics", _ReadOnly(lambda _: Response(metrics.exposition(), media_type=CONTENT_TYPE))),
+        Route("/health", _ReadOnly(health)),
+        Route("/metrics", _ReadOnly(exposition)),
         Route(ROOT + "{rest:path}", page),
     ]
     others = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
@@ -56,7 +65,7 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
         endpoint = guarded.get(scope["path"]) if scope.get("method") == "POST" else None
         return (endpoint or others)(scope, receive, send)
 
-    app = Access(dispatch, settings)
+    app = Access(dispatch, settings, activity)
     if not settings.allowed_origins:
         return app
     return CORSMiddleware(
@@ -72,11 +81,11 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
 class _ReadOnly:
     """A path of our own. It takes every method, since one that it left would be passed to the upstream."""
 
-    respond: Callable[[str], Response]
+    respond: Callable[[str], Awaitable[Response]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] in ("GET", "HEAD"):
-            response = self.respond(scope["path"])
+            response = await self.respond(scope["path"])
         else:
             response = Response(status_code=405, headers={"allow": "GET, HEAD"})
         await response(scope, receive, send)

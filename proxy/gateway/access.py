@@ -10,6 +10,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.errors import Failure
 from proxy.pipeline.caller import Caller, dialect_at
 from proxy.settings import Settings
+from proxy.status import page
+from proxy.status.activity import Activity
+from proxy.status.failures import FailedRequest
 from proxy.upstream.link import Headers
 from proxy.upstream.route import CREDENTIALS
 
@@ -23,8 +26,8 @@ _PRODUCT = re.compile(rb"[\w.-]{1,32}")
 class Access:
     """Middleware. It names the caller in `scope["agent"]`, and takes our own keys out of the headers."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, settings: Settings, activity: Activity) -> None:
+        self._app, self._activity = app, activity
         self._agents = {
             _digest(key.get_secret_value().encode()): name for name, key in settings.client_keys.items()
         }
@@ -33,16 +36,23 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] != "/health":
             headers = dict(scope["headers"])
-            is_status = scope["path"] == "/metrics" or scope["path"].startswith("/elbowroom")
+            is_status = scope["path"] == "/metrics" or scope["path"].startswith(page.ROOT)
             try:
                 if not self._is_allowed(headers.get(b"origin", b"")):
                     self._refuse_pages(headers, is_status)
+                if scope["path"] == "/favicon.ico":
+                    # A browser asks for it unbidden, and a 401 here would make it forget the page's key.
+                    return await page.icon()(scope, receive, send)
                 scope["agent"] = self._agent(scope, headers, is_status)
             except Failure as failure:
+                if failure.status == 401 and is_status and b"text/html" in headers.get(b"accept", b""):
+                    return await page.key_needed()(scope, receive, send)
+                if scope["method"] == "POST":  # an agent's request, rather than a browser's
+                    self._activity.refuse(_product(headers), FailedRequest.by(failure))
                 caller = Caller(receive, send, dialect_at(scope["path"]))
                 if failure.status == 401:
                     # Basic makes a browser ask for the key.
-                    challenge = b'Basic realm="Elbowroom"' if is_status else b"Bearer"
+                    challenge = page.CHALLENGE.encode() if is_status else b"Bearer"
                     caller.own_headers = lambda: [(b"www-authenticate", challenge)]
                 return await caller.fail(failure)
         return await self._app(scope, receive, send)
@@ -66,8 +76,7 @@ class Access:
 
     def _agent(self, scope: Scope, headers: dict[bytes, bytes], is_status: bool) -> str:
         if not self._agents:
-            product = _PRODUCT.match(headers.get(b"user-agent", b""))
-            return product[0].decode() if product else "unknown"
+            return _product(headers)
         agent = None
         others: Headers = []
         for name, value in scope["headers"]:
@@ -79,6 +88,11 @@ class Access:
             raise Failure(401, "invalid_api_key", "This proxy needs one of its client keys.")
         scope["headers"] = others
         return agent
+
+
+def _product(headers: dict[bytes, bytes]) -> str:
+    product = _PRODUCT.match(headers.get(b"user-agent", b""))
+    return product[0].decode() if product else "unknown"
 
 
 def _key_in(value: bytes, is_status: bool) -> bytes:

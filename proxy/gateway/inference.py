@@ -21,6 +21,8 @@ from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.relay import Relay
 from proxy.settings import Settings
+from proxy.status.activity import Activity
+from proxy.status.failures import FailedRequest, client_left, failure_in
 from proxy.status.metrics import Metrics
 from proxy.upstream.account import account_id
 from proxy.upstream.link import broken_off
@@ -43,6 +45,7 @@ class Inference:
     cuts: Cuts
     early_cuts: EarlyCuts
     metrics: Metrics
+    activity: Activity
     bodies: Bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +59,7 @@ class Inference:
             hang_up_of(scope),
             buffer_of(scope),
         )
-        error: str | None
+        failed: FailedRequest | None = None
         try:
             with self.bodies.room() as room:
                 raw = await read_body(receive, scope["headers"], settings.stall_timeout, room)
@@ -64,6 +67,7 @@ class Inference:
                     is_large = len(raw) > _READ_IN_A_THREAD
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)
+                    self.activity.begin(job, journal)
                     caller.model, caller.relay = (
                         request.model,
                         Relay(self.dialect, is_stored=request.asks_to_be_stored) if request.streams else None,
@@ -71,12 +75,15 @@ class Inference:
                     await self.early_cuts.before_turn(job)
                     result = await loop.run(job, journal, caller)
                     self.early_cuts.after_turn(job, journal.rounds)
-            error = await _deliver(result, caller)
+            failed = await _deliver(result, caller)
         except ClientLeft:
-            error = "client_left"
+            failed = client_left()
         except (Exception, asyncio.CancelledError) as raised:
-            error = await _deliver(Failed(failure_for(raised)), caller)
-        outcome = Outcome(self.dialect.name, scope["agent"], job, journal, caller.status, error)
+            failed = await _deliver(Failed(failure_for(raised)), caller)
+        finally:
+            error = failed.error if failed else None
+            outcome = Outcome(self.dialect.name, scope["agent"], job, journal, caller.status, error)
+            self.activity.end(outcome, failed)
         outcome.log()
         self.metrics.count(outcome)
 
@@ -103,19 +110,16 @@ class Inference:
         )
 
 
-async def _deliver(result: Result, caller: Caller) -> str | None:
-    """End the response. Returns the error for the log, if there is one."""
+async def _deliver(result: Result, caller: Caller) -> FailedRequest | None:
+    """End the response. Returns the failure for the log and the status page, if there is one."""
     match result:
-        case Replied(_, answer, is_spoiled):
+        case Replied(_, answer):
             await (caller.answer(answer) if answer else caller.finish())
-            return "upstream_error" if is_spoiled else None
         case Rejected(answer, _, is_event):
             await caller.answer(answer, is_events=is_event)
-            return "upstream_error"
         case _:
-            failure = broken_off() if isinstance(result, Lost) else result.failure
-            await caller.fail(failure)
-            return failure.code
+            await caller.fail(broken_off() if isinstance(result, Lost) else result.failure)
+    return failure_in(result)
 
 
 def query_of(scope: Scope) -> str:

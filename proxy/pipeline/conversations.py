@@ -1,23 +1,22 @@
 """Knowing a conversation again by its content, and the little that is remembered about it."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from secrets import token_hex
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
-from proxy.lru import LRU
 from proxy.misses import Miss, Trace
 from proxy.pipeline.cut_history import CutHistory
-from proxy.pipeline.prefill import PrefillWatch
+from proxy.pipeline.lineage import Lineage, Outline, Relation
 from proxy.upstream.server import Server
 
-_CONVERSATIONS = 512
-_TIPS = 16384
+_CONTINUED, _NEW = 512, 256  # conversations that are remembered
 _TURNS_SHOWN = 120
 _RAISED_TURNS = 10
+_BELONGING = (Relation.RETRY, Relation.NEXT_TURN, Relation.SAME)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +27,22 @@ class Turn:
     misses: tuple[Miss, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """The sizes of a conversation's latest prompt: our own count, until the upstream has given its."""
+
+    tokens: int
+    fixed: int
+    window: int | None
+
+
 @dataclass(eq=False)
 class Conversation:
     id: int
     agent: str
     route: str
     model: str
-    tip: int
-    first_tip: int
+    lineage: Lineage
     routing_key: str
     """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
     cuts: CutHistory
@@ -45,19 +52,21 @@ class Conversation:
     displaced_from: Server | None = None
     """The one that it left because that was down."""
     budget: Budget | None = None
+    sent: Sent | None = None
     trace: Trace | None = None
     """Of its last answered prompt, to tell why the next one misses the cache."""
-    prefill: PrefillWatch | None = None
-    """While a request of its own is at a llama-server."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
+    requests: int = 0
+    """Under way."""
     last_seen: float = 0.0
+    """When a request last began or ended."""
     _raised: int = 0
     _raised_until: int = 0
 
     @property
     def has_continued(self) -> bool:
-        return self.tip != self.first_tip
+        return self.lineage.has_continued
 
     @property
     def raised_reserve(self) -> int:
@@ -69,39 +78,62 @@ class Conversation:
     def record(self, turn: Turn) -> None:
         self.turns.append(turn)
         self.turn_count += 1
+        self.sent = self.sent and replace(self.sent, tokens=turn.prompt)
 
 
 class Conversations:
-    """Each request leaves a tip: the mark of its history up to the assistant's last word.
-
-    A request continues the conversation whose latest tip it holds. If it holds only an older one, it is a
-    branch, or another agent that began the same way, and becomes a conversation of its own.
-    """
+    """Those that have had a second turn are kept apart from the rest, so no one-shot request evicts them."""
 
     def __init__(self) -> None:
-        self._by_id: LRU[int, Conversation] = LRU(_CONVERSATIONS)
-        self._tips: LRU[int, int] = LRU(_TIPS)
+        self._by_opening: dict[int, list[Conversation]] = {}
+        self._continued: dict[Conversation, int] = {}
+        self._new: dict[Conversation, int] = {}
+        """Each with its opening. The one that has been without a request for longest is first."""
         self._ids = count(1)
         self._process = token_hex(8)  # several proxies may stand in front of one router
 
     def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
-        seed = hash((agent, route, model, thread.history.tools.digest, thread.opening_digest))
-        tip = seed ^ thread.marks[thread.settled]
-        held = (seed ^ thread.marks[position] for position in range(thread.settled, -1, -1))
-        known = next((mark for mark in held if mark in self._tips), None)
-        found = None if known is None else self._by_id.get(self._tips[known])
-        if found is None or found.tip != known:
-            parent, number = found, next(self._ids)
-            cuts = CutHistory(f"route {route}, conversation {number}")
-            found = Conversation(number, agent, route, model, tip, tip, f"{self._process}-{number}", cuts)
-            if parent:
-                found.anchor = parent.anchor
-                if known != parent.first_tip:  # they share more than an opening, and so a cache
-                    found.server, found.routing_key = parent.server, parent.routing_key
-            self._by_id[found.id] = found
-        found.tip, found.last_seen = tip, now
-        self._tips[tip] = found.id
+        opening, outline = hash((agent, route, model, thread.opening_digest)), Outline.of(thread)
+        alike = self._by_opening.setdefault(opening, [])
+        closest, relation = _closest(alike, outline)
+        if closest and relation in _BELONGING:
+            found = closest
+            found.lineage.follow(outline)
+        else:
+            number = next(self._ids)
+            key, cuts = f"{self._process}-{number}", CutHistory(f"route {route}, conversation {number}")
+            alike.append(found := Conversation(number, agent, route, model, Lineage(outline), key, cuts))
+            if closest and relation is not Relation.UNRELATED:
+                found.anchor = closest.anchor
+            if closest and relation is Relation.BRANCH:
+                found.server, found.routing_key = closest.server, closest.routing_key
+        found.last_seen = now
+        self._keep(found, opening)
         return found
 
     def latest(self) -> list[Conversation]:
-        return sorted(self._by_id.values(), key=lambda conversation: -conversation.last_seen)
+        return sorted([*self._continued, *self._new], key=lambda conversation: -conversation.last_seen)
+
+    def _keep(self, conversation: Conversation, opening: int) -> None:
+        self._new.pop(conversation, None)
+        self._continued.pop(conversation, None)
+        kept, most = (self._continued, _CONTINUED) if conversation.has_continued else (self._new, _NEW)
+        while len(kept) >= most and (oldest := next((one for one in kept if not one.requests), None)):
+            its_opening = kept.pop(oldest)
+            self._by_opening[its_opening].remove(oldest)
+            if not self._by_opening[its_opening]:
+                del self._by_opening[its_opening]
+        kept[conversation] = opening
+
+
+def _closest(alike: list[Conversation], outline: Outline) -> tuple[Conversation | None, Relation]:
+    """A conversation that expects this very request comes first, so that twins in step keep one each."""
+
+    def closeness(related: tuple[Conversation, Relation, int]) -> tuple[float, ...]:
+        one, relation, shared = related
+        is_expected = relation in (Relation.RETRY, Relation.NEXT_TURN)
+        return is_expected, shared, -relation.value, not one.requests, one.last_seen
+
+    related = ((one, *one.lineage.relation_of(outline, is_busy=bool(one.requests))) for one in alike)
+    closest, relation, _ = max(related, key=closeness, default=(None, Relation.UNRELATED, 0))
+    return closest, relation

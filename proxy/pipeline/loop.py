@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from proxy.errors import Failure
-from proxy.pipeline.attempt import Attempt, Job, Result, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Job, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
+from proxy.pipeline.conversations import Sent
 from proxy.pipeline.decision import Plan, best_of, casts_doubt_on_server, decide, elsewhere, outage_shown_by
 from proxy.pipeline.examination import examine
 from proxy.pipeline.fallback import for_fallback
@@ -63,6 +64,7 @@ async def _attempts(job: Job, jobs: dict[Server, Job], journal: Journal, caller:
             journal.note_place(job, route, server)
         if len(servers) == 1:
             done = await _round(job, server, plan, journal, caller)
+            _note_health(done)
         else:
             others = [other for other in servers if other is not server and other not in plan.avoid]
             done = await _watched_round(jobs[server], server, others, plan, journal, caller)
@@ -95,11 +97,23 @@ async def _watched_round(
                 done = await _round(job, server, plan, journal, caller)
         except Failure as failure:  # content may have come between the check and the interruption
             return Round(server, None, failed(broken_off() if has_content() else failure))
-        if done and isinstance(done.result, Unavailable):
-            health.mark_down("is not ready")
-        elif done and can_move() and await _has_gone_down(done):
+        if done and not isinstance(done.result, Unavailable) and can_move() and await _has_gone_down(done):
             return replace(done, result=failed(health.failure()))
+    _note_health(done)
     return done
+
+
+def _note_health(done: Round | None) -> None:
+    """What a round shows of its server. Of a server that may not be checked, nothing else is known."""
+    if done is None:
+        return
+    health, result = done.server.health, done.result
+    if isinstance(result, Unavailable):
+        health.mark_down("is not ready")
+    elif isinstance(result, Replied | Rejected) and not casts_doubt_on_server(result):
+        health.mark_up()
+    elif isinstance(result, Rejected) and not health.is_tracked:
+        health.mark_down(f"answers {result.answer.status}")
 
 
 async def _has_gone_down(done: Round) -> bool:
@@ -123,7 +137,10 @@ async def _round(
         if not plan.is_met_by(attempt):
             return None
         await job.conversation.cuts.note(attempt.prompt, job.conversation.turn_count + 1)
-        _publish(job, journal, attempt, caller)
+        _publish(job, journal, attempt, attempt)
+        # Keep-alives spend the status line, and agents recover from an overflow only if it comes as a 400.
+        if caller and (not attempt.prompt.is_too_long or attempt.model.pool.running):
+            caller.keep_alive()
         async with admit(job, attempt) as waited:
             journal.queued += waited
             if plan.cause:
@@ -144,8 +161,8 @@ async def _dry_run(job: Job, server: Server, journal: Journal, caller: Caller | 
         if failure.status >= 500:
             raise
         shaped = replace(await unchanged(job, server), changes=(f"refuse:{failure.code}",))
-    _publish(job, journal, shaped, None)
     original = await unchanged(job, server)
+    _publish(job, journal, shaped, original)
     return Round(server, original, await send(job, server, original, caller, journal))
 
 
@@ -165,9 +182,8 @@ def _on_wait(caller: Caller | None) -> OnWait:
     return caller.keep_alive if caller else lambda: None
 
 
-def _publish(job: Job, journal: Journal, attempt: Attempt, caller: Caller | None) -> None:
-    """From here on the header and the status page describe this attempt."""
-    journal.reported, job.conversation.budget = attempt, attempt.prompt.budget
-    # Keep-alives spend the status line, and agents recover from an overflow only if it comes as a 400.
-    if caller and (not attempt.prompt.is_too_long or attempt.model.pool.running):
-        caller.keep_alive()
+def _publish(job: Job, journal: Journal, shaped: Attempt, sent: Attempt) -> None:
+    """From here on the header and the status page describe this attempt. The two differ in a dry run."""
+    journal.reported, job.conversation.budget = shaped, shaped.prompt.budget
+    fixed = sent.prompt.estimator.fixed(sent.request.history)
+    job.conversation.sent = Sent(sent.prompt.count.tokens, fixed, sent.limits.window)

@@ -1,7 +1,6 @@
 """Everything under `/elbowroom`: the page, its few files, and its JSON. No path here reaches an upstream."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,15 +10,15 @@ from fastapi import Response
 from proxy.dialects import CHAT
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
+from proxy.status.snapshot import Status
 
 ROOT = "/elbowroom"
+CHALLENGE = 'Basic realm="Elbowroom"'
 
-_FILES = {
-    "": ("index.html", "text/html"),
-    "page.css": ("page.css", "text/css"),
-    "figures.js": ("figures.js", "text/javascript"),
-    "page.js": ("page.js", "text/javascript"),
-    "icon.svg": ("icon.svg", "image/svg+xml"),
+_ASSETS = Path(__file__).with_name("assets")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_FILES = {"": _ASSETS / "index.html"} | {
+    file.name: file for file in _ASSETS.iterdir() if file.suffix in (".css", ".js", ".svg")
 }
 _POLICY = (
     "default-src 'none'",
@@ -43,19 +42,30 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Page:
-    status: Callable[[], Json]
+    status: Status
 
-    def __call__(self, path: str) -> Response:
+    async def __call__(self, path: str) -> Response:
         if path == ROOT:
             # Relative, so that it holds behind a reverse proxy's prefix.
             return Response(status_code=307, headers={"location": f".{ROOT}/"})
         name = path.removeprefix(f"{ROOT}/")
         if name == "status.json":
-            return _json(200, self.status())
-        if name in _FILES:
-            file, media_type = _FILES[name]
-            return Response(_read(file), media_type=media_type, headers=_HEADERS)
+            return _json(200, await self.status.snapshot())
+        if name.startswith("cuts/") and (cut := self.status.cut(Path(name).stem)):
+            return _json(200, cut)
+        if file := _FILES.get(name):
+            return Response(_read(file), media_type=_MEDIA_TYPES[file.suffix], headers=_HEADERS)
         return _json(404, CHAT.error_body(Failure(404, "not_found", f"The status page is at {ROOT}/.")))
+
+
+def icon() -> Response:
+    return Response(_read(_FILES["icon.svg"]), media_type=_MEDIA_TYPES[".svg"], headers=_HEADERS)
+
+
+def key_needed() -> Response:
+    """What a browser shows once its prompt is dismissed. The stylesheet would ask for the key again."""
+    headers = _HEADERS | {"www-authenticate": CHALLENGE}
+    return Response(_read(_ASSETS / "key.html"), 401, headers, "text/html")
 
 
 def _json(status: int, body: Json) -> Response:
@@ -64,5 +74,5 @@ def _json(status: int, body: Json) -> Response:
 
 
 @cache
-def _read(file: str) -> bytes:
-    return (Path(__file__).with_name("assets") / file).read_bytes()
+def _read(file: Path) -> bytes:
+    return file.read_bytes()

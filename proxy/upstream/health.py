@@ -1,11 +1,13 @@
-"""Whether a server is up. It is tracked only for a server that requests could go around.
+"""Whether a server is up, and since when. Requests show that of any server, and checks show it sooner.
 
 A prefill may be silent for an hour, so silence on a request proves nothing. Instead the server gets a cheap
-question every two seconds while it is down, and while a request that could move waits on it.
+question every two seconds while it is down, while a request that could move waits on it, and while someone
+watches the status page. The question wakes no sleeping server and loads no model.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -25,11 +27,25 @@ class Health:
         self, url: str, ask: Callable[[Headers], Awaitable[Answer]], on_recovery: Callable[[], object]
     ) -> None:
         self.is_tracked = False
-        self.is_up = True
+        """Requests can go around the server, so it must be checked while it is down."""
+        self.may_ask: Callable[[], bool] = lambda: False
+        """Whether it may be checked only so that its health can be shown."""
+        self.fault: str | None = None
+        self.since: float | None = None
+        """When it was first found as it is now. None until anything is known of it."""
+        self.last_known: float | None = None
+        """When it was last found so."""
         self._url, self._ask, self._on_recovery = url, ask, on_recovery
         self._headers: Headers = []
         self._waiting: dict[asyncio.Timeout, Callable[[], bool]] = {}
         self._monitor: asyncio.Task[None] | None = None
+        self._refresh: asyncio.Task[bool] | None = None
+        self._is_closed = False
+
+    @property
+    def is_up(self) -> bool:
+        """A server is taken to be up until it is found not to be."""
+        return self.fault is None
 
     @asynccontextmanager
     async def watching(self, headers: Headers, can_move: Callable[[], bool]) -> AsyncIterator[None]:
@@ -52,29 +68,50 @@ class Health:
         return Unreachable(503, "unavailable", f"The upstream at {self._url} is down.", retry_after=2)
 
     def mark_down(self, reason: str) -> None:
-        if self.is_tracked and self.is_up:
-            self.is_up = False
-            log.warning("%s %s, and is passed over until it is well", self._url, reason)
-            self._start_monitor()
+        self.last_known = time.time()
+        if self.is_up:
+            if self.is_tracked:
+                log.warning("%s %s, and is passed over until it is well", self._url, reason)
+            elif self.since:  # the start-up log has said so of one that was never up
+                log.warning("%s %s", self._url, reason)
+            self.fault, self.since = reason, self.last_known
+        self._start_monitor()
+
+    def mark_up(self) -> None:
+        self.last_known = time.time()
+        if self.fault or self.since is None:
+            self.since = self.last_known
+        if self.fault:
+            self.fault = None
+            self._on_recovery()
+            log.info("%s is well again", self._url)
+
+    def refresh(self) -> asyncio.Task[bool] | None:
+        """Start a check for someone who is watching, if one is allowed and due."""
+        is_due = time.time() - (self.last_known or 0) >= CHECK_EVERY_SECONDS / 2
+        if not (is_due and self.may_ask()) or self._is_closed or (self._refresh and not self._refresh.done()):
+            return None
+        self._refresh = asyncio.create_task(self.check())
+        return self._refresh
 
     async def check(self) -> bool:
         """Ask the server now, and say whether it is up."""
         if fault := await self._fault():
             self.mark_down(fault)
+            self.fault = fault  # one that was not answering may be loading by now
             for scope in [scope for scope, can_move in self._waiting.items() if can_move()]:
                 del self._waiting[scope]
                 scope.reschedule(0)
-        elif not self.is_up:
-            self.is_up = True
-            self._on_recovery()
-            log.info("%s is well again", self._url)
+        else:
+            self.mark_up()
         return self.is_up
 
     async def close(self) -> None:
-        self.is_tracked = False
-        if self._monitor:
-            self._monitor.cancel()
-            await asyncio.wait([self._monitor])
+        self._is_closed = True
+        for task in (self._monitor, self._refresh):
+            if task:
+                task.cancel()
+                await asyncio.wait([task])
 
     async def _fault(self) -> str | None:
         for _ in range(2):  # the server may close an idle connection just as we take it up
@@ -91,11 +128,14 @@ class Health:
         return "drops connections"
 
     def _start_monitor(self) -> None:
-        if self._monitor is None or self._monitor.done():
+        if not self._is_closed and (self._monitor is None or self._monitor.done()):
             self._monitor = asyncio.create_task(self._keep_checking())
 
+    def _awaits_recovery(self) -> bool:
+        return not self.is_up and (self.is_tracked or self.may_ask())
+
     async def _keep_checking(self) -> None:
-        while self._waiting or not self.is_up:
+        while self._waiting or self._awaits_recovery():
             await asyncio.sleep(CHECK_EVERY_SECONDS)
-            if not self.is_up or any(can_move() for can_move in self._waiting.values()):
+            if self._awaits_recovery() or any(can_move() for can_move in self._waiting.values()):
                 await self.check()

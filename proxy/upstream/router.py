@@ -1,12 +1,18 @@
 """Which route a model name takes. A name goes nowhere that the settings don't send it."""
 
+import asyncio
+from functools import partial
+
 from proxy.errors import Failure, invalid
 from proxy.settings import RouteSettings, Settings
+from proxy.upstream.kinds import GENERIC
+from proxy.upstream.kinds.anthropic import Anthropic
 from proxy.upstream.link import Link, links_to
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
 _LONGEST_NAME = 1024
+_QUICK_CHECK_SECONDS = 0.25
 
 
 class Router:
@@ -22,6 +28,10 @@ class Router:
             if len(choice := [*route.servers, *(route.fallback.servers if route.fallback else ())]) > 1:
                 for server in choice:
                     server.health.is_tracked = True
+        for server in self._servers.values():
+            named = [self.routes[name].settings for name in server.route_names]
+            takes_keys = any(route.secrets or route.forward_authorization for route in named)
+            server.health.may_ask = partial(_may_ask, server, takes_keys)
 
     def find(self, model: str) -> Route | None:
         name = self._settings.route_for(model)
@@ -36,6 +46,11 @@ class Router:
         raise Failure(
             404, "model_not_found", f"No route takes {wanted}. /v1/models lists the models.", "model"
         )
+
+    async def refresh_health(self) -> None:
+        """For someone who is watching. A check that takes long goes on, and shows the next time."""
+        if checks := [check for server in self._servers.values() if (check := server.health.refresh())]:
+            await asyncio.wait(checks, timeout=_QUICK_CHECK_SECONDS)
 
     def close_queues(self) -> None:
         for server in self._servers.values():
@@ -55,3 +70,14 @@ class Router:
         if route.kv_cache != "auto":
             server.kv_cache = route.kv_cache
         return server
+
+
+def _may_ask(server: Server, takes_keys: bool) -> bool:
+    """Whether the server may be checked only to show its health. A provider may not.
+
+    No provider serves plain HTTP, but a gateway to one does. So a server of no known kind that takes keys is
+    asked only whether it is back.
+    """
+    if server.kind is not GENERIC and not isinstance(server.kind, Anthropic):
+        return True
+    return server.link.root.startswith("http://") and not (takes_keys and server.health.is_up)

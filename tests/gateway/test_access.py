@@ -207,3 +207,11 @@ async def test_the_upstreams_cors_headers_and_cookies_are_dropped(wire, upstream
         assert not {"access-control-allow-origin", "set-cookie"} & answer.headers.keys()
         assert "forged" not in answer.headers.get("x-elbowroom-changes", "")
     assert "cookie" not in upstream.received[-1].headers
+
+
+async def test_a_browser_is_told_where_the_key_goes_and_its_icon_needs_none(serve, upstream):
+    proxy = await serve(client_keys="coder=client-secret")
+    page, icon = await proxy.get("/elbowroom/", {"accept": "text/html"}), await proxy.get("/favicon.ico")
+    assert (page.status_code, page.headers["www-authenticate"].split()[0]) == (401, "Basic")
+    assert "password" in page.text
+    assert (icon.status_code, icon.headers["content-type"], upstream.received) == (200, "image/svg+xml", [])

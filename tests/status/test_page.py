@@ -46,7 +46,9 @@ async def test_the_page_is_whole_and_locked_down(client):
         ("GET", "/elbowroom/nothing", 404),
         ("GET", "/elbowroom/status.json/", 404),
         ("GET", "/elbowroom/..%2fpage.py", 404),
+        ("GET", "/elbowroom/cuts/0123.json", 404),
         ("GET", "/elbowroomy", 404),
+        ("GET", "/favicon.ico", 200),
         ("HEAD", "/elbowroom/", 200),
         ("HEAD", "/metrics", 200),
         ("HEAD", "/health", 200),
@@ -61,12 +63,11 @@ async def test_our_own_paths_never_reach_the_upstream(client, provider, method, 
 
 
 async def test_before_any_request_there_are_only_routes(client, provider):
-    assert await status(client) == {
-        "dry_run": False,
-        "upstreams": [{"route": "default", "url": provider.url, "running": 0, "waiting": 0, "models": []}],
-        "conversations_known": 0,
-        "conversations": [],
-    }
+    found = await status(client)
+    [upstream] = found["upstreams"]
+    assert (found["dry_run"], found["conversations_known"], found["conversations"]) == (False, 0, [])
+    assert upstream.items() >= {"route": "default", "url": provider.url, "running": 0, "waiting": 0}.items()
+    assert (upstream["models"], upstream["servers"][0]["health"]) == ([], "unknown")
 
 
 async def test_a_conversation_is_shown_as_the_client_saw_it(client):
@@ -81,7 +82,7 @@ async def test_a_conversation_is_shown_as_the_client_saw_it(client):
 
     found = await status(client)
     [conversation], [model] = found["conversations"], found["upstreams"][0]["models"]
-    assert conversation["turns"] == expected
+    assert [{name: turn[name] for name in expected[0]} for turn in conversation["turns"]] == expected
     assert any(turn["compacted"] for turn in expected)
     assert conversation["fixed"] + conversation["history"] == conversation["prompt"] == prompt
     assert prompt + conversation["reserve"] <= conversation["window"] == 4096

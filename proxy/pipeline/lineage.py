@@ -1,0 +1,124 @@
+"""Telling from a request's content whether it belongs to a conversation. Clients send no id.
+
+A history is known by what the assistant said in it, since clients edit the rest: they move reminders, prune
+old results, put the date in the system prompt and add tools.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import groupby
+from operator import attrgetter
+
+from proxy.history.thread import Thread
+from proxy.history.view import Role
+
+_EXAMPLE_TURNS = 8  # a first request may hold so many that all its client's conversations share
+_BRANCHES_LEFT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """All that is needed to recognise one request."""
+
+    marks: Sequence[int]
+    """`marks[n]` identifies the assistant's first n turns."""
+    system: int
+    tools: int
+    has_tools: bool
+
+    @classmethod
+    def of(cls, thread: Thread) -> "Outline":
+        marks, history = array("q", [0]), thread.history
+        for role, entries in groupby(thread.entries, attrgetter("role")):
+            if role is Role.ASSISTANT:
+                marks.append(hash((marks[-1], *[entry.digest for entry in entries])))
+        system = hash(tuple([entry.digest for entry in history.fixed[1:]]))
+        return cls(marks, system, history.tools.digest, history.has_tools)
+
+    @property
+    def turns(self) -> int:
+        return len(self.marks) - 1
+
+    def turns_shared_with(self, other: "Outline") -> int:
+        turns = range(1, min(self.turns, other.turns) + 1)
+        return bisect_left(turns, True, key=lambda turn: self.marks[turn] != other.marks[turn])
+
+
+class Relation(Enum):
+    """Of a request to a conversation with the same opening, the closest first."""
+
+    RETRY = auto()
+    """It stands where the last request did, and that one got no whole reply."""
+    NEXT_TURN = auto()
+    SAME = auto()
+    """It belongs in another way: it is some turns on, asks for a reply again, or rewinds."""
+    BRANCH = auto()
+    """It has gone its own way after a common past, so its prompt is partly in the conversation's cache."""
+    TWIN = auto()
+    """It only began in the same way."""
+    UNRELATED = auto()
+
+
+class Lineage:
+    """Where one conversation's history stands, and the branches that it left by rewinding.
+
+    A rewind and a second agent that forks the history look alike until a branch that was left goes on. Then
+    the conversation stays with the branch that has had more requests.
+    """
+
+    def __init__(self, first: Outline) -> None:
+        self.latest = first
+        self.has_continued = False
+        self.awaits_retry = False
+        self._opening = min(first.turns, _EXAMPLE_TURNS)
+        self._requests = 1
+        """On the latest branch."""
+        self._left: dict[tuple[int, int], int] = {}
+        """The requests of each branch that was left, by its turns and its last mark."""
+
+    def relation_of(self, request: Outline, *, is_busy: bool) -> tuple[Relation, int]:
+        """And how many turns the two share. `is_busy` is whether a request is under way."""
+        latest, shared = self.latest, self.latest.turns_shared_with(request)
+        if request.system != latest.system and request.has_tools != latest.has_tools:
+            return Relation.UNRELATED, 0  # a request on the side, such as for a title or a summary
+        if left := self._branch_of(request, shared):
+            is_ours = self._left[left] >= self._requests
+            return Relation.SAME if is_ours else Relation.BRANCH, left[0]
+        if shared < latest.turns:
+            if shared <= self._opening:
+                return Relation.TWIN, shared
+            return Relation.BRANCH if is_busy else Relation.SAME, shared
+        if request.turns > shared:
+            return Relation.NEXT_TURN if request.turns == shared + 1 else Relation.SAME, shared
+        return self._relation_of_repeat(request, is_busy), shared
+
+    def follow(self, request: Outline) -> None:
+        """Take in a request that belongs here."""
+        latest, shared = self.latest, self.latest.turns_shared_with(request)
+        left = self._branch_of(request, shared)
+        if left or shared < latest.turns:
+            requests = self._left.pop(left) if left else 0
+            self._left[latest.turns, latest.marks[-1]] = self._requests
+            self._left = dict(list(self._left.items())[-_BRANCHES_LEFT:])
+            self._requests = requests
+        self._requests += 1
+        self.has_continued |= request.marks[-1] != latest.marks[-1]
+        self.latest = request
+
+    def _relation_of_repeat(self, request: Outline, is_busy: bool) -> Relation:
+        if self.awaits_retry and not is_busy:
+            return Relation.RETRY
+        if self.has_continued:
+            return Relation.SAME
+        has_new_tools = request.tools != self.latest.tools and request.system == self.latest.system
+        is_twin = is_busy or (request.turns <= self._opening and not has_new_tools)
+        return Relation.TWIN if is_twin else Relation.SAME
+
+    def _branch_of(self, request: Outline, shared: int) -> tuple[int, int] | None:
+        """The branch that was left, if the request goes on from one rather than from the latest."""
+        least = shared + (shared == self.latest.turns)
+        held = (left for left in self._left if least <= left[0] <= request.turns)
+        return max((left for left in held if request.marks[left[0]] == left[1]), default=None)

@@ -1,0 +1,63 @@
+"""The requests that are under way, and how the latest ones failed."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from proxy.lru import LRU
+from proxy.pipeline.attempt import Job
+from proxy.pipeline.conversations import Conversation
+from proxy.pipeline.outcome import Journal, Outcome
+from proxy.status.failures import FailedRequest
+
+_REFUSALS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Underway:
+    job: Job
+    journal: Journal
+
+    @property
+    def route(self) -> str:
+        return self.journal.fallback or self.job.route.name
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._under_way: dict[int, Underway] = {}
+        """By the identity of the journal, in order of arrival."""
+        self.failures: WeakKeyDictionary[Conversation, FailedRequest] = WeakKeyDictionary()
+        """Of the conversations whose last request failed."""
+        self.refusals: LRU[tuple[str, str], FailedRequest] = LRU(_REFUSALS)
+        """Of requests that got no conversation, by agent and error."""
+
+    def under_way(self) -> Iterator[Underway]:
+        return iter(self._under_way.values())
+
+    def begin(self, job: Job, journal: Journal) -> None:
+        job.conversation.requests += 1
+        self._under_way[id(journal)] = Underway(job, journal)
+
+    def end(self, outcome: Outcome, failed: FailedRequest | None) -> None:
+        if outcome.job is None:
+            if failed and failed.status:
+                self.refuse(outcome.agent, failed)
+            return
+        del self._under_way[id(outcome.journal)]
+        conversation = outcome.job.conversation
+        conversation.requests -= 1
+        conversation.last_seen = time.time()
+        conversation.lineage.awaits_retry = bool(failed) or outcome.cut_off
+        earlier = self.failures.pop(conversation, None)
+        if failed:
+            self.failures[conversation] = _after(earlier, failed)
+
+    def refuse(self, agent: str, failed: FailedRequest) -> None:
+        self.refusals[agent, failed.error] = _after(self.refusals.get((agent, failed.error)), failed)
+
+
+def _after(earlier: FailedRequest | None, failed: FailedRequest) -> FailedRequest:
+    is_again = earlier and (earlier.status, earlier.error) == (failed.status, failed.error)
+    return replace(failed, count=earlier.count + 1) if earlier and is_again else failed

@@ -1,0 +1,74 @@
+"""A route as JSON: its servers' health, its own requests, and what is known of its models."""
+
+import time
+from collections.abc import Sequence
+from statistics import median
+
+from proxy.dialects.jsontree import Json
+from proxy.status.standing import Standing
+from proxy.upstream.model import Model
+from proxy.upstream.route import Route
+from proxy.upstream.server import Server
+
+LONGEST_NAME = 80
+
+
+def describe(route: Route, requests: Sequence[Standing]) -> Json:
+    """Routes to one server share its queue, so a route's figures come from its requests."""
+    own = [standing for standing in requests if standing.request.route == route.name]
+    running = sum(standing.is_running for standing in own)
+    models = [(server, model) for server in route.servers for model in _models(route, server)]
+    models.sort(key=lambda pair: -len(pair[1].errors))
+    return {
+        "route": route.name,
+        "url": route.place().link.root,
+        "servers": [_server(route, server) for server in route.servers],
+        "running": running,
+        "waiting": len(own) - running,
+        "models": [_model(route, server, model, own) for server, model in models],
+    }
+
+
+def _models(route: Route, server: Server) -> list[Model]:
+    return [model for model in server.models.values() if route.name in model.routes]
+
+
+def _server(route: Route, server: Server) -> Json:
+    health = server.health
+    advice = {each.cause: each.sentence for model in _models(route, server) for each in model.advice}
+    return {
+        "url": server.link.root,
+        "health": "unknown" if health.since is None else "up" if health.is_up else "down",
+        "fault": health.fault,
+        "since": health.since and round(health.since, 1),
+        "last_known": health.last_known and round(health.last_known, 1),
+        "advice": [{"cause": cause, "text": sentence} for cause, sentence in advice.items()],
+    }
+
+
+def _model(route: Route, server: Server, model: Model, requests: Sequence[Standing]) -> Json:
+    pool, accounts, configured = model.pool, model.accounts.values(), route.settings.context_window
+    limits = model.widest_limits(configured, time.monotonic())
+    window, sources = limits.window, {model.survey.window: "discovered", configured: "configured"}
+    rules = (rule.describe() for account in accounts for rule in account.rules.active())
+    errors = [abs(error) for error in model.errors]
+    return {
+        "name": model.name[:LONGEST_NAME],
+        "server": server.link.root,
+        "window": window,
+        "window_source": sources.get(window, "learned") if window else None,
+        "reply_limit": limits.cap.allowed if limits.cap else None,
+        "slots": pool.slots,
+        "kv_cache": "shared" if pool.is_shared else "split" if pool.slots else None,
+        "capacity": pool.capacity if pool.is_shared else None,
+        "claimed": sum(each.claim.tokens for each in requests if each.claim and each.model is model),
+        "estimate_error": {
+            "samples": len(errors),
+            "median": round(median(errors), 4) if errors else None,
+            "worst": round(max(errors), 4) if errors else None,
+        },
+        "rules": list(dict.fromkeys(rules)),
+        "repairs": sorted(
+            {str(repair) for account in accounts for repair in account.repairs.active(time.monotonic())}
+        ),
+    }

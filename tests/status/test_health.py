@@ -1,0 +1,80 @@
+"""A server's health on the status page, where requests have no other server to go to."""
+
+import asyncio
+
+import pytest
+
+from proxy.settings import Settings
+from proxy.upstream import health
+from proxy.upstream.router import Router
+from tests.status.seeing import once, status
+from tests.support import acts
+from tests.support.proxy import eventually
+from tests.support.wires import CHAT
+
+
+@pytest.fixture(autouse=True)
+def eager_checks(monkeypatch):
+    monkeypatch.setattr(health, "CHECK_EVERY_SECONDS", 0.005)
+
+
+async def server_of(proxy):
+    return (await status(proxy))["upstreams"][0]["servers"][0]
+
+
+async def test_a_server_that_stops_is_down_from_its_first_503_until_it_is_back(serve, upstream, log):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    up = await server_of(proxy)
+    await upstream.stop()
+    assert (await proxy.ask(CHAT)).status_code == 503
+    down = await server_of(proxy)
+    await asyncio.sleep(0.15)
+    await proxy.ask(CHAT)
+    still_down = await server_of(proxy)
+    await upstream.start()
+    await eventually(lambda: "is well again" in log.text)  # with no request, and nobody watching
+    back = await server_of(proxy)
+
+    assert [each["health"] for each in (up, down, still_down, back)] == ["up", "down", "down", "up"]
+    assert (down["fault"], back["fault"]) == ("is not answering", None)
+    assert up["since"] <= down["since"] == still_down["since"] < back["since"]
+    assert log.warnings == [f"{upstream.url} is not answering"]
+
+
+async def test_a_watcher_sees_an_idle_server_stop_and_asks_only_for_its_health(serve, upstream):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    upstream.received.clear()
+    await once(lambda: server_of(proxy), lambda _: len(upstream.received) >= 3)
+    assert {request.path for request in upstream.received} == {"/health"}
+    await upstream.stop()
+    await once(lambda: server_of(proxy), lambda server: server["health"] == "down")
+
+
+async def test_a_server_that_is_loading_is_not_up(serve, upstream):
+    upstream.unscripted = acts.reject("Loading model", 503, type="unavailable_error")
+    proxy = await serve()
+    assert (await proxy.ask(CHAT)).status_code == 503
+    assert (await server_of(proxy))["health"] == "down"
+
+
+async def test_a_server_that_takes_a_key_is_known_by_its_replies_alone(serve, upstream):
+    proxy = await serve(api_key="sk-paid-for")
+    assert ((await server_of(proxy))["health"], upstream.received) == ("unknown", [])
+    await proxy.ask(CHAT)
+    upstream.received.clear()
+    await asyncio.sleep(0.02)
+    assert ((await server_of(proxy))["health"], upstream.received) == ("up", [])
+
+
+async def test_a_provider_is_not_polled_while_it_is_down():
+    router = Router(Settings.model_validate({"upstream": "https://127.0.0.1:1/v1", "api_key": "sk-paid-for"}))
+    provider = router.routes["default"].servers[0].health
+    provider.mark_down("answers 503")
+    await asyncio.sleep(0.05)
+    await router.refresh_health()
+    await router.close()
+    assert (provider.fault, provider.last_known) == ("answers 503", provider.since)
