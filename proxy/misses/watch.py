@@ -12,6 +12,7 @@ from proxy.misses.miss import Cause, Miss
 from proxy.misses.trace import Moment, Trace
 
 _RECURS = 3
+_ENDING = 8  # tokens with which a template opens the reply, and which the next prompt may spell otherwise
 _WORTH_A_FLAG = 0.1  # of the prompt; -sps 0.9 lets a smaller miss happen
 
 
@@ -79,9 +80,9 @@ class CacheWatch:
         if before is None:
             return ()
         if cached > before.tokens - LEAST_MISS:  # nearly every turn, which is why nothing is compared
-            # With nothing in between, the prompt was in its slot and nowhere else.
-            is_alone = before.moment == now.moment and before.tokens > 2 * LEAST_MISS
-            if is_alone and cached < self.habits.similarity * now.tokens:
+            # With nothing in between, the whole of the last prompt was in its slot and nowhere else.
+            kept_slot = before.moment == now.moment and cached >= max(before.tokens - _ENDING, LEAST_MISS)
+            if kept_slot and cached < self.habits.similarity * now.tokens:
                 self.habits = replace(self.habits, similarity=cached / now.tokens)
             return ()
         comparison, has_other_options = compare(before, now, client, sent), before.options != now.options

@@ -37,6 +37,7 @@ class PrefillWatch:
     ) -> None:
         self._server, self._model, self._headers = server, model, headers
         self._total, self._has_content = total, has_content
+        self._running = model.cache.running
         self._latest: Prefill | None = None
         self._asking: asyncio.Task[None] | None = None
         self._ask_at = 0.0
@@ -44,19 +45,17 @@ class PrefillWatch:
     @contextmanager
     def sending(self) -> Iterator[None]:
         """For as long as the request is at the server."""
-        running = self._model.cache.running
-        running[self] = time.monotonic()
+        self._running[self] = time.monotonic()
         try:
             yield
         finally:
-            del running[self]
+            del self._running[self]
             if self._asking:
                 self._asking.cancel()
 
     def look(self) -> Prefill | None:
         """What the server said last. This never waits, and has the server asked for the next look."""
-        model = self._model
-        if self not in model.cache.running or self._has_content() or _PROCESSED in model.missing_paths:
+        if self not in self._running or self._has_content() or _PROCESSED in self._model.missing_paths:
             return None
         if time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done()):
             self._ask_at = time.monotonic() + _EVERY_SECONDS
@@ -64,12 +63,11 @@ class PrefillWatch:
         return self._latest
 
     async def _ask(self) -> None:
-        model = self._model
-        slots = await self._server.slots(model, self._headers)
+        slots = await self._server.slots(self._model, self._headers)
         busy = [slot for slot in slots if at(slot, "is_processing") is True]
         if any(count_at(slot, _PROCESSED) is None for slot in busy):
-            model.missing_paths.add(_PROCESSED)
-        slot = own_slot(busy, model.cache.running[self], model.cache.running.values())
+            self._model.missing_paths.add(_PROCESSED)
+        slot = own_slot(busy, self._running[self], self._running.values())
         self._latest = prefill_in(slot, self._total)
 
 
@@ -82,8 +80,11 @@ def own_slot(busy: Sequence[object], sent: float, all_sent: Collection[float]) -
 
 
 def prefill_in(slot: object, total: int) -> Prefill | None:
-    """None once the slot holds more than it has read, which is the reply."""
+    """None once the reply has begun. Some builds keep the last reply's length until then."""
     cached, processed = count_at(slot, "n_prompt_tokens_cache"), count_at(slot, _PROCESSED)
-    if cached is None or not processed or (count_at(slot, "n_prompt_tokens") or 0) > cached + processed:
+    match at(slot, "next_token"):
+        case [{"has_next_token": True, "n_decoded": written}] if written:
+            return None
+    if cached is None or processed is None:
         return None
     return Prefill(max(total, cached + processed), cached + processed, cached)
