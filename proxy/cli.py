@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
 
+from proxy.dialects import DIALECTS
 from proxy.errors import CommandError
 from proxy.settings import Settings, load_settings
 from proxy.settings.load import PREFIX, unknown
@@ -29,10 +30,16 @@ def main(argv: list[str] | None = None) -> int:
             stray = strays[0].partition("=")[0]
             raise CommandError(f"{stray}: {unknown(stray, map(_flag, _FLAGS))}")
         flags = {name: value for name, value in vars(args).items() if name in _FLAGS}
-        return int(args.run(args, load_settings(flags, args.config)))
+        status = int(args.run(args, load_settings(flags, args.config)))
+        sys.stdout.flush()
+        return status
     except CommandError as error:
         print(f"elbowroom: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        # Python flushes stdout again as it exits, which would print the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
 
 
 def _serve(args: argparse.Namespace, settings: Settings) -> int:
@@ -87,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("request", type=Path, metavar="REQUEST.json")
     explain.add_argument("--window", type=window, metavar="N", help="such as 16384 or 16k")
     explain.add_argument(
-        "--api", choices=["chat", "responses", "messages"], help="if the body doesn't show it"
+        "--api", choices=[dialect.name for dialect in DIALECTS], help="if the body doesn't show it"
     )
     explain.add_argument("--json", action="store_true", help="print the request that would be sent")
 

@@ -11,7 +11,7 @@ _Value = TypeVar("_Value")
 
 class LRU(LRUCache[_Key, _Value]):
     def values(self) -> ValuesView[_Value]:
-        """The library's own counts as a use of each item, so a look at the status page would reorder them."""
+        """`cachetools` counts listing an item as using it, so the status page would change their order."""
         return {key: Cache.__getitem__(self, key) for key in self}.values()
 
     def get_or_add(self, key: _Key, make: Callable[[], _Value]) -> _Value:

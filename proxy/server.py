@@ -24,7 +24,7 @@ from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
-_FAREWELL_SECONDS = 1
+_LAST_ERROR_SECONDS = 1
 
 
 def serve(settings: Settings) -> None:
@@ -74,27 +74,27 @@ class WebServer(uvicorn.Server):
         super().__init__(config)
 
     async def main_loop(self) -> None:
-        routes = filter(_may_be_greeted, self.router.routes.values())
-        greetings = asyncio.gather(*(_greet(route, server) for route in routes for server in route.servers))
+        routes = filter(_is_probed_at_start, self.router.routes.values())
+        probes = asyncio.gather(*(_identify(route, server) for route in routes for server in route.servers))
         await super().main_loop()
-        greetings.cancel()
+        probes.cancel()
         self.router.close_queues()
         with suppress(asyncio.CancelledError):
-            await greetings
+            await probes
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
         if interrupted := self.server_state.tasks:  # each has an error to send before the process ends
-            await asyncio.wait(interrupted, timeout=_FAREWELL_SECONDS)
+            await asyncio.wait(interrupted, timeout=_LAST_ERROR_SECONDS)
 
 
-def _may_be_greeted(route: Route) -> bool:
+def _is_probed_at_start(route: Route) -> bool:
     """A provider that is there for some models hears nothing from us until one of them is asked for."""
     settings = route.settings
     return "*" in settings.models or not (settings.secrets or settings.forward_authorization)
 
 
-async def _greet(route: Route, server: Server) -> None:
+async def _identify(route: Route, server: Server) -> None:
     """Say in the log what the server is."""
     try:
         await server.introduce(route.headers([]))

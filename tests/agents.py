@@ -156,9 +156,8 @@ class Offline:
             return request.history.weight
 
         request = request_of(body, dialect)
-        fitter = Fitter(self.policy, self.calibration, self.cuts, 0, self.window, request.cap)
-        fitter.count_exactly, fitter.ask = count, self.ask
-        return await fitter.fit(request)
+        terms = (self.policy, self.calibration, self.cuts, 0, self.window, request.cap)
+        return await Fitter(*terms, count_exactly=count, summarize=self.ask).fit(request)
 
     async def follow(self, messages, dialect=CHAT):
         return [await self.send(turn, dialect) for turn in turns(messages)]

@@ -1,11 +1,15 @@
+import asyncio
 import io
 import json
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
 from proxy.cli import main
-from tests.agents import system, user, work
+from tests.agents import assistant, system, user, work
 
 
 @pytest.fixture
@@ -33,6 +37,26 @@ def test_explain_prints_to_a_terminal_that_has_only_ascii(tmp_path, monkeypatch)
     assert main(["explain", str(tmp_path / "request.json"), "--window", "4096"]) == 0
     terminal.seek(0)
     assert "Caf?" in terminal.read()
+
+
+def test_explain_ends_quietly_when_nobody_reads_on(saved):
+    closed, pipe = os.pipe()
+    os.close(closed)
+    command = [sys.executable, "-m", "proxy", "explain", saved, "--window", "16k"]
+    ended = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False)
+    os.close(pipe)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+async def test_explain_sends_images_as_a_proxy_that_has_just_started_does(tmp_path, capsys, serve, upstream):
+    def image(number):
+        return user([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number}"}}])
+
+    messages = [user("Look."), *(turn for n in range(8) for turn in (assistant("Next."), image(n)))]
+    (saved := tmp_path / "images.json").write_text(json.dumps({"messages": messages}))
+    await asyncio.to_thread(main, ["explain", str(saved), "--window", "4096", "--json"])
+    await (await serve(context_window=4096)).post("/v1/chat/completions", saved.read_bytes())
+    assert json.loads(capsys.readouterr().out) == upstream.asked[0].json
 
 
 def test_explain_prints_the_request_that_would_be_sent(saved, capsys):

@@ -11,7 +11,6 @@ from lab.fuzz.draw import Draw
 from lab.fuzz.histories import read
 from proxy.dialects import CHAT, MESSAGES
 from proxy.history.repair import pair_calls
-from proxy.pipeline.fitting import is_over
 from tests.agents import Offline, call, user, work
 
 TASK = {"role": "user", "content": "Fix it."}
@@ -59,7 +58,7 @@ async def test_a_cut_that_gave_up_reserve_is_not_planned_anew_for_a_retry(monkey
     proxy = Offline(32768)
     body = {"messages": [TASK, *work(5), *work(1, lines=2150, first=5)], "max_tokens": 32000}
     first = await proxy.send(body)
-    assert is_over(first)
+    assert first.needs_cut
 
     monkeypatch.setattr("proxy.pipeline.fitting.plan", lambda *_: pytest.fail("planned anew"))
     assert (await proxy.send(body)).request.body == first.request.body

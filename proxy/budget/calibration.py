@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from proxy.budget.media import DEAR, MediaCosts
+from proxy.budget.media import LARGE_IMAGE, MediaCosts
 from proxy.history.view import History
 
 _RATES = (0.25, 4.0)
@@ -43,7 +43,7 @@ class Count:
     @property
     def highest(self) -> int:
         """The size to claim in a shared cache, where too little would abort other requests."""
-        return self.tokens + self._error(0.5) + self.new_media * DEAR
+        return self.tokens + self._error(0.5) + self.new_media * LARGE_IMAGE
 
     @property
     def lowest(self) -> int:
@@ -58,7 +58,7 @@ class Count:
         return self.in_doubt > max(self.tokens // 2, 4 * _TEMPLATE)
 
     def may_be_either_side_of(self, limit: int) -> bool:
-        """Even if the text is as unlike the usual as Chinese, or a row of dashes."""
+        """Allows for text that the estimate gets most wrong, such as Chinese or a row of dashes."""
         return self.tokens - self._error(0.67) <= limit < self.tokens + self._error(2)
 
     def _error(self, share: float) -> int:
@@ -74,6 +74,7 @@ class Line:
     overhead: float = 0.0
     rate: float = 1.0
     sums: tuple[float, ...] = (0.0,) * 5
+    """Weighted sums of 1, x, xx, y and xy, where x is a prompt's weight and y its reported tokens."""
 
     def through(self, history: History, tokens: int, window: int | None) -> "Line":
         weight, spread = history.weight, _TEMPLATE + history.tools.weight / 2
@@ -111,11 +112,11 @@ class Estimator:
         if anchor:
             known = set(anchor.digests)
             new = [entry for entry in history.everything if entry.digest not in known]
-            added = sum([entry.weight for entry in new])
+            added = sum(entry.weight for entry in new)
             distance = added + abs(anchor.weight + added - history.weight)  # all that has come or gone
             if distance < history.weight:
                 tokens = max(round(anchor.tokens + line.rate * (history.weight - anchor.weight)), 1)
-                unsure = sum([entry.unsure for entry in new])
+                unsure = sum(entry.unsure for entry in new)
                 return Count(tokens, round(distance * max(line.rate, 1)), unsure, new_media)
         tokens = round(line.overhead + line.rate * history.weight)
         unsure = round(history.unsure_weight * min(line.rate, 1))
@@ -126,11 +127,11 @@ class Estimator:
         return round(self.line.overhead + self.line.rate * history.fixed_weight)
 
     def after(self, history: History, tokens: int, window: int | None) -> "Estimator":
-        """What is known once the upstream has counted this prompt. New media take the blame for an error."""
+        """What is known once the upstream has counted this prompt. Any error is put down to new media."""
         line, media, weight = self.line, self.media, history.weight
         if new := media.unknown_in(history):
             media = media.after(history, (tokens - self.estimate(history).tokens) / line.rate)
-            weight += sum([media.of(digest) - history.weigh_medium(digest) for digest in new])
+            weight += sum(media.of(digest) - history.weigh_medium(digest) for digest in new)
         else:
             line = line.through(history, tokens, window)
         digests = array("q", [entry.digest for entry in history.everything])

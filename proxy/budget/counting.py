@@ -51,7 +51,7 @@ def estimate(text: str) -> int:
     total = 0.0
     for start in range(0, len(text), _SLICE):
         shape = text[start : start + _SLICE].encode(errors="replace").translate(_CLASSES)
-        total += sum([shape.count(pattern) * cost for pattern, cost in _COSTS])
+        total += sum(shape.count(pattern) * cost for pattern, cost in _COSTS)
     return int(total) + bool(text)
 
 

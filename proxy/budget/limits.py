@@ -49,4 +49,4 @@ NO_LIMITS = Limits()
 
 
 def least(*limits: int | None) -> int | None:
-    return min([limit for limit in limits if limit is not None], default=None)
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median_low
 
-from proxy.history.view import History
+from proxy.history.view import UNCOUNTED_MEDIUM, History
 
-CHEAP = 85  # OpenAI's at low detail
-DEAR = 1600  # Anthropic's at full size
+LARGE_IMAGE = 1600  # tokens, as Anthropic counts one at full size
 _REMEMBERED = 256
 
 
@@ -20,8 +19,8 @@ _REMEMBERED = 256
 class MediaCosts:
     known: Mapping[int, int] = field(default_factory=dict)
     """Weights, by the digest of the image or file."""
-    assumed: int = CHEAP
-    """For any other. A dear file is no reason to cut for the next image, so this stays within the usual."""
+    assumed: int = UNCOUNTED_MEDIUM
+    """For any other. It stays in an image's range, so one costly file causes no cut for the next image."""
 
     def of(self, digest: int) -> int:
         return self.known.get(digest, self.assumed)
@@ -36,4 +35,4 @@ class MediaCosts:
         each = max(round(history.weigh_medium(new[0]) + surplus / len(new)), 1)
         known = {**self.known, **dict.fromkeys(new, each)}
         known = dict(islice(known.items(), max(len(known) - max(_REMEMBERED, len(new)), 0), None))
-        return MediaCosts(known, min(max(median_low(known.values()), CHEAP), DEAR))
+        return MediaCosts(known, min(max(median_low(known.values()), UNCOUNTED_MEDIUM), LARGE_IMAGE))

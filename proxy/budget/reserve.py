@@ -32,7 +32,7 @@ class Budget:
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
-        """`raised` is the reserve that a conversation has earned by having a reply cut off."""
+        """`raised` is the larger reserve that a conversation gets after one of its replies was cut off."""
         free = max(window - fixed, 0)
         default = min(policy.usual_reserve(window), free // 2)
         reserve = default if cap is None else max(default, free // 4, free - _AMPLE_HISTORY)
@@ -43,7 +43,7 @@ class Budget:
 
     @classmethod
     def for_input(cls, policy: Policy, limit: int, window: int | None, fixed: int, raised: int) -> "Budget":
-        """The reply has room beside such a limit, so none is kept until one has been cut off there."""
+        """For a limit on the prompt alone. Nothing is reserved under it until a reply has been cut off."""
         return replace(cls.of(replace(policy, reserve=0), limit, fixed, None, raised), reply_window=window)
 
     def around(self, pinned: int) -> "Budget":

@@ -31,7 +31,7 @@ class Plateau:
     stalls: int = 0
     """Counts since the peak that did not grow with their prompt."""
     is_short: bool = False
-    """The latest count was one of them, so it is not the size of its prompt."""
+    """The latest count did not grow with its prompt, so it is not that prompt's size."""
     window: int | None = None
     """Where the counts have stopped."""
 

@@ -4,9 +4,10 @@ The model reads the real conversation with the bulk taken out. Each message that
 role and its own words, and each gap has a marker.
 
     steps       a history as steps and pieces, and what each piece would cost
+    calls       what a tool call was made on
     state       finding what the agent works from: its task, its plan, its files, its open errors
     needs       the order in which the room is given out
-    shares      the ledger of that
+    shares      how much of each step and piece stays
     plan        making a cut of it that keeps the server's cache
     tools       which tool descriptions to shorten
     clip        shortening one text, and the markers

@@ -19,7 +19,7 @@ SHORT_CALL = "[... the long arguments of this call are cut short above; it was m
 NO_MEDIUM = "[... an attachment is left out]"
 _COUNTED_GAP = 1000  # characters; a text that keeps fewer gets the shortest mark
 _FEW_SENTENCES = 60
-_AN_EXCLAMATION = 16  # characters, as in "Perfect!"
+_SHORTEST_OPENING = 16  # characters, as in "Perfect!"
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s+|[\u3002\uff01\uff1f\n]\s*")
 
 
@@ -35,7 +35,7 @@ def gap_in(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Sp
 
 
 def gap_in_reply(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
-    """The same, between whole sentences: a reply opens with what was done, and may end with a question."""
+    """Like `gap_in`, but between sentences: a reply opens with what was done, and may end in a question."""
     if size > _FEW_SENTENCES:
         return gap_in(text, weight, size, weigh)
     reach = 10 * size
@@ -49,7 +49,7 @@ def gap_in_reply(text: str, weight: int, size: int, weigh: Callable[[str], int])
         for found in _SENTENCE_END.finditer(text, 0, min(reach, tail, f"{text[:reach]}```".index("```")))
     ]
     head = max((end for end in ends if weigh(text[:end] + text[tail:]) <= size), default=0)
-    if tail == len(text) and head < _AN_EXCLAMATION:
+    if tail == len(text) and head < _SHORTEST_OPENING:
         return gap_in(text, weight, size, weigh)
     return head, tail
 
@@ -86,7 +86,7 @@ def without(text: str, gaps: Sequence[Span]) -> str:
 
 
 def short_arguments(arguments: str, characters: int) -> str:
-    """JSON of the same shape with the ends of its long values left off. A mark in it would be copied."""
+    """JSON of the same shape with its long values cut short. It has no mark, which the model would copy."""
     value, most = json.loads(arguments), characters
     while len(spelled := json.dumps(_short(value, most), ensure_ascii=False)) > characters and most > 8:
         most = most * 2 // 3
@@ -102,7 +102,7 @@ def _short(value: Any, most: int, depth: int = 8) -> Any:
 
 
 def fenced(text: str) -> str:
-    """A quotation that nothing in it can end."""
+    """The text in a code fence that is longer than any run of backticks in it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
 

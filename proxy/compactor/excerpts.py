@@ -57,7 +57,7 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
     position = words[-1].position
     question = "\n".join(piece.text for piece in words if piece.position == position)
     is_paste = len(question) > _TYPED or (question.count("\n") > 4 and not is_prose(question))
-    if is_paste:  # it is no question, and one that comes with it is most likely about the paste
+    if is_paste:  # only a question in its first or last line is searched for
         lines = question.strip().split("\n")
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
     if not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS:
@@ -88,7 +88,7 @@ def _asks(text: str) -> bool:
 
 
 def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
-    """That the words are about cut text. Most words match something, so it must beat what is shown."""
+    """From 0 to 1, that the words are about cut text. Most match something, so it must beat shown text."""
 
     def leads_to_cut_text(number: int) -> bool:
         following = passages[number + 1 : number + 3]
@@ -103,7 +103,7 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
 
 
 def _passages(thread: Thread, cut: Cut, end: int, characters: int) -> list[_Passage]:
-    """In their order. Of a history too long to search at each question, messages come before tool traffic."""
+    """At most so many characters, in history order. Messages are taken before calls and results."""
     fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
     quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
     is_traffic = [bool(entry.calls or entry.results) for entry in thread.entries]

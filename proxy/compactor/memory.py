@@ -1,8 +1,8 @@
 """The memory that gives each later request of a conversation the same cut.
 
 A cut is filed under the very text that it was made for, and also under that text's outline: what the
-assistant said, and the roles of the rest. Clients retouch other messages, with a clock or a reminder, and
-the outline finds the cut all the same.
+assistant said, and the roles of the rest. Clients edit the other messages slightly, with a clock or a
+reminder, and the outline finds the cut all the same.
 """
 
 import pickle
@@ -22,8 +22,8 @@ _REMEMBERED_BYTES = 32 << 20
 _BYTES_PER_KEY = 600
 _OUTLINES = 32768
 _PRIME = 2**31 - 1
-_SLIGHT = 32  # weight
-_RETOUCHED = 2  # messages that a cut shortens or drops, and that may differ from those it was made for
+_SLIGHT_EDIT = 32  # weight
+_MOST_EDITED = 2  # messages that a cut shortens or drops, and that may differ from those it was made for
 
 
 class Cuts:
@@ -45,7 +45,7 @@ class Cuts:
             self._outlines[own ^ outline] = self._outlines[hash((scope,)) ^ outline] = key
 
     def recall(self, scope: Hashable, thread: Thread, *, fits_whole: bool) -> Cut:
-        """The latest cut that is true of this history.
+        """The latest cut that applies to this history.
 
         One made under the same system prompt comes first, so that a side request which borrows the history
         doesn't move the conversation's own cut. A history that fits whole is cut only if it was sent so.
@@ -58,13 +58,15 @@ class Cuts:
         later = _outlines(thread.entries[exact.covers :], outline)[:0:-1]
         for seed in [own] if exact or fits_whole else [own, hash((scope,))]:
             keys = (self._outlines[seed ^ mark] for mark in later if seed ^ mark in self._outlines)
-            if cut := next(filter(None, (self._retouched(thread, key, fits_whole) for key in keys)), None):
+            if cut := next(
+                filter(None, (self._if_close_enough(thread, key, fits_whole) for key in keys)), None
+            ):
                 if seed != own:
                     self.remember(scope, thread, cut)
                 return cut
         return cast(Cut, exact)
 
-    def _retouched(self, thread: Thread, key: int, fits_whole: bool) -> Cut | None:
+    def _if_close_enough(self, thread: Thread, key: int, fits_whole: bool) -> Cut | None:
         """The cut of a history with this outline, if the two differ too little to matter to it."""
         if key not in self._cuts:
             return None
@@ -75,13 +77,13 @@ class Cuts:
         for at, entry in enumerate(thread.entries[: cut.covers]):
             if entry.digest % _PRIME != sizes[2 * at]:
                 is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
-                is_harmless = abs(entry.weight - sizes[2 * at + 1]) <= _SLIGHT or (
+                is_harmless = abs(entry.weight - sizes[2 * at + 1]) <= _SLIGHT_EDIT or (
                     is_whole and not fits_whole
                 )
                 hidden += not is_whole
-                if at >= thread.settled or hidden > _RETOUCHED or not is_harmless:
+                if at >= thread.settled or hidden > _MOST_EDITED or not is_harmless:
                     return None
-        return cast(Cut, replace(cut, summary=""))  # its writer may have read another user's text
+        return cast(Cut, replace(cut, summary=""))  # the summary may be of another user's messages
 
     def refuse(self, parts: Sequence[Part]) -> None:
         """Note a message that was too long, since some agents add the user's next words to it."""
@@ -99,5 +101,5 @@ def _longest(parts: Sequence[Part]) -> int:
 
 def _outlines(entries: list[Entry], mark: int) -> list[int]:
     """The outline before and after each of these entries, given the one before the first."""
-    said = (entry.digest if entry.role is Role.ASSISTANT else id(entry.role) for entry in entries)
+    said = (entry.digest if entry.role is Role.ASSISTANT else entry.role for entry in entries)
     return list(accumulate(said, lambda before, one: hash((before, one)), initial=mark))

@@ -14,7 +14,7 @@ from proxy.history.view import Kind
 # Weights to which a piece is held until every need has had its turn.
 _MESSAGE = 330
 _EXCERPT = 120
-_NEWEST = 0.36  # of the space: a result of a quarter of the window comes before all but the user's words
+_NEWEST = 0.36  # the newest step's first share of the space, enough for a result of a quarter of the window
 _STEPS_TO_COME = 6  # before the next cut
 
 
@@ -31,12 +31,12 @@ def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
         pasted = newest.of(Source.WORDS, Source.UNSURE, Source.MEDIA)
         give(Reason.NEWEST, [piece for piece in pasted if piece.position == typed[-1]], WHOLE)
     give(Reason.TASK, _pieces(requests, Source.WORDS, Source.UNSURE), left(1), _MESSAGE)
-    shares.level(newest, min(int(_NEWEST * shares.space), left(1)))
+    shares.trim_evenly(newest, min(int(_NEWEST * shares.space), left(1)))
     give(Reason.TASK, state.answered(requests[:1]), left(0.5))
     for step, share in zip(requests, (0.8, 0.4, 0.4, 0.4), strict=False):
         words = _pieces([step], Source.WORDS, Source.UNSURE, Source.MEDIA)
         # A task that would leave no room to work in is cut well down, so that the next turn needs no cut.
-        give(Reason.TASK, words, left(share if shares.lack(words) <= left(share) else share / 2))
+        give(Reason.TASK, words, left(share if shares.cost_of_whole(words) <= left(share) else share / 2))
     give(Reason.PLAN, state.plans(steps), left(0.5))
     give(Reason.TASK, state.answered(requests[1:]), left(0.15))
 
@@ -67,8 +67,10 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
     give(Reason.ERROR, state.failed_commands(steps)[:3], left(0.15), _EXCERPT)
 
     # The newest step may take the reserve to stay whole. If it can't, it leaves room for the next few steps.
-    lack = shares.lack(newest.weights)
-    shares.level(newest, lack if shares.used + lack <= tight else int(0.85 * shares.space) - shares.used)
+    cost = shares.cost_of_whole(newest.weights)
+    shares.trim_evenly(
+        newest, cost if shares.used + cost <= tight else int(0.85 * shares.space) - shares.used
+    )
 
     spoken = [step for step in latest_first if step in shares.reasons and step.of(Source.WORDS)]
     # A nudge to carry on can be wordy enough to pass for a task, so the requests before it are kept too.
@@ -84,7 +86,10 @@ def keep_what_was_said(shares: Shares, tight: int) -> None:
 
 
 def keep_the_working_set(shares: Shares, *, fills: bool) -> None:
-    """Each cut has it read again, and it brings the next cut nearer. So it `fills` only a last request."""
+    """Recent calls and results. They bring the next cut nearer, so they get only a part of the room.
+
+    `fills` gives them all of it, for a transcript that is to be summarised, after which no cut follows.
+    """
     if fills:  # a summary must tell what was done, and needs little of what was read
         shares.give(
             Reason.RECENT, _pieces(shares.steps[::-1], Source.CALL, Source.REPLY), shares.left(0.7), _MESSAGE
@@ -101,5 +106,5 @@ def _pieces(steps: list[Step], *sources: Source) -> list[Piece]:
 
 
 def _sets_a_mode(notice: Piece) -> bool:
-    """Any system message may. It may also end an earlier one, which must then not stay without it."""
+    """Whether it may turn a mode, such as plan mode, on or off. Any untagged system message may."""
     return not notice.tag or "mode" in notice.text[:200].lower()

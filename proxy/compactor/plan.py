@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxy.compactor import clip, needs
+from proxy.compactor.calls import ToolCall
 from proxy.compactor.cut import Cut, KeptStep, Reason
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
 from proxy.compactor.shares import MARKER, WHOLE, Shares
-from proxy.compactor.steps import Step, read_steps, target
+from proxy.compactor.steps import Step, read_steps
 from proxy.compactor.transcript import Transcript
 from proxy.history.agents import PLAN_TOOL
-from proxy.history.authors import Piece, Source
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
@@ -31,11 +31,11 @@ class Room:
 
 
 def plan(
-    thread: Thread, previous: Cut, room: Room, summary: str | None = None, *, moved_on: bool = False
+    thread: Thread, previous: Cut, room: Room, summary: str | None = None, *, was_refused: bool = False
 ) -> Cut:
     """The next cut of this history. It exceeds the room only if what must be kept does.
 
-    `moved_on` says that the newest message was refused once, and has had new words added to it.
+    `was_refused` says that the newest message was refused once, and has had new words added to it.
     """
     if not len(thread):
         return previous
@@ -45,8 +45,8 @@ def plan(
     pinned = thread.pinned_weight + weigh(clip.LEGEND + summary)
     space, tight = int(_FULL * room.comfortable) - pinned, int(_FULL * room.tight) - pinned
     if transcript := Transcript.of(thread):
-        return _thinned(thread, transcript, space - transcript.frame)
-    shares = _shares(thread, space, tight, moved_on, is_last=False)
+        return _cut_transcript(thread, transcript, space - transcript.frame)
+    shares = _shares(thread, space, tight, was_refused, fills=False)
     names, asked = shares.left(_NAMES), allowance_for(space) * may_ask(thread, Cut())
     front = _unchanged_front(shares, previous, space - shares.used - names - asked)
     cut = Cut(_marked(shares, front, names), (), summary, end)
@@ -54,19 +54,19 @@ def plan(
     return with_excerpts(thread, cut, min(asked, spare)) if asked else cut
 
 
-def _thinned(thread: Thread, transcript: Transcript, space: int) -> Cut:
-    shares = _shares(transcript.thread, space, space, may_shorten_paste=True, is_last=True)
+def _cut_transcript(thread: Thread, transcript: Transcript, space: int) -> Cut:
+    shares = _shares(transcript.thread, space, space, may_shorten_paste=True, fills=True)
     inner = Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
     return Cut(
         (KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: transcript.gaps(inner)}),)
     )
 
 
-def _shares(thread: Thread, space: int, tight: int, may_shorten_paste: bool, *, is_last: bool) -> Shares:
+def _shares(thread: Thread, space: int, tight: int, may_shorten_paste: bool, *, fills: bool) -> Shares:
     shares = Shares(read_steps(thread), space)
     needs.keep_the_task(shares, may_shorten_paste)
     needs.keep_what_was_said(shares, tight)
-    needs.keep_the_working_set(shares, fills=is_last)
+    needs.keep_the_working_set(shares, fills=fills)
     return shares
 
 
@@ -115,7 +115,7 @@ def _marked(shares: Shares, front: list[KeptStep], allowance: int) -> tuple[Kept
         marker, allowance = _marker(gone, named, allowance)
         kept.append(replace(front[-1] if is_front else shares.kept(step), marker=marker))
         gone = []
-        named.update(map(_name, step.of(Source.CALL)))
+        named.update(map(_name, step.calls.values()))
         if is_front:
             break
     return (*front[:-1], *reversed(kept))
@@ -123,9 +123,9 @@ def _marked(shares: Shares, front: list[KeptStep], allowance: int) -> tuple[Kept
 
 def _marker(gone: Sequence[Step], named: set[str], allowance: int) -> tuple[str, int]:
     """It names the calls that no later step or marker shows, the latest first, while the allowance lasts."""
-    calls = [call for step in gone for call in reversed(step.of(Source.CALL))]
+    calls = [call for step in gone for call in reversed(step.calls.values())]
     names = []
-    for name in (_name(call) for call in calls if not PLAN_TOOL.search(call.part.tool)):
+    for name in (_name(call) for call in calls if not PLAN_TOOL.search(call.tool)):
         if name not in named:
             if (allowance := allowance - gone[0].thread.history.weigh(name) - 1) < 0:
                 break
@@ -135,5 +135,5 @@ def _marker(gone: Sequence[Step], named: set[str], allowance: int) -> tuple[str,
     return f"[... {len(gone)} step{'s' * (len(gone) > 1)} cut{listed * bool(names)}]" * bool(gone), allowance
 
 
-def _name(call: Piece) -> str:
-    return f"{call.part.tool} {clip.one_line(target(call), 100)}".strip()
+def _name(call: ToolCall) -> str:
+    return f"{call.tool} {clip.one_line(call.target, 100)}".strip()

@@ -1,4 +1,4 @@
-"""The ledger of a cut that is being planned: which steps stay, and how much of each piece."""
+"""A cut while it is being planned: which steps stay, and how much of each piece."""
 
 from collections.abc import Iterable
 
@@ -19,14 +19,14 @@ class Shares:
         self._step_of = {piece: step for step in steps for piece in step.pieces}
 
     def left(self, share: float) -> int:
-        """A share of the room that is left. The newest step will soon be old, and must not sway the rest."""
+        """A share of the room that is left, reckoned as if the newest step took none: it will soon be old."""
         free = self.space - self.used
         return int(min(share * (free + self.weight(self.steps[-1])), free))
 
     def weight(self, step: Step) -> int:
         return step.weight_at(self._sizes) + MARKER if step in self.reasons else 0
 
-    def lack(self, pieces: Iterable[Piece]) -> int:
+    def cost_of_whole(self, pieces: Iterable[Piece]) -> int:
         """What it would cost to have these pieces whole."""
         return sum(self._step_of[piece].weights[piece] - self._cost(piece) for piece in pieces)
 
@@ -36,15 +36,15 @@ class Shares:
 
     def keep(self, reason: Reason, steps: Iterable[Step]) -> None:
         for step in steps:
-            self.used += self._frame(step)
+            self.used += self._base_cost(step)
             self.reasons[step] = min(reason, self.reasons.get(step, reason))
 
     def give(self, reason: Reason, pieces: Iterable[Piece], allowance: int, most: int = WHOLE) -> bool:
-        """Let each piece in turn have up to `most`. Stop at one that can have nothing useful, and say so."""
+        """Keep up to `most` of each piece in turn. Stops, with False, at one that has too little room."""
         limit = self.used + allowance
         for piece in pieces:
             step, had = self._step_of[piece], self._cost(piece)
-            room, size = limit - self.used + had - self._frame(step), min(step.weights[piece], most)
+            room, size = limit - self.used + had - self._base_cost(step), min(step.weights[piece], most)
             if step.cost(piece, size) > (max(room, had) if step in self.reasons else room):
                 size = room - (step.cost(piece, room) - room)
                 if size < _LEAST_USEFUL or piece.source is Source.MEDIA:
@@ -59,10 +59,10 @@ class Shares:
         """Keep each group of one step's pieces whole, and pass over those that don't fit."""
         limit = self.used + allowance
         for pieces in filter(None, groups):
-            if self.used + self._frame(self._step_of[pieces[0]]) + self.lack(pieces) <= limit:
+            if self.used + self._base_cost(self._step_of[pieces[0]]) + self.cost_of_whole(pieces) <= limit:
                 self.give(reason, pieces, WHOLE)
 
-    def level(self, step: Step, allowance: int) -> None:
+    def trim_evenly(self, step: Step, allowance: int) -> None:
         """Cut a step's largest pieces down to one level, but spare the last if there is room for it."""
         limit, pieces = self.used + allowance, sorted(step.weights, key=step.weights.__getitem__)
         last = [one for one in pieces if one.position == step.positions[-1] and one.source is not Source.CALL]
@@ -71,7 +71,7 @@ class Shares:
         for count, piece in zip(range(len(pieces), 0, -1), pieces, strict=True):
             self.give(Reason.NEWEST, [piece], (limit - self.used) // count)
 
-    def _frame(self, step: Step) -> int:
+    def _base_cost(self, step: Step) -> int:
         """What it costs to have a step at all."""
         return 0 if step in self.reasons else step.least_weight + MARKER
 

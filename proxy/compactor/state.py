@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from proxy.compactor.steps import FILE_NAME, Step, arguments, files, is_command, target
+from proxy.compactor.calls import FILE_NAME
+from proxy.compactor.steps import Step
 from proxy.history import agents
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.view import Kind
 
-_SUBSTANCE = 40  # bytes; "continue" has none in any language
+_SHORTEST_REQUEST = 40  # bytes; "continue" is shorter in any language
 _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
@@ -25,14 +26,14 @@ _SHELL_NOISE = re.compile(r"^cd \S+ && | 2>&1| \|.*")
 
 
 def requests(steps: Sequence[Step]) -> list[Step]:
-    """The user's latest words and, behind a "continue" or an answer, the request that had substance."""
+    """The user's latest words and, behind a "continue" or an answer, the request that they refer to."""
     found: list[Step] = []
     for step in reversed(steps):
         words = step.of(Source.WORDS)
         if words or (not found and step.of(Source.UNSURE)):
             found.append(step)
         typed = "".join(piece.text.strip() for piece in words if piece.call is None)
-        if len(typed.encode(errors="replace")) >= _SUBSTANCE or len(found) == _REQUESTS_IN_A_TASK:
+        if len(typed.encode(errors="replace")) >= _SHORTEST_REQUEST or len(found) == _REQUESTS_IN_A_TASK:
             break
     return found
 
@@ -66,7 +67,7 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
     for step in steps:
         for piece in step.of(Source.CALL, Source.REPLY):
             tool, with_result = piece.part.tool, [piece, *step.results.get(piece, ())]
-            given, is_named = arguments(piece) if tool else {}, agents.PLAN_TOOL.search(tool)
+            given, is_named = step.calls[piece].arguments if tool else {}, agents.PLAN_TOOL.search(tool)
             if given.get("merge") is True and tool in restated:
                 restated[tool].append(piece)
             elif _restates(piece, given):
@@ -85,7 +86,7 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
 
 
 def _restates(piece: Piece, given: dict[str, Any]) -> bool:
-    """Under unknown names, a list is two or more items of one line of words, in a call on no file."""
+    """Whether it writes out a whole plan. An unknown tool must list lines of words, and name no file."""
     lists = [value for value in given.values() if isinstance(value, list)]
     if not piece.part.tool:  # an agent with no native calls writes its list in its reply
         return len(_CHECKBOX.findall(piece.text)) > 1
@@ -106,34 +107,32 @@ def reports(steps: Sequence[Step]) -> list[Piece]:
     """Results that can't be had again by reading a file or running a command. Each text counts once."""
     found: dict[str, Piece] = {}
     for step in reversed(steps):
-        for call in reversed(step.of(Source.CALL)):
-            tool, outputs = (
-                call.part.tool,
-                [p for p in step.results.get(call, ()) if p.source is Source.OUTPUT],
-            )
+        for made, call in reversed(step.calls.items()):
+            tool = call.tool
+            outputs = [piece for piece in step.results.get(made, ()) if piece.source is Source.OUTPUT]
             if agents.SUB_AGENT_TOOL.search(tool):
                 found |= {piece.text: piece for piece in outputs if piece.text not in found}
-            elif outputs and not (tool and is_command(call)) and not agents.PLAN_TOOL.search(tool):
-                # A prompt may name a file, and its answer is no file.
+            elif outputs and not (tool and call.is_command) and not agents.PLAN_TOOL.search(tool):
+                # A call that holds a prompt may name a file, yet its result is not that file's text.
                 is_prompt = tool and "\\n" not in call.text and len(call.text) > 200 and is_prose(call.text)
-                prose = [
-                    piece for piece in outputs if (is_prompt or not files(call)) and is_prose(piece.text)
-                ]
+                prose = [piece for piece in outputs if (is_prompt or not call.files) and is_prose(piece.text)]
                 found |= {piece.text: piece for piece in prose if piece.text not in found}
     return list(found.values())
 
 
 def failed_commands(steps: Sequence[Step]) -> list[Piece]:
-    """The latest result of each command that has lately looked as if it failed, be it a success now."""
+    """The latest result of each command that seems to have failed lately, even if it has since passed."""
     latest: dict[str, Piece] = {}
     failed: dict[str, None] = {}
     asked = 0
     for step in reversed(steps[-_RECENT_STEPS:]):
         if (asked := asked + bool(step.of(Source.WORDS))) > _REQUESTS_IN_A_TASK:
             break
-        for call in filter(is_command, reversed(step.of(Source.CALL))):
-            command = _SHELL_NOISE.sub("", target(call))
-            for piece in (one for one in reversed(step.results.get(call, ())) if one.source is Source.OUTPUT):
+        for made, call in reversed(step.calls.items()):
+            if not call.is_command:
+                continue
+            command = _SHELL_NOISE.sub("", call.target)
+            for piece in (one for one in reversed(step.results.get(made, ())) if one.source is Source.OUTPUT):
                 latest.setdefault(command, piece)
                 if piece.part.failed or _FAILURE.search(f"{piece.text[:100]} {piece.text[-600:]}"):
                     failed[command] = None
@@ -141,7 +140,7 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
 
 
 def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
-    """Recent calls with their results, and replies, by their worth for their weight.
+    """Recent calls with their results, and replies, those that are worth most for their weight first.
 
     They lose worth quickly, unless they show a file that is being edited or that the task names: the next
     edit must quote that text exactly.
@@ -150,19 +149,20 @@ def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
     task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
     edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)  # how many steps ago
     for age, step in reversed(list(enumerate(recent))):
-        edits = [call for call in step.of(Source.CALL) if "\\n" in call.text or "\n" in call.text]
-        edited |= {name: min(age, edited.get(name, age)) for call in edits for name in files(call)}
+        edits = [call for call in step.calls.values() if "\\n" in call.text or "\n" in call.text]
+        edited |= {name: min(age, edited.get(name, age)) for call in edits for name in call.files}
     ranked: list[tuple[float, list[Piece]]] = []
     seen: set[str] = set()
     for age, step in enumerate(recent):
         own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
-        for call in (*step.of(Source.CALL)[:_PARALLEL_CALLS],) or (None,):
-            worth, pieces = _FADE**age, own + step.results.get(call, [])
-            if call:
-                if call.part.tool + call.text in seen or agents.PLAN_TOOL.search(call.part.tool):
+        for made in (*step.of(Source.CALL)[:_PARALLEL_CALLS],) or (None,):
+            worth, pieces = _FADE**age, own + step.results.get(made, [])
+            if made:
+                call = step.calls[made]
+                if call.tool + call.text in seen or agents.PLAN_TOOL.search(call.tool):
                     continue  # what it shows is out of date
-                seen.add(call.part.tool + call.text)
-                ages = [age + edited.get(name, age + 50) for name in files(call)]
-                worth += (0.3 if is_command(call) else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
+                seen.add(call.tool + call.text)
+                ages = [age + edited.get(name, age + 50) for name in call.files]
+                worth += (0.3 if call.is_command else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
             ranked.append((worth / (sum(step.weights[piece] for piece in pieces) + 200) ** 0.3, pieces))
     return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]

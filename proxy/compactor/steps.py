@@ -1,15 +1,13 @@
 """A history as the planner sees it: steps, their pieces, and what it costs to keep them."""
 
-import json
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
-from typing import Any
 
 from proxy.compactor import clip
+from proxy.compactor.calls import ToolCall
 from proxy.compactor.clip import Span
 from proxy.compactor.cut import Place
 from proxy.history.authors import Piece, Source, read_pieces
@@ -19,9 +17,6 @@ from proxy.history.view import Kind
 _MARK_WEIGHT = 4
 SENTENCE = 30  # a piece this light costs little more than its mark
 _SHORT_CALL = 100
-_WRITTEN_CALL = re.compile(r"[\w.:-]{1,80}\((.*)\)\s*\Z", re.DOTALL)
-_KEYWORD = re.compile(r"(^|, )(\w+)=")
-FILE_NAME = re.compile(r"[\w-]{1,80}\.[A-Za-z]\w{0,7}\b")
 
 
 @dataclass(eq=False)
@@ -32,6 +27,10 @@ class Step:
 
     def of(self, *sources: Source) -> list[Piece]:
         return [piece for piece in self.pieces if piece.source in sources]
+
+    @cached_property
+    def calls(self) -> dict[Piece, ToolCall]:
+        return {piece: ToolCall(piece.part.tool, piece.text) for piece in self.of(Source.CALL)}
 
     @cached_property
     def weight(self) -> int:
@@ -59,7 +58,7 @@ class Step:
         return found
 
     def least(self, piece: Piece) -> int:
-        """The size of a piece that nothing asks for, in a step that stays."""
+        """The weight that a piece keeps if no need gives it more, in a step that stays."""
         weight = self.weights[piece]
         if piece.source is Source.CALL:
             return weight if weight < 2 * _SHORT_CALL else _SHORT_CALL
@@ -102,38 +101,5 @@ def read_steps(thread: Thread) -> list[Step]:
 
 
 def typical_step(thread: Thread) -> int:
-    """The weight of a usual one among the latest."""
+    """The median weight of the latest steps."""
     return median_low(map(thread.weight_of, thread.steps[-20:] or [range(0)]))
-
-
-def arguments(call: Piece) -> dict[str, Any]:
-    text = call.text
-    if written := _WRITTEN_CALL.match(text):
-        text = written[1] if written[1].startswith("{") else "{" + _KEYWORD.sub(r'\1"\2":', written[1]) + "}"
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        value = None
-    return value if isinstance(value, dict) else {"input": call.text}
-
-
-def is_command(call: Piece) -> bool:
-    """An editor's `command` is one word, and comes with a path."""
-    given = arguments(call)
-    return not call.part.tool or (("command" in given or "cmd" in given) and "path" not in given)
-
-
-def files(call: Piece) -> list[str]:
-    """The last names of the files that it mentions."""
-    return FILE_NAME.findall(target(call))
-
-
-def target(call: Piece) -> str:
-    """What a call was made on: a command's first line, or else the first line that names a file."""
-    given = arguments(call)
-    if call.part.tool and is_command(call):
-        return str(given.get("command") or given.get("cmd")).strip()[:300].partition("\n")[0]
-    texts = sorted((str(value).strip()[:1500] for value in given.values()), key=lambda text: "\n" in text)
-    lines = [line[:300] for text in texts for line in text.split("\n")]
-    paths = (line for line in lines if FILE_NAME.search(line) or line.startswith("/"))
-    return next(paths, lines[0] if lines else "")

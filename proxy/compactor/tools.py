@@ -11,8 +11,8 @@ from proxy.compactor.steps import typical_step
 from proxy.history.thread import Thread
 
 CROWDING = 0.28  # the share of the window above which a fixed part may be shortened
-_AMPLE = 20_000  # tokens of space, beside which none is
-_STEPS = 9  # that the space should hold, beside the opening
+_AMPLE = 20_000  # tokens; with this much space for the history, no tool is shortened
+_STEPS = 9  # typical steps that the space should hold, beside the first
 _LEAST_SAVING = 0.04  # of the window
 
 
@@ -33,7 +33,7 @@ def choose(
     if previous.basis == basis:
         return previous
     rate = fixed / max(history.fixed_weight, 1)
-    # Unused tools give way for comfort. The rest give way only for what any work needs.
+    # Unused tools are shortened to free the `wanted` weight, and used ones only to free the `needed`.
     needed = (window // 3 - space) / rate
     opening = min(sum(map(thread.weight_of, thread.steps[:1])), window // 8)
     wanted = max(fixed - window // 4, opening + _STEPS * typical_step(thread) - space) / rate

@@ -36,7 +36,7 @@ class Transcript:
         no_tools = entry_of(Role.SYSTEM, [], history.weigh)
         self.thread = Thread(History(no_tools, (), entries, lambda at: [read[at][1]], history.weigh, True))
         self.frame = history.weight - history.fixed_weight - history.weigh(text[bounds[0] : bounds[-1]])
-        """The weight of all that is around it."""
+        """The weight of the request's messages outside the transcript."""
 
     @classmethod
     def of(cls, thread: Thread) -> "Transcript | None":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from proxy.connect.models import Model, models_in
+from proxy.connect.models import ListedModel, models_in
 
 # hermes-agent and Continue expand ${NAME} in their configuration, and opencode {env:NAME} and {file:PATH}.
 _REFERENCE = re.compile(r"\$\{|\{(env|file):")
@@ -23,7 +23,7 @@ class ConnectError(Exception):
 class Endpoint:
     root: str
     key: str | None
-    models: tuple[Model, ...]
+    models: tuple[ListedModel, ...]
     """The chosen one is first."""
 
     @property

@@ -12,7 +12,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|tts|dall-e|moderation", re.IGN
 
 
 @dataclass(frozen=True)
-class Model:
+class ListedModel:
     name: str
     window: int | None
     takes_images: bool
@@ -20,11 +20,11 @@ class Model:
     is_anthropic: bool
 
 
-def models_in(listing: object) -> list[Model]:
+def models_in(listing: object) -> list[ListedModel]:
     """The best default first, and otherwise in the order of the list."""
     entries = {text_at(entry, "id"): entry for entry in objects(at(listing, "data")) if text_at(entry, "id")}
     return [
-        Model(
+        ListedModel(
             name=entry["id"],
             window=count_at(entry, "context_length") or None,
             takes_images=card_of(entry).takes_images is not False,
@@ -35,7 +35,7 @@ def models_in(listing: object) -> list[Model]:
 
 
 def _drawbacks(entry: Json) -> tuple[bool, ...]:
-    """The worst first."""
+    """A sort key: what counts against a model as the default, the gravest first."""
     card, status = card_of(entry), text_at(entry, "status", "value")
     return (
         status == "unavailable" or entry.get("lifecycle") == "retired",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from proxy.connect.endpoint import Endpoint
-from proxy.connect.models import Model
+from proxy.connect.models import ListedModel
 
 HERMES_MINIMUM_WINDOW = 64_000
 # pi requires both numbers of an extension. These are what it assumes of a model in models.json.
@@ -89,7 +89,7 @@ def _opencode(at: Endpoint) -> Recipe:
     return Recipe({"OPENCODE_CONFIG_CONTENT": json.dumps(config, ensure_ascii=False)}, command="opencode")
 
 
-def _opencode_model(model: Model) -> dict[str, object]:
+def _opencode_model(model: ListedModel) -> dict[str, object]:
     return {"attachment": model.takes_images, "modalities": {"input": _inputs(model), "output": ["text"]}}
 
 
@@ -206,7 +206,7 @@ def _open_webui(at: Endpoint) -> Recipe:
     return Recipe(variables, command="open-webui serve --host 127.0.0.1 --port 3000", notes=(note,))
 
 
-def _inputs(model: Model) -> list[str]:
+def _inputs(model: ListedModel) -> list[str]:
     return ["text", "image"] if model.takes_images else ["text"]
 
 

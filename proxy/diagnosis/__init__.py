@@ -1,6 +1,6 @@
 """What an upstream's error means, and so what would cure it.
 
-    report      opens the envelopes around an error
+    error_body  opens the envelopes around an error
     quotes      takes out what it echoes of the prompt
     signatures  the table that says which kind it is; its readers are
     sizes         the window, the prompt and the cap
@@ -12,6 +12,7 @@ Plain synchronous code that knows no dialect and no provider. It takes any bytes
 bounded amount of text. A diagnosis holds numbers and rules, never the error's text, which may quote a prompt.
 """
 
+from proxy.diagnosis.error_body import message_of
 from proxy.diagnosis.kinds import (
     BrokenArguments,
     BrokenText,
@@ -25,7 +26,6 @@ from proxy.diagnosis.kinds import (
     UnpairedCalls,
 )
 from proxy.diagnosis.refusal import Refusal, read_refusal
-from proxy.diagnosis.report import message_of
 from proxy.diagnosis.signatures import diagnose
 
 __all__ = [

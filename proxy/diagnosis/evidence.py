@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from proxy.diagnosis.report import Report
+from proxy.diagnosis.error_body import ErrorBody
 from proxy.param_filter import Fields
 from proxy.param_filter.paths import Json
 
@@ -15,7 +15,7 @@ NUMBER = r"(?<![\w./-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\w/-]|[.,]\d)"
 class Evidence:
     """An error, its own words with all quotations taken out, and the request that caused it."""
 
-    report: Report
+    error: ErrorBody
     text: str
     sent: Json
     fields: Fields

@@ -15,7 +15,7 @@ from proxy.param_filter.fields import OPAQUE
 from proxy.param_filter.paths import EACH, KEY, MAX_DEPTH, Json, Path, holders
 
 _MAX_NODES = 100_000
-_MAX_NAMESAKES = 32
+_MAX_PATHS_PER_NAME = 32
 
 _NAME = re.compile(r"(?<![\w-])[A-Za-z_][\w-]*+(?:\[\d*\]|[./][\w-]++)*+", re.ASCII)
 _LOOKS_LIKE_CODE = re.compile(r"[_.\[/]|[a-z][A-Z]")
@@ -114,7 +114,9 @@ class FieldIndex:
         elif not paths:
             paths = self._by_name.get(_fold("".join(keys)), [])
         shared = set(keys).intersection
-        return max(paths[:_MAX_NAMESAKES], key=lambda path: (len(shared(path)), -len(path)), default=None)
+        return max(
+            paths[:_MAX_PATHS_PER_NAME], key=lambda path: (len(shared(path)), -len(path)), default=None
+        )
 
     def _feature(self, name: str) -> list[Mention]:
         return [Mention(path) for path in _FEATURES.get(_fold(name), ()) if any(holders(self._sent, path))]

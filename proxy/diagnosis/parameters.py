@@ -25,7 +25,7 @@ CODES = ("unsupported_parameter", "unknown_parameter", "unsupported_value")
 _CAPS = frozenset({*EVERY_DIALECT.caps, "maxTokens", "maxOutputTokens", "max_new_tokens", "num_predict"})
 # Of two fields that can't be sent together, these are the ones to keep.
 _PREFERRED = frozenset({("temperature",), ("max_completion_tokens",)})
-# A field that is an error without another goes when that one does.
+# When the first of these fields is stripped, the second would be an error, so it goes too.
 _DEPENDENTS: dict[Path, Path] = {("logprobs",): ("top_logprobs",)}
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -40,10 +40,10 @@ _TURN_OFF = wording(
 
 
 def read_rejection(evidence: Evidence) -> RejectedParameters | None:
-    reader = _Reader(evidence)
+    reader = _RuleFinder(evidence)
     rules = [rule for complaint in read_complaints(evidence.text) for rule in reader.rules_for(complaint)]
-    if not rules and not evidence.report.codes.isdisjoint(CODES):
-        one_value = "unsupported_value" in evidence.report.codes
+    if not rules and not evidence.error.codes.isdisjoint(CODES):
+        one_value = "unsupported_value" in evidence.error.codes
         rules = [rule for mention in reader.blamed for rule in reader.cure(mention, one_value, ())]
     rules += [
         Rule(_DEPENDENTS[rule.path], conditions=rule.conditions)
@@ -57,14 +57,14 @@ def read_rejection(evidence: Evidence) -> RejectedParameters | None:
     return RejectedParameters(tuple(by_field.values())) if by_field else None
 
 
-class _Reader:
+class _RuleFinder:
     def __init__(self, evidence: Evidence) -> None:
         self._text, self._sent, self._fields = evidence.text, evidence.sent, evidence.fields
         self._index = FieldIndex(self._sent)
         self._role = (self._fields.history, EACH, "role")
         self._developer_as_system = Rule(self._role, set_to="system", only_value=fingerprint("developer"))
         self._values: dict[Path, Any] = {}
-        self.blamed = [found for param in evidence.report.params[:8] for found in self._index.resolve(param)]
+        self.blamed = [found for param in evidence.error.params[:8] for found in self._index.resolve(param)]
 
     def rules_for(self, complaint: Complaint) -> list[Rule]:
         rules = [self._developer_as_system] if complaint.of_the_role else []
@@ -91,7 +91,7 @@ class _Reader:
         if (off := self._advised_value(path[-1])) is not None and off != value:
             return [replace(rule, set_to=off)]
         if not one_value:
-            return [replace(rule, only_role=self._speaker(mention))]
+            return [replace(rule, only_role=self._role_of(mention))]
         # An upstream that knows `store` and refuses false would keep the prompt.
         return [] if path == ("store",) and value is False else [replace(rule, only_value=fingerprint(value))]
 
@@ -157,7 +157,7 @@ class _Reader:
         # A dialect lists its caps by precedence, which puts the most widely known one last.
         return [other for other in (*advised, *reversed(self._fields.caps)) if other != name]
 
-    def _speaker(self, mention: Mention) -> str | None:
+    def _role_of(self, mention: Mention) -> str | None:
         """The role whose `name` was refused. Upstreams that refuse a tool's name may well want a user's."""
         history = self._sent.get(self._fields.history)
         if mention.path[1:] != (EACH, "name") or mention.index is None or not isinstance(history, list):

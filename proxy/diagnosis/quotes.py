@@ -17,7 +17,7 @@ _MAX_SEARCHED = 32 * _MAX_PROMPT
 _MAX_NODES = 50_000
 _MAX_WHOLE_PASSAGES = 1000
 
-# A match this short counts between delimiters only. The longer one is no accident wherever it ends.
+# In characters. A short match counts only between delimiters, and a long one wherever it ends.
 _SHORT_QUOTE = 14
 _LONG_QUOTE = 32
 _LEAD_IN = 12
@@ -36,8 +36,8 @@ _RELAYING = re.compile(r"(?:[a-zA-Z](?:Error|Exception)(?::| -)|following errors
 _STOCK_PHRASE = re.compile(r"(?:Extra inputs are|extra fields) not permitted\W*|Input should be .{0,80}")
 
 
-class Prompt:
-    """A request's text, newest first, as far as it can be searched quickly."""
+class QuoteFinder:
+    """Finds quotations of one request. It searches the newest text first, and only a bounded amount."""
 
     def __init__(self, sent: dict[str, Any]) -> None:
         passages = [_unescaped(passage) for passage in _passages(sent)]

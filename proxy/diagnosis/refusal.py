@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from proxy.diagnosis.error_body import read_error_body
 from proxy.diagnosis.evidence import wording
-from proxy.diagnosis.quotes import Prompt
-from proxy.diagnosis.report import read_report
+from proxy.diagnosis.quotes import QuoteFinder
 from proxy.diagnosis.signatures import ACCOUNT, ACCOUNT_CODES
 from proxy.param_filter import Fields
 from proxy.param_filter.paths import Json
@@ -17,7 +17,7 @@ _FAULT = wording(
     r"support|must|invalid|allow|requir|\bexpected|only|decod|pars|too |exceed|missing|duplicat|compatib"
 )
 _TOO_LARGE = wording(r"(?:entity|payload|body|request|content)(?: size)?(?: is)? too (?:large|big)")
-# To reword a request until a filter lets it through is not the proxy's business.
+# The proxy must not reword a request until a content filter lets it through.
 _POLICY = wording(
     r"safety|moderat|content[ _](?:management )?(?:policy|filter)|flagged|inappropriate|guardrail"
 )
@@ -42,17 +42,17 @@ class Refusal:
     """The body has more bytes than a gateway takes."""
 
     @property
-    def gist(self) -> int:
+    def fingerprint(self) -> int:
         """Equal for two refusals that make the same complaint."""
         return hash(_VARYING.sub("", self.text))
 
 
 def read_refusal(status: int, payload: bytes, sent: Json, fields: Fields) -> Refusal | None:
     """None for an error about the account, the server's load or a content policy, which no repair is for."""
-    prompt = Prompt(sent)
-    report = read_report(payload, prompt.is_quotation)
-    codes = {str(status), *report.codes}
-    text = "\n".join([prompt.own_words(report.messages), *report.params, *sorted(report.codes)])
+    quotes = QuoteFinder(sent)
+    error = read_error_body(payload, quotes.is_quotation)
+    codes = {str(status), *error.codes}
+    text = "\n".join([quotes.own_words(error.messages), *error.params, *sorted(error.codes)])
     if isinstance(model := sent.get("model"), str) and len(model) > 3:
         text = text.replace(model, "")  # a name may hold such words as "vision" and "thinking"
     if codes & (ACCOUNT_CODES | _TRY_LATER) or status == 403 or ACCOUNT.search(text) or _POLICY.search(text):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.diagnosis import complaints, histories, parameters, sizes
+from proxy.diagnosis.error_body import read_error_body
 from proxy.diagnosis.evidence import Evidence, wording
 from proxy.diagnosis.kinds import (
     BrokenArguments,
@@ -20,8 +21,7 @@ from proxy.diagnosis.kinds import (
     PoolExhausted,
     UnpairedCalls,
 )
-from proxy.diagnosis.quotes import Prompt
-from proxy.diagnosis.report import read_report
+from proxy.diagnosis.quotes import QuoteFinder
 from proxy.param_filter import Fields
 from proxy.param_filter.paths import Json
 
@@ -72,12 +72,12 @@ SIGNATURES = (
 
 def diagnose(status: int, payload: bytes, sent: Json, fields: Fields) -> Diagnosis | None:
     """What would cure the upstream's answer to the request `sent`, or None to pass it on unchanged."""
-    prompt = Prompt(sent)
-    report = read_report(payload, prompt.is_quotation)
-    if not ACCOUNT_CODES.isdisjoint({str(status), *report.codes}):
+    quotes = QuoteFinder(sent)
+    error = read_error_body(payload, quotes.is_quotation)
+    if not ACCOUNT_CODES.isdisjoint({str(status), *error.codes}):
         return None
-    evidence = Evidence(report, prompt.own_words(report.messages), sent, fields)
-    matches = [signature for signature in SIGNATURES if not report.codes.isdisjoint(signature.codes)]
+    evidence = Evidence(error, quotes.own_words(error.messages), sent, fields)
+    matches = [signature for signature in SIGNATURES if not error.codes.isdisjoint(signature.codes)]
     if not ACCOUNT.search(evidence.text):
         matches += [signature for signature in SIGNATURES if signature.matches(evidence.text)]
     return next(filter(None, (signature.read(evidence) for signature in matches)), None)

@@ -128,7 +128,7 @@ _NOT_TOKENS = wording(r"\(\d{3}[13579]\)(?=$| \()", r"% (?:char|bytes|words)")
 
 
 def read_overflow(evidence: Evidence) -> Overflow:
-    sizes, text = evidence.report.sizes, _NOT_TOKENS.sub("", evidence.text)
+    sizes, text = evidence.error.sizes, _NOT_TOKENS.sub("", evidence.text)
     window = sizes.get("n_ctx") or _first_count(_WINDOW, text)
     prompt = sizes.get("n_prompt_tokens") or _first_count(_PROMPT, _NAMED_LIMIT.sub("", text))
     if window < _MIN_COUNT:

@@ -48,7 +48,7 @@ class Report:
     ran_tools: bool = False
     """The provider ran tools of its own, so its usage is a sum over several prompts."""
     first_prompt_tokens: int | None = None
-    """The size of the first of those, which is the one that was sent."""
+    """The size of the first of those prompts, which is the one that was sent."""
 
     @property
     def sent_tokens(self) -> int | None:
@@ -96,6 +96,7 @@ class Dialect(ABC):
         return {"role": role, "content": text}
 
     def without_results(self, item: Json, call_ids: frozenset[str]) -> Json | None:
+        """The item less its results for these calls, or None if nothing else is in it."""
         return None
 
     @abstractmethod
@@ -103,7 +104,7 @@ class Dialect(ABC):
         """End these items with a result for one of the caller's calls."""
 
     def fit_to_cap(self, body: Json, cap: int) -> Json:
-        """Bring other fields into line with a lowered cap."""
+        """Change any other field that must stay below a lowered cap."""
         return body
 
     def asking_for_usage(self, body: Json) -> Json:
@@ -127,18 +128,22 @@ class Dialect(ABC):
 
     @abstractmethod
     def keep_alive(self, model: str, *, first: bool) -> bytes:
-        """An event that says nothing. A comment won't do: some clients don't count it as life."""
+        """An event with no content. An SSE comment won't do, since some clients time out despite it."""
 
     def without_usage(self, usage_event: Json) -> bytes:
         """What is left of a USAGE event for a client that did not ask for it."""
         return b""
+
+    def is_empty_chunk(self, event: Json) -> bool:
+        """Whether it is an event of the reply that adds nothing to it, though it may end it."""
+        return False
 
     def reply_id(self, event: Json) -> str:
         """The id by which the SDK will know the reply for the rest of this stream, if the event gives one."""
         return ""
 
     def is_stored(self, event: Json) -> bool:
-        """Whether a later request may refer to that id."""
+        """Whether the provider stores the reply, so that a later request may refer to its id."""
         return False
 
     def error_body(self, failure: Failure) -> Json:

@@ -68,13 +68,18 @@ class Chat(Dialect):
         choices = objects(event.get("choices"))
         if not choices and event.get("usage"):
             return Signal.USAGE
-        return Signal.CONTENT if any(map(_says_something, choices)) else Signal.OPENING
+        has_content = any(_has_delta(choice) or choice.get("finish_reason") for choice in choices)
+        return Signal.CONTENT if has_content else Signal.OPENING
 
     def reply_text(self, reply: Json) -> str:
         return "".join(text_at(choice, "message", "content") for choice in objects(reply.get("choices")))
 
     def event_text(self, event: Json) -> str:
         return "".join(text_at(choice, "delta", "content") for choice in objects(event.get("choices")))
+
+    def is_empty_chunk(self, event: Json) -> bool:
+        choices = objects(event.get("choices"))
+        return bool(choices) and not any(map(_has_delta, choices))
 
     def keep_alive(self, model: str, *, first: bool) -> bytes:
         chunk = {"id": "chatcmpl-waiting", "object": "chat.completion.chunk", "created": int(time.time())}
@@ -120,7 +125,6 @@ def _read_usage(reply: Json, report: Report) -> None:
         report.reply_tokens = count_at(reply, "timings", "predicted_n")
 
 
-def _says_something(choice: Json) -> bool:
+def _has_delta(choice: Json) -> bool:
     delta = choice.get("delta")
-    said = isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
-    return said or bool(choice.get("finish_reason"))
+    return isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")

@@ -40,6 +40,7 @@ def parse(data: bytes) -> Json:
 
 
 def _parse_small(data: bytes) -> Any:
+    """pydantic's parser takes half the time of `json`, and parsing is the largest cost of a long request."""
     try:
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
@@ -47,7 +48,7 @@ def _parse_small(data: bytes) -> Any:
 
 
 def _parse_anything(data: bytes) -> Any:
-    """Half as fast, but it reads lone surrogates, and its calls back into Python let other threads run."""
+    """The slower parser reads lone surrogates, and its calls back into Python let other threads run."""
     try:
         return json.loads(data, parse_constant=refuse_constant, object_hook=lambda value: value)
     except RecursionError:
@@ -66,7 +67,7 @@ def try_parse(data: bytes) -> Json | None:
 
 
 def encode(body: Json) -> bytes:
-    # The quick writer refuses lone surrogates, and would spell an overflowed number as no server reads it.
+    # pydantic's writer is faster, but refuses lone surrogates, and writes an overflowed number as Infinity.
     with suppress(PydanticSerializationError):
         if b"Infinity" not in (data := to_json(body)):
             return data
@@ -142,7 +143,7 @@ def count_at(value: Any, *keys: str) -> int | None:
 def put(tree: Any, path: Path, value: str | Json | None) -> Any:
     """A copy with this value at the path, or with nothing there if it is None.
 
-    Where an object or array stood, a text is JSON for another.
+    A text that replaces an object or an array is parsed as JSON first.
     """
     if not path:
         return json.loads(value) if isinstance(value, str) and isinstance(tree, dict | list) else value

@@ -1,14 +1,17 @@
-"""Reading a body into a history, at a cost that a client's endless resending can afford.
+"""Reading a body into a history, without reading any message twice.
 
 Clients send the same messages again and again, so the entry for each is remembered under a hash of its JSON.
-Entries hold no text.
+Entries hold no text. When they fill their memory, the least recently used is forgotten first.
 """
 
 import marshal
 import sys
+import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
@@ -19,7 +22,7 @@ from proxy.history.view import Entry, History, Kind, Part, Role
 
 MAX_ENTRIES = 200_000
 _REMEMBERED_BYTES = 12 << 20
-_ENTRY_BYTES = 300
+_ENTRY_BYTES = 350
 _MARSHAL_VERSION = 2  # later versions write equal values differently, depending on who else holds them
 
 _Read = Callable[[Any], tuple[Role, list[Part]]]
@@ -29,8 +32,7 @@ class Reader:
     def __init__(self, dialect: Dialect, weigh: Callable[[str], int]) -> None:
         self.dialect = dialect
         self._weigh = weigh
-        self._entries: dict[int, Entry] = {}
-        self._bytes, self._most_bytes = 0, _REMEMBERED_BYTES
+        self._memory = _Memory()
 
     def history(self, body: Json) -> History:
         """The view of this body. Raises a Failure that names the first field of the wrong type."""
@@ -45,27 +47,24 @@ class Reader:
             raise invalid(f"'{dialect.fields.history}' must not be empty.", dialect.fields.history)
         if len(items) > MAX_ENTRIES:
             raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
-        self._make_room(len(items))
+        self._memory.make_room(len(items))
         return History(
-            tools=self._fixed_entry(tools or [], _spelled_tool),
+            tools=self.tools_entry(tools or []),
             system=[self._fixed_entry([text], str) for text in system],
-            entries=_less_the_summarised(self._history_entries(items)),
+            entries=_discounting_summarised(self._history_entries(items)),
             parts=partial(self._parts, items, {}),
             weigh=self._weigh,
             split_turns=dialect.split_turns,
         )
 
+    def tools_entry(self, tools: list[Any]) -> Entry:
+        return self._fixed_entry(tools, _spelled_tool)
+
     def _parts(self, items: list[Any], known: dict[int, list[Part]], index: int) -> list[Part]:
-        """Applying a cut asks twice for each entry that it changes."""
+        """Kept in `known`, since applying a cut asks several times for each entry that it changes."""
         if index not in known:
             known[index] = self.dialect.read(items[index])[1]
         return known[index]
-
-    def _make_room(self, entries: int) -> None:
-        """Forget all at once: that costs each live conversation one slow read, and a hit no bookkeeping."""
-        if self._bytes > self._most_bytes:
-            self._entries, self._bytes, self._most_bytes = {}, 0, _REMEMBERED_BYTES
-        self._most_bytes = max(self._most_bytes, 2 * entries * _ENTRY_BYTES)  # a long history must fit whole
 
     def _system(self, body: Json) -> list[str]:
         name = self.dialect.system_field
@@ -76,8 +75,8 @@ class Reader:
 
     def _history_entries(self, items: list[Any]) -> list[Entry]:
         keys = _keys(items)
-        known = self._entries.get
-        return [known(key) or self._read_item(key, items, index) for index, key in enumerate(keys)]
+        known = self._memory.recall(keys)
+        return [entry or self._read_item(keys[index], items, index) for index, entry in enumerate(known)]
 
     def _read_item(self, key: int, items: list[Any], index: int) -> Entry:
         try:
@@ -92,13 +91,45 @@ class Reader:
         def read(values: list[Any]) -> tuple[Role, list[Part]]:
             return Role.SYSTEM, [Part(Kind.TEXT, spell(value)) for value in values]
 
-        return self._entries.get(key) or self._remember(key, values, read)
+        return self._memory.recall([key])[0] or self._remember(key, values, read)
 
     def _remember(self, key: int, value: Any, read: _Read) -> Entry:
         check_depth(value)
-        entry = self._entries[key] = entry_of(*read(value), self._weigh)
-        self._bytes += _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
-        return entry
+        return self._memory.add(key, entry_of(*read(value), self._weigh))
+
+
+class _Memory:
+    """Entries by key, for threads to share. `cachetools` is too slow for a lookup of every message."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[int, Entry] = OrderedDict()
+        self._bytes, self._most_bytes = 0, _REMEMBERED_BYTES
+        self._lock = threading.Lock()
+
+    def recall(self, keys: list[int]) -> list[Entry | None]:
+        with self._lock:
+            found = list(map(self._entries.get, keys))
+            for key in compress(keys, found):
+                self._entries.move_to_end(key)
+        return found
+
+    def add(self, key: int, entry: Entry) -> Entry:
+        with self._lock:
+            if (kept := self._entries.setdefault(key, entry)) is entry:
+                self._bytes += _size_of(entry)
+        return kept
+
+    def make_room(self, entries: int) -> None:
+        """Before a history is read. One that is too long for the memory widens it, until it is full again."""
+        with self._lock:
+            usual = _REMEMBERED_BYTES if self._bytes > self._most_bytes else self._most_bytes
+            self._most_bytes = max(usual, 2 * entries * _ENTRY_BYTES)
+            while self._bytes > self._most_bytes:
+                self._bytes -= _size_of(self._entries.popitem(last=False)[1])
+
+
+def _size_of(entry: Entry) -> int:
+    return _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
 
 
 def _spelled_tool(tool: Any) -> str:
@@ -110,10 +141,9 @@ def _spelled_tool(tool: Any) -> str:
     return spelled(tool)
 
 
-def _less_the_summarised(entries: list[Entry]) -> list[Entry]:
+def _discounting_summarised(entries: list[Entry]) -> list[Entry]:
     """What precedes the provider's own compaction weighs nothing, since the provider does not read it."""
-    summary = Kind.SUMMARY
-    ends = [index for index, entry in enumerate(entries) if summary in entry.kinds]
+    ends = [index for index, entry in enumerate(entries) if entry.is_summary]
     if not ends:
         return entries
     ignored = [

@@ -178,7 +178,7 @@ class Request:
                     dialect.add_result(items, old[edit.caller], edit.call_id, edit.text)
         return self.with_body(self.body | {dialect.fields.history: items})
 
-    def aside(self, pause: str, question: str, cap: int) -> "Request":
+    def with_question(self, pause: str, question: str, cap: int) -> "Request":
         """This prompt, continued by a question of our own whose answer is plain text."""
         dialect = self.dialect
         dropped = (*_ANSWER_SHAPE, *dialect.fields.caps)
@@ -216,7 +216,7 @@ def _number(body: Json, name: str) -> int:
     """A cap field's value, where zero stands for none."""
     value: Any = body.get(name)
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
-        return int(value)  # some servers take it
+        return int(value)  # some servers accept a number in a string
     if value is None or isinstance(value, bool):
         return 0
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):

@@ -15,6 +15,10 @@ _LITERALS = ("const", "default", "enum", "examples", "format")  # a "description
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=\u3002)|\n")
 
 
+def tools_of(request: Request) -> list[Any]:
+    return request.body.get(_field(request)) or []
+
+
 def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
     """For each tool, the names by which it is called, and its weight at each level."""
     return [
@@ -24,17 +28,17 @@ def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
         )
         if at(tool, "defer_loading") is not True
         else (set(), [0] * len(_LEVELS))
-        for tool in request.body.get(_field(request)) or ()
+        for tool in tools_of(request)
     ]
 
 
 def with_levels(request: Request, levels: Sequence[int]) -> Request:
+    """Done again for each request, since keeping the result would keep the client's text in memory."""
     if not any(levels):
         return request
-    name = _field(request)
-    body = request.body | {name: list(map(_shortened, request.body[name], levels))}
-    history = replace(request.history, tools=request.reader.history(body).tools)
-    return replace(request, body=body, thread=Thread(history), raw=None)
+    tools = list(map(_shortened, tools_of(request), levels))
+    history = replace(request.history, tools=request.reader.tools_entry(tools))
+    return replace(request, body=request.body | {_field(request): tools}, thread=Thread(history), raw=None)
 
 
 def _field(request: Request) -> str:
@@ -42,7 +46,7 @@ def _field(request: Request) -> str:
 
 
 def _members(tool: Any) -> list[Any]:
-    """Of a namespace."""
+    """The tools inside a namespace."""
     members = at(tool, "tools")
     return members if isinstance(members, list) else []
 
@@ -67,7 +71,7 @@ def _shortened(value: Any, level: int, is_parameter: bool = False, holds_names: 
 
 
 def _start_of(text: str, most: int) -> str:
-    """Whole sentences, if the first is short enough."""
+    """At most this many characters. It ends with a sentence, if the first is short enough."""
     if len(text := text.strip()) <= most or not most:
         return text[:most]
     ends = [found.start() for found in _SENTENCE_END.finditer(text, 0, most + 1)]

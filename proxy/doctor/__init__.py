@@ -4,7 +4,7 @@ It has no token generated, has no model loaded, and prints no key and no upstrea
 
     findings   what a check says, and how that is printed
     listener   the proxy's own address
-    trials     the requests that try a key and a template
+    queries    the requests that try a key and a template
     upstream   the checks of one server of a route, in order
     capacity   what a window and a number of slots are good for
 """

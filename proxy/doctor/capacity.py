@@ -80,7 +80,7 @@ def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Find
     if _HERMES not in crowded and (route.advertised_window or window) < _HERMES_STARTS_AT:
         yield note(
             f"{_HERMES} won't start on a window below {_HERMES_STARTS_AT:,}.",
-            'If you use it, set advertised_window = "64k".',
+            'If you use it, set advertised_window = "256k".',
         )
 
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from proxy.budget.counting import weigher
 from proxy.doctor.capacity import check_slots, check_windows
 from proxy.doctor.findings import Finding, Level, fix, in_words, note, ok
-from proxy.doctor.trials import ASK_SECONDS, Key, Tools, Trials
+from proxy.doctor.queries import ASK_SECONDS, Key, Queries, Tools
 from proxy.errors import Failure, SettingsError
 from proxy.settings import Settings
 from proxy.upstream.kinds import GENERIC, Card, identify
@@ -20,7 +20,6 @@ from proxy.upstream.probe import Inconclusive, Probe
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
-_WILDCARDS = frozenset("*?[")
 _SET_A_KEY = "api_key, api_key_env or api_key_file"
 _TOOLS = {
     Tools.SUPPORTED: ok("The chat template takes tools."),
@@ -39,7 +38,7 @@ async def check_route(settings: Settings, name: str, link: Link) -> list[Finding
     server = Server(link, max_queue=0)
     route = Route(name, own.model_copy(update={"tokenizer": None}), [server], forwards_authorization=False)
     try:
-        async for finding in _Examination(settings, route, server.link).run():
+        async for finding in _ServerCheck(settings, route, server.link).run():
             findings.append(finding)
     except Failure as failure:
         advice = (
@@ -62,23 +61,23 @@ def _check_tokenizer(tokenizer: str) -> Finding:
     return ok(f"The tokenizer {tokenizer} loads.")
 
 
-class _Examination:
+class _ServerCheck:
     def __init__(self, settings: Settings, route: Route, link: Link) -> None:
         self._settings, self._route, self._link = settings, route, link
-        self._trials = Trials(route, link, GENERIC)
+        self._queries = Queries(route, link, GENERIC)
 
     async def run(self) -> AsyncIterator[Finding]:
         probe = Probe(self._link, self._route.headers([]), seconds=ASK_SECONDS)
-        if obstacle := await self._obstacle(probe):
-            yield obstacle
+        if finding := await self._unusable(probe):
+            yield finding
             return
         kind = await identify(probe)
-        self._trials = replace(self._trials, kind=kind)
-        if kind is GENERIC and (obstacle := await self._lacks_an_api(probe)):
-            yield obstacle
+        self._queries = replace(self._queries, kind=kind)
+        if kind is GENERIC and (finding := await self._lacks_an_api(probe)):
+            yield finding
             return
         yield ok(f"{kind.name} answers.")
-        yield (key := self._judge_key(await self._trials.key()))
+        yield (key := self._judge_key(await self._queries.key()))
         if key.level is not Level.OK:
             return
         if isinstance(kind, LlamaServer):  # which answers to any name
@@ -89,7 +88,7 @@ class _Examination:
         for finding in findings:
             yield finding
 
-    async def _obstacle(self, probe: Probe) -> Finding | None:
+    async def _unusable(self, probe: Probe) -> Finding | None:
         if self._link.root.replace("//localhost:", "//127.0.0.1:") == self._settings.url:
             return fix(
                 "upstream is Elbowroom's own address.", "Set it to the model server's, or change port."
@@ -107,7 +106,7 @@ class _Examination:
     async def _lacks_an_api(self, probe: Probe) -> Finding | None:
         if (await GENERIC.listing(probe)).status == 200:
             return None
-        if (status := (await self._trials.empty_chat()).status) in (404, 405) or status >= 500:
+        if (status := (await self._queries.empty_chat()).status) in (404, 405) or status >= 500:
             return fix(
                 f"Something answers, but {self._link.api}/chat/completions gives HTTP {status}.",
                 "Check that upstream is the base URL of an OpenAI-compatible API, and that it is up.",
@@ -136,7 +135,7 @@ class _Examination:
     def _wanted(self) -> list[str]:
         """The models that the settings name outright."""
         own = self._route.settings
-        named = [name for name in own.models if not _WILDCARDS & set(name) and name not in own.aliases]
+        named = [name for name in own.named_models if name not in own.aliases]
         as_fallback = [
             own.aliases.get(route.fallback_model, route.fallback_model)
             for route in self._settings.all_routes.values()
@@ -166,15 +165,14 @@ class _Examination:
         if present := [name for name in wanted if listed_as(name, listed)]:
             yield ok(f"It lists {in_words(present)}.")
         for pattern in self._route.settings.models:
-            if _WILDCARDS & set(pattern) and not any(fnmatchcase(name, pattern) for name in listed):
+            is_pattern = pattern not in self._route.settings.named_models
+            if is_pattern and not any(fnmatchcase(name, pattern) for name in listed):
                 yield note(f"No model in its list matches {pattern}.", "Check the pattern in models.")
 
     async def _check_models(self, served: dict[str, Card]) -> list[Finding]:
-        kind, chatting = (
-            self._trials.kind,
-            {n: card for n, card in served.items() if not card.is_for_embeddings},
-        )
-        ready = {name: card for name, card in chatting.items() if card.is_loaded is not False}
+        kind = self._queries.kind
+        chat_models = {name: card for name, card in served.items() if not card.is_for_embeddings}
+        ready = {name: card for name, card in chat_models.items() if card.is_loaded is not False}
         if isinstance(kind, LlamaRouter | LlamaSwap):
             findings = [
                 replace(finding, fact=f"{name}: {finding.fact}")
@@ -184,23 +182,23 @@ class _Examination:
         else:
             windows = {name: card.window for name, card in ready.items()}
             findings = (
-                list(check_windows(self._route.settings, windows, kind)) if ready or not chatting else []
+                list(check_windows(self._route.settings, windows, kind)) if ready or not chat_models else []
             )
-        if toolless := [name for name, card in chatting.items() if card.takes_tools is False]:
+        if toolless := [name for name, card in chat_models.items() if card.takes_tools is False]:
             findings.append(
                 note(f"Its list shows no tool calls for {in_words(toolless)}.", "Most agents need them.")
             )
-        if resting := [name for name in chatting if name not in ready]:
+        if unloaded := [name for name in chat_models if name not in ready]:
             advice = (
                 "Elbowroom looks up a model's window at its first request. Run the doctor again after that."
             )
-            findings.append(note(f"Not loaded, and so not checked: {in_words(resting)}.", advice))
+            findings.append(note(f"Not loaded, and so not checked: {in_words(unloaded)}.", advice))
         return findings
 
     async def _check_llama(self, model: str | None, listed_window: int | None = None) -> list[Finding]:
-        own, props = self._route.settings, await self._trials.props(model)
+        own, props = self._route.settings, await self._queries.props(model)
         found = read_props(props)
-        findings = list(check_windows(own, {"the model": found.window or listed_window}, self._trials.kind))
+        findings = list(check_windows(own, {"the model": found.window or listed_window}, self._queries.kind))
         if found.slots:
             findings.append(check_slots(found.slots, own.kv_cache))
-        return [*findings, _TOOLS[await self._trials.tools(model, props)]]
+        return [*findings, _TOOLS[await self._queries.tools(model, props)]]

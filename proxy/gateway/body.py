@@ -31,16 +31,16 @@ class Bodies:
             raise Failure(503, "overloaded", message, retry_after=2)
 
     @contextmanager
-    def room(self) -> Iterator["Room"]:
-        room = Room(self)
+    def room(self) -> Iterator["BodyLease"]:
+        room = BodyLease(self)
         try:
             yield room
         finally:
             self.held -= room.size
 
 
-class Room:
-    """One body's part. It grows as bytes arrive, so a length that is only announced takes nothing."""
+class BodyLease:
+    """One body's memory. It grows as bytes arrive, so a length that is only announced takes nothing."""
 
     def __init__(self, bodies: Bodies) -> None:
         self.size = 0
@@ -56,7 +56,7 @@ class Room:
         self.size = size
 
 
-async def read_body(receive: Receive, headers: Headers, stall_seconds: float, room: Room) -> bytes:
+async def read_body(receive: Receive, headers: Headers, stall_seconds: float, room: BodyLease) -> bytes:
     """The body, decompressed. Its Content-Type is not looked at: `curl -d` sends a wrong one."""
     named = dict(headers)
     encoding = named.get(b"content-encoding", b"").strip().lower()

@@ -1,8 +1,8 @@
 """A client's connection, where uvicorn's own falls short.
 
-That would wait without end for a client that never finishes its headers, goes on with an upload that has been
-refused, or stops reading. It would hold headers of any size, and drop the body of a request that offers an
-upgrade, as each of Java's does. And it gives an application no quiet way to break off a response.
+uvicorn's would wait for ever for a client that never finishes its headers, goes on with an upload that has
+been refused, or stops reading. It would hold headers of any size, and drop the body of a request that offers
+an upgrade, as each of Java's does. And it gives an application no quiet way to break off a response.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 IDLE_SECONDS = 75  # longer than clients keep a connection, so that it is never us who close one under them
 MAX_HEAD = 1 << 20
-_CONNECTION = (b"connection", b"proxy-connection")  # the parser takes either for the offer's other half
+_CONNECTION = (b"connection", b"proxy-connection")  # with either, an `upgrade` header is an offer
 _HANG_UP = "elbowroom.hang_up"
 _BUFFER = "elbowroom.buffer"
 

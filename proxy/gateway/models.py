@@ -22,7 +22,6 @@ from proxy.upstream.router import Router
 from proxy.upstream.server import Server
 
 _ASK_SECONDS = 10
-_WILDCARDS = frozenset("*?[")
 _UNAVAILABLE = {"status": {"value": "unavailable"}}
 
 
@@ -84,11 +83,10 @@ async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answe
 
 def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Card]) -> list[Json]:
     listed = entries_in(listing)
-    named = [name for name in route.settings.models if not _WILDCARDS & set(name)]
     # A server with one model answers to any name.
     only = next(iter(listed)) if len(listed) == 1 else ""
     entries = []
-    for name in dict.fromkeys([*listed, *named, *route.settings.aliases]):
+    for name in dict.fromkeys([*listed, *route.settings.named_models, *route.settings.aliases]):
         if router.find(name) is route:
             model = route.upstream_name(name)
             source = model if model in listed else listed_as(model, listed) or only

@@ -10,7 +10,7 @@ _QUOTED_CHARACTERS = 300
 
 
 def refuse_constant(constant: str) -> NoReturn:
-    """Python reads NaN and Infinity, and servers don't."""
+    """Python's parser accepts NaN and Infinity, and servers' parsers don't."""
     raise ValueError(f"{constant} is not a JSON value")
 
 
@@ -32,7 +32,7 @@ def is_whole(spelling: str | None) -> bool:
 
 
 def mended(arguments: str) -> str:
-    """Arguments that parse. Half a call is not closed up, since the model would take it for a whole one."""
+    """Arguments that parse. A cut-off call is not completed, or the model would take it for whole."""
     if not arguments.strip():
         return "{}"
     spelling = canonical(arguments) or json.dumps(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from proxy.history import arguments, attachments
-from proxy.history.view import CALLS, TYPICAL_MEDIUM, Entry, Kind, Part, Role
+from proxy.history.view import CALLS, UNCOUNTED_MEDIUM, Entry, Kind, Part, Role
 
 # Tokens that a typical template adds. Calibration corrects them.
 ENTRY_FRAME = 5
@@ -28,6 +28,7 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
         unsure=sum(weight for part, weight in zip(parts, weights, strict=True) if part.kind in _UNSURE),
         media=tuple(hash(part.text) for part in parts if part.kind is Kind.MEDIA),
         kinds=_shared(frozenset(part.kind for part in parts)),
+        is_summary=any(part.kind is Kind.SUMMARY for part in parts),
         has_files=role is Role.USER and attachments.has_files(text),
         is_acknowledgement=role is Role.ASSISTANT and attachments.is_acknowledgement(text),
         calls=tuple(part.call_id for part in parts if part.kind in CALLS),
@@ -50,7 +51,7 @@ def _shared(kinds: frozenset[Kind]) -> frozenset[Kind]:
 
 def _weight(part: Part, weigh: Callable[[str], int]) -> int:
     if part.kind is Kind.MEDIA:
-        return TYPICAL_MEDIUM
+        return UNCOUNTED_MEDIUM
     if part.kind in (Kind.SEALED, Kind.STATE):
         return len(part.text) // _SEALED_CHARACTERS_PER_TOKEN
     return _FRAMES.get(part.kind, 0) + weigh(part.text)

@@ -25,14 +25,10 @@ class Thread:
     def __init__(self, history: History) -> None:
         self.history = history
         self.attachments = attachments.find(history.entries)
-        state, entries = Role.STATE, history.entries
-        items = [
-            index for index, entry in enumerate(entries) if entry.role is state and index >= history.start
-        ]
-        self.pinned = {*items, *self.attachments}
-        self.indices = list(range(history.start, len(entries)))
-        if self.pinned:
-            self.indices = [index for index in self.indices if index not in self.pinned]
+        entries, state = history.entries, Role.STATE  # looking up an Enum's member for each entry is slow
+        after_system = range(history.start, len(entries))
+        self.pinned = {*(index for index in after_system if entries[index].role is state), *self.attachments}
+        self.indices = [index for index in after_system if index not in self.pinned]
         self.entries = [entries[index] for index in self.indices]
 
     def __len__(self) -> int:

@@ -19,8 +19,6 @@ class Role(Enum):
 
 
 class Kind(Enum):
-    __hash__ = object.__hash__  # Enum's own is Python code, and each entry of each request is looked at
-
     TEXT = auto()
     REASONING = auto()
     CALL = auto()  # its text is JSON
@@ -34,8 +32,8 @@ class Kind(Enum):
 
 
 CALLS = (Kind.CALL, Kind.FREEFORM_CALL)
-TYPICAL_MEDIUM = 1000
-"""The weight of an image or a file as it is read, before its conversation says better."""
+UNCOUNTED_MEDIUM = 85
+"""The weight of an image or a file until a count shows what it costs. It is OpenAI's at low detail."""
 _PREAMBLE = (Role.SYSTEM, Role.STATE)
 
 
@@ -64,13 +62,17 @@ class Entry:
     media: tuple[int, ...]
     """The hash of each MEDIA part's text."""
     kinds: frozenset[Kind]
+    is_summary: bool
+    """It holds the provider's own compaction."""
     has_files: bool
     """It begins like a message of files that are attached for editing."""
     is_acknowledgement: bool
     calls: tuple[str, ...]
     results: tuple[str, ...]
     broken_arguments: bool
+    """One of its calls has arguments that are not valid JSON."""
     broken_text: bool
+    """It holds half of a surrogate pair."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class History:
     weigh: Callable[[str], int]
     split_turns: bool
     """Whether one turn of the assistant's is spread over several entries."""
-    weigh_medium: Callable[[int], int] = lambda _: TYPICAL_MEDIUM
+    weigh_medium: Callable[[int], int] = lambda _: UNCOUNTED_MEDIUM
     """The weight of one of the `media`."""
 
     @cached_property
@@ -110,11 +112,11 @@ class History:
 
     @cached_property
     def weight(self) -> int:
-        return sum([entry.weight for entry in self.everything])
+        return sum(entry.weight for entry in self.everything)
 
     @cached_property
     def unsure_weight(self) -> int:
-        return sum([entry.unsure for entry in self.entries])
+        return sum(entry.unsure for entry in self.entries)
 
     @cached_property
     def media(self) -> list[int]:

@@ -4,8 +4,8 @@
 upstream has taught us. Nothing here does IO or knows a dialect.
 """
 
-from proxy.param_filter.book import RuleBook
+from proxy.param_filter.book import LearnedRules
 from proxy.param_filter.fields import Fields
 from proxy.param_filter.rules import Rule, apply_rules, strip_rule
 
-__all__ = ["Fields", "Rule", "RuleBook", "apply_rules", "strip_rule"]
+__all__ = ["Fields", "LearnedRules", "Rule", "apply_rules", "strip_rule"]

@@ -13,7 +13,7 @@ LIFETIME_SECONDS = 3600.0
 MAX_RULES = 64
 
 
-class RuleBook:
+class LearnedRules:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._expiry: dict[Rule, float] = {}  # oldest first

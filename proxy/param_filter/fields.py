@@ -65,12 +65,12 @@ class Fields:
         """Whether the field must stay as it is. A reply cap is not: it may be renamed."""
         root, inner = path[0], path[1:]
         if inner and root in _CARRIERS:
-            return _steers(inner[0])
+            return _sets_shape_or_routing(inner[0])
         if inner and (root in _LISTS or root == self.history):
             if inner[0] != EACH or not OPAQUE.isdisjoint(inner):
                 return True
             return path[-1] in _STRUCTURE and path not in _DECORATION
-        return root in _CORE or root == self.history or root in self.essential or _steers(root)
+        return root in _CORE or root == self.history or root in self.essential or _sets_shape_or_routing(root)
 
 
 # Configured rules apply to requests of every dialect.
@@ -88,9 +88,9 @@ def is_needed(path: Path, holder: dict[str, Any]) -> bool:
     """Whether a field that is optional as a rule is essential in this one place."""
     value = holder[path[-1]]
     if len(path) == 1 and path[0] in _CARRIERS and isinstance(value, dict):
-        return any(_steers(key) for key in value)
+        return any(_sets_shape_or_routing(key) for key in value)
     return path[-1] == "name" and holder.get("role") == "function"
 
 
-def _steers(key: str) -> bool:
+def _sets_shape_or_routing(key: str) -> bool:
     return key in _SHAPE or key in _ROUTING or key.startswith("guided_")

@@ -2,7 +2,8 @@
 
 attempt   the frozen values that pass between the phases
 placement chooses a server, which may be of the route's `fallback`
-shaping   makes an attempt on its `terms`, with `fitting` for its prompt and `capping` for its reply
+shaping   makes an attempt on its `terms`, with `capping` for its reply and
+fitting   for its `prompt`, which counts what the compactor and `planning` decide
 sending   admits it, sends it, and relays the reply to the `caller`
 decision  says what comes next, with `cures` for a rejection, after its `examination`
 commit    stores what was learned

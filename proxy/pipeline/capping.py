@@ -7,7 +7,7 @@ the benefit of any doubt about the prompt's size, until the upstream has refused
 from proxy.budget.limits import least
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Job
-from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.terms import Terms
 
 

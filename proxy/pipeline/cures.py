@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from proxy.budget.limits import CapLimit, Limits
-from proxy.budget.media import DEAR
+from proxy.budget.media import LARGE_IMAGE
 from proxy.diagnosis import BrokenArguments, CapTooLarge, Overflow, RejectedParameters
 from proxy.dialects.rewrites.media import media_in
 from proxy.pipeline.attempt import Attempt, Cures, Rejected
 from proxy.repairs import Repair, table
 
-_RETREAT = 0.75
+_SHRINK_TO = 0.75
 _NEAR_THE_WINDOW = 0.6
 _BAD_REQUEST = (400, 413, 422)
 
@@ -31,7 +31,7 @@ def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
         case BrokenArguments() if prompt.budget and cures.once.window is None:
             # The history is whole by now, so this was the reply, and only a full window explains it.
             if prompt.count.tokens > _NEAR_THE_WINDOW * prompt.budget.window:
-                return replace(cures, once=cures.once & Limits(int(_RETREAT * prompt.count.tokens)))
+                return replace(cures, once=cures.once & Limits(int(_SHRINK_TO * prompt.count.tokens)))
         case None if rejected.answer.status in _BAD_REQUEST and _cap_may_not_fit(attempt):
             return replace(cures, stated=cures.stated & Limits(counts_cap=True), is_cap_cautious=True)
         case None if is_too_large:
@@ -40,7 +40,7 @@ def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
 
 
 def without_largest_medium(attempt: Attempt, overflow: Overflow) -> Cures | None:
-    """For a prompt whose text would fit. The retreats that were made for the medium's sake are undone."""
+    """For a prompt whose text alone would fit. The lower limits that were guessed before are dropped."""
     cures, media = attempt.cures, media_in(attempt.request)
     window = overflow.window or attempt.model.survey.window
     if not media or (window and _text_tokens(attempt) >= window):
@@ -56,7 +56,7 @@ def without_largest_medium(attempt: Attempt, overflow: Overflow) -> Cures | None
 
 
 def has_medium_above_window(attempt: Attempt, overflow: Overflow) -> bool:
-    """Whether the upstream's count shows that, even if the text is twice its estimate."""
+    """Whether the count shows one image or file to exceed the window, even if the text counts double."""
     sizes = [medium.characters for medium in media_in(attempt.request)]
     if not (sizes and overflow.window and overflow.prompt_tokens):
         return False
@@ -73,12 +73,10 @@ def _fewer_bytes(attempt: Attempt) -> Cures:
     cures, size = attempt.cures, len(attempt.request.encode())
     media = media_in(attempt.request)
     if 2 * sum(medium.characters for medium in media) < size:
-        retreat = Limits(prompt=int(_RETREAT * attempt.prompt.count.tokens))
-        return replace(cures, guessed=cures.guessed & retreat)
-    largest, images = (
-        max(media, key=lambda medium: medium.characters),
-        sum(medium.is_image for medium in media),
-    )
+        lower_limit = Limits(prompt=int(_SHRINK_TO * attempt.prompt.count.tokens))
+        return replace(cures, guessed=cures.guessed & lower_limit)
+    largest = max(media, key=lambda medium: medium.characters)
+    images = sum(medium.is_image for medium in media)
     if images > 1 and largest.is_image and 2 * largest.characters < size:
         return replace(cures, left_out=cures.left_out | {Repair(table.TOO_MANY_IMAGES, images // 2)})
     return replace(cures, left_out=cures.left_out | {Repair(table.REFUSED_MEDIUM, largest.digest)})
@@ -97,21 +95,21 @@ def _make_room(attempt: Attempt, overflow: Overflow) -> Cures:
         cures = replace(cures, anchor=counted.anchor, media_cost=None)
     tells_more = overflow.prompt_tokens or prompt.budget is None or (named or 0) < prompt.budget.window
     if (named and tells_more and size + max(cap, 1) > named) or (cap and _cap_may_not_fit(attempt)):
-        return cures  # that explains it, and the budget will do the rest
+        return cures  # these numbers explain the overflow, so the next attempt's budget will cure it
     if prompt.count.new_media and not overflow.prompt_tokens and cures.media_cost is None:
         # Media of unknown cost are the likeliest cause, so they get enough of the blame to explain it.
         window = named or (prompt.budget.window if prompt.budget else 0)
         assumed, items = prompt.estimator.media.assumed, prompt.count.new_media
-        cost = max(assumed + int(window / _RETREAT - size) // items, DEAR)
+        cost = max(assumed + int(window / _SHRINK_TO - size) // items, LARGE_IMAGE)
         size, cures = size + items * (cost - assumed), replace(cures, media_cost=cost)
         if window:
             return cures
     if cap > 8 * size:  # the cap takes nearly all the room, so a shorter prompt would not help
         return replace(cures, once=cures.once & Limits(cap=CapLimit(cap, cap // 4)))
-    retreat = Limits(int(_RETREAT * size))
+    lower_limit = Limits(int(_SHRINK_TO * size))
     if named:  # the window is known, so it was the estimate that was wrong, and the reply will correct it
-        return replace(cures, once=cures.once & retreat)
-    return replace(cures, guessed=cures.guessed & retreat)
+        return replace(cures, once=cures.once & lower_limit)
+    return replace(cures, guessed=cures.guessed & lower_limit)
 
 
 def _cap_may_not_fit(attempt: Attempt) -> bool:

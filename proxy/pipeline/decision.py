@@ -19,7 +19,7 @@ from proxy.upstream.server import Server
 
 MAX_ATTEMPTS = 8
 _MAX_LOST = 3
-_MAX_RETREATS = 4  # before a medium is blamed for an overflow
+_MAX_SHRINKS = 4  # attempts with a shorter prompt, before an image or a file is blamed for an overflow
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
 _AT_THE_WINDOW = 0.98
 
@@ -29,14 +29,16 @@ class Plan:
     """How to make the next attempt."""
 
     cause: str = ""
-    """Of the replay, for the log and the metrics."""
+    """Why the request is replayed, for the log and the metrics."""
     cures: Cures = field(default_factory=Cures)
     avoid: frozenset[Server] = frozenset()
     probes: bool = False
     """There is a sign that the server has changed."""
     pause: float = 0
     differs_from: Request | None = None
+    """The replay is pointless if it would send this request again."""
     least_room: int = 0
+    """The replay is pointless if its reply would have less room than this."""
     otherwise: "Plan | None" = None
     """For when this one can do no better than the last attempt."""
 
@@ -118,7 +120,7 @@ def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Roun
     plan = Plan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
     if isinstance(diagnosis, Overflow) and (lighter := without_largest_medium(attempt, diagnosis)):
         last_resort = replace(plan, cures=lighter)
-        is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_RETREATS
+        is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_SHRINKS
         return last_resort if is_time else replace(plan, otherwise=last_resort)
     return plan
 
@@ -137,7 +139,7 @@ def _after_reply(attempt: Attempt, report: Report) -> Plan | None:
 
 
 def was_cut_off(attempt: Attempt, report: Report) -> bool:
-    """Whether the reply ran into the window or into a cap of ours. The client's own cap is its own affair."""
+    """Whether the reply ran into the window or into a cap of ours. The client's own cap doesn't count."""
     budget, cap, written = attempt.prompt.budget, attempt.request.cap, report.reply_tokens
     if budget is None or report.hit_limit is False or attempt.request.wants_no_reply:
         return False

@@ -20,7 +20,7 @@ from proxy.upstream.server import Server
 from proxy.upstream.template import CannotRender, Template
 
 _MOST_STEPS = 24
-_MOST_TRIMS = 64
+_MOST_RENDERS = 64
 _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
     UnpairedCalls: table.UNPAIRED_CALLS,
     BrokenText: table.BROKEN_TEXT,
@@ -30,7 +30,7 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
 
 
 async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
-    """The result, and if it is such a rejection, its refusal and the repairs to try next."""
+    """The result. If it may be a refusal of the history, it now holds the repairs to try next."""
     if not isinstance(result, Rejected) or type(result.diagnosis) not in _DIAGNOSED:
         return result
     if (refusal := _read(result.answer, attempt.request)) is None:
@@ -42,7 +42,7 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
         is_refused = refusal.may_be_any_flaw
         with suppress(CannotRender):
             if is_refused := await template.refusal_of(attempt.request) is not None:
-                step = await _settled(template, search, refusal, diagnosed)
+                step = await _search_with_template(template, search, refusal, diagnosed)
         has_results = any(entry.results for entry in attempt.request.history.entries)
         is_stuck = is_refused and has_results and (step is None or step.guess)
         if is_stuck and await template.lacks_tools(attempt.model.name):
@@ -50,7 +50,7 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
     return replace(result, refusal=refusal, search=step)
 
 
-async def _settled(
+async def _search_with_template(
     template: Template, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
 ) -> Search | None:
     """The search at its end, with repairs that render, or None if there are none."""
@@ -71,7 +71,7 @@ async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
     """Leave out each repair that the template doesn't need. They are tried by halves, as tools have many."""
     needed = step.repairs
     groups = [sorted(needed, key=lambda repair: table.FLAWS.index(repair.flaw))]
-    for _ in range(_MOST_TRIMS):
+    for _ in range(_MOST_RENDERS):
         if not groups:
             break
         group = groups.pop()

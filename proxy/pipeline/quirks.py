@@ -1,11 +1,11 @@
-"""Reading an answer in the light of the kind of server that gave it."""
+"""What some kinds of server do differently in a reply, such as hiding an overflow."""
 
 import json
 import logging
 from dataclasses import replace
 
 from proxy.diagnosis import Diagnosis, Overflow, PoolExhausted
-from proxy.dialects.base import Signal, objects
+from proxy.dialects.base import Signal
 from proxy.dialects.jsontree import Json
 from proxy.errors import too_long
 from proxy.pipeline.attempt import Attempt, Job, Rejected
@@ -21,7 +21,7 @@ def reread(kind: Kind, attempt: Attempt, event: Json) -> Signal | None:
     """What an event is that looks like a stream's first content, if it is something else."""
     if kind.is_loading_text(event):
         return Signal.OPENING
-    if is_overflow_if_empty(kind, attempt) and _ends_an_empty_reply(event):
+    if is_overflow_if_empty(kind, attempt) and attempt.request.dialect.is_empty_chunk(event):
         return Signal.END
     return None
 
@@ -66,10 +66,3 @@ def naming_overflow(job: Job, kind: Kind, attempt: Attempt) -> Attempt:
             *(job.route.name, tokens, window, kind.name, kind.how_to_enlarge.format("more than that")),
         )
     return replace(attempt, changes=(*attempt.changes, f"overflow:{tokens}>{window}"))
-
-
-def _ends_an_empty_reply(event: Json) -> bool:
-    choices = objects(event.get("choices"))
-    deltas = objects([choice.get("delta") for choice in choices])
-    said = any(value for delta in deltas for name, value in delta.items() if name != "role")
-    return bool(choices) and not said

@@ -14,7 +14,8 @@ from proxy.dialects.request import Request
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
 from proxy.pipeline.capping import reply_room, with_cap
-from proxy.pipeline.fitting import Fitter, Prompt, is_over
+from proxy.pipeline.fitting import Fitter
+from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import read_progress
 from proxy.pipeline.sending import ask_aside
 from proxy.pipeline.terms import Terms
@@ -40,12 +41,12 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     summarizer = _Summarizer(job, server, terms, on_wait)
     fitter = _fitter(job, server, terms, summarizer)
     prompt = await fitter.recall(request)
-    if is_over(prompt) and (survey := model.survey).is_llama:
+    if prompt.needs_cut and (survey := model.survey).is_llama:
         # A cut is not undone, so first make sure that the window is still what it was.
         await server.probe(model, job.account_id, job.headers, on_wait, now=True)
         if model.survey != survey:
             return await shape(job, server, cures, earlier, on_wait)
-    if is_over(prompt):
+    if prompt.needs_cut:
         prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
     _warn_if_crowded(job, prompt, terms)
     has_summary = summarizer.has_answered
@@ -71,7 +72,7 @@ async def cut_early(job: Job, server: Server, share: float, ask: Ask) -> Prompt 
     policy = replace(job.route.policy, threshold=job.route.policy.threshold * share)
     fitter = replace(_fitter(job, server, terms, ask), policy=policy)
     current = await fitter.recall(request)
-    if not (current.budget and is_over(current)):
+    if not (current.budget and current.needs_cut):
         return None
     # The next turn's room counts as reserve, or a small saving would be judged not worth a prefill.
     budget = replace(current.budget, reserve=current.budget.window - current.budget.trigger)
@@ -119,12 +120,12 @@ class _Summarizer:
 
 
 def runs_its_own_model(server: Server, model: Model) -> bool:
-    """As opposed to a provider, or a server of no known kind, which may be a gateway to one."""
+    """False for a provider, and for a server of no known kind, which may be a gateway to one."""
     return model.survey.is_llama or not (server.kind is GENERIC or isinstance(server.kind, Anthropic))
 
 
 def _repair(request: Request, terms: Terms, server: Server) -> tuple[Request, list[str]]:
-    """Two repairs wait for no refusal. Anthropic reads the billing line, so a provider gets it whole."""
+    """Two repairs are made before any refusal. A provider gets the billing line, which Anthropic reads."""
     unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, terms.model)]
     return repaired(request, terms.repairs.union(map(Repair, unasked)))
 
@@ -151,9 +152,9 @@ def _fitter(job: Job, server: Server, terms: Terms, summarizer: Ask | None) -> F
         raised_reserve=max(conversation.raised_reserve, cures.reserve),
         anchor=cures.anchor or conversation.anchor,
         media_cost=cures.media_cost,
-        is_contended=model.pool.is_shared,
+        shares_cache=model.pool.is_shared,
         count_exactly=partial(server.count, model, headers=job.headers),
-        ask=summarizer if route.settings.summarize and not job.settings.dry_run else None,
+        summarize=summarizer if route.settings.summarize and not job.settings.dry_run else None,
     )
 
 
@@ -163,7 +164,7 @@ async def _unless_too_long(fitter: Fitter, prompt: Prompt, terms: Terms) -> Prom
     if limit and prompt.count.tokens >= limit:
         prompt = await fitter.confirmed(prompt)
         if prompt.count.is_exact and prompt.count.tokens >= limit:
-            raise fitter.refusal(prompt, limit)
+            raise prompt.refusal(fitter.policy, limit)
     return prompt
 
 

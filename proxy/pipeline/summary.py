@@ -10,18 +10,23 @@ _QUESTION = (
     "Keep paths, names and numbers exact. They replace any earlier notes, so carry over what still matters. "
     "Don't repeat my instructions. Use at most {words} words, and no tool."
 )
-SHARE = 0.08  # of the history's space
+LEAST_STEPS = 3  # a cut keeps the first step and the newest, so with fewer there is nothing to summarise
 LEAST_TOKENS = 64
-MOST_TOKENS = 1024
+_MOST_TOKENS = 1024
+_SHARE = 0.08  # of the history's room
+
+
+def cap_for(room: int) -> int:
+    return min(max(int(room * _SHARE), LEAST_TOKENS), _MOST_TOKENS)
 
 
 def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     """The previous turn's prompt, which the server has cached, and then the question."""
     thread = request.thread
     before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1].start]))
-    return before_newest.aside(_PAUSE, _QUESTION.format(words=cap // 2), cap)
+    return before_newest.with_question(_PAUSE, _QUESTION.format(words=cap // 2), cap)
 
 
 def notes_in(reply: str) -> str:
-    """Less any reasoning that the server left in the reply's text."""
+    """The reply without any reasoning that the server left in its text."""
     return reply.rpartition("</think>")[2].strip()

@@ -1,4 +1,4 @@
-"""The terms of one attempt: all that is configured, discovered, learned or on trial, and holds for it."""
+"""The terms of one attempt: all that is configured, discovered, learned or being tried, for it alone."""
 
 import time
 from dataclasses import dataclass

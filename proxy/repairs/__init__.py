@@ -10,9 +10,9 @@
 A request is repaired before it is compacted, so a cut is made for the repaired history and found again by it.
 """
 
-from proxy.repairs.book import RepairBook
+from proxy.repairs.book import LearnedRepairs
 from proxy.repairs.flaw import Repair
 from proxy.repairs.search import Search
 from proxy.repairs.table import repaired
 
-__all__ = ["Repair", "RepairBook", "Search", "repaired"]
+__all__ = ["LearnedRepairs", "Repair", "Search", "repaired"]

@@ -5,7 +5,7 @@ the price of one replay, and gives the same prompt as before.
 """
 
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.checksum import Top, top_of
+from proxy.dialects.rewrites.checksum import FirstLine, first_line_of
 from proxy.lru import LRU
 from proxy.repairs.flaw import Repair
 from proxy.repairs.table import CHECKSUM
@@ -15,11 +15,11 @@ _CONVERSATIONS = 512
 _MOST_REPAIRS = 256  # for the account, and for each conversation
 
 
-class RepairBook:
+class LearnedRepairs:
     def __init__(self) -> None:
         self._shared: dict[Repair, float] = {}
         self._own: LRU[int, dict[Repair, float]] = LRU(_CONVERSATIONS)
-        self._tops: LRU[tuple[int, int], tuple[Top, frozenset[int]]] = LRU(_CONVERSATIONS)
+        self._first_lines: LRU[tuple[int, int], tuple[FirstLine, frozenset[int]]] = LRU(_CONVERSATIONS)
 
     def active(self, now: float, conversation: int | None = None) -> frozenset[Repair]:
         own = self._own.get(conversation, {}) if conversation is not None else {}
@@ -36,12 +36,12 @@ class RepairBook:
             del book[next(iter(book))]
 
     def watch_for_checksums(self, request: Request, now: float, conversation: int) -> None:
-        """A value that changes once may be news, such as a commit. One that changes twice running is not."""
-        if (top := top_of(request)) is None:
+        """A value that changes once may matter, like a commit. One that changes twice running does not."""
+        if (line := first_line_of(request)) is None:
             return
-        before, had_changed = self._tops.get((conversation, top.frame), (top, frozenset[int]()))
-        pairs = enumerate(zip(before.values, top.values, strict=False))
+        before, had_changed = self._first_lines.get((conversation, line.frame), (line, frozenset[int]()))
+        pairs = enumerate(zip(before.values, line.values, strict=False))
         changed = frozenset(number for number, (old, new) in pairs if old != new)
-        self._tops[conversation, top.frame] = top, changed
+        self._first_lines[conversation, line.frame] = line, changed
         for number in changed & had_changed:
-            self.learn(Repair(CHECKSUM, (top.frame, number)), now, conversation)
+            self.learn(Repair(CHECKSUM, (line.frame, number)), now, conversation)

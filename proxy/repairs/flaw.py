@@ -12,9 +12,9 @@ class Guess(Enum):
     """Whether a flaw is suspected when the refusal's words don't point to it."""
 
     NEVER = auto()
-    FIRST = auto()  # its repair loses nothing
-    WARILY = auto()  # the model loses sight of something, so a guess holds for its own conversation only
-    LAST = auto()  # its repair loosens a tool's schema
+    LOSSLESS = auto()  # its repair loses nothing
+    LOSSY = auto()  # the model loses sight of something, so a guess holds for its own conversation only
+    SCHEMA = auto()  # its repair loosens a tool's schema
 
 
 @dataclass(frozen=True, eq=False)

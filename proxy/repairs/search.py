@@ -2,6 +2,7 @@
 
 Only a flaw that the request has is ever suspected. Those that the refusal's words point to come first, and
 their repairs add up. Then come guesses, each in the place of the last, unless the last changed the complaint.
+Flaws that are repaired together are all kept, though fewer might have done.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,7 @@ class Search:
     guess: Repairs = frozenset()
     tried: frozenset[Repairs] = frozenset()
     """The guesses at the present complaint."""
-    gist: int = 0
+    fingerprint: int = 0
     steps: int = 0
 
     @property
@@ -35,12 +36,12 @@ class Search:
         return self.named | self.guess
 
     def holds_for_others(self, repair: Repair) -> bool:
-        return repair in self.named or (repair in self.guess and repair.flaw.guess is not Guess.WARILY)
+        return repair in self.named or (repair in self.guess and repair.flaw.guess is not Guess.LOSSY)
 
     def after(self, refusal: Refusal, diagnosed: Flaw | None = None) -> "Search | None":
         """The next step, now that `repairs` have met this refusal, or None if nothing is left to try."""
-        search = replace(self, guess=frozenset(), gist=refusal.gist, steps=self.steps + 1)
-        if refusal.gist != self.gist:
+        search = replace(self, guess=frozenset(), fingerprint=refusal.fingerprint, steps=self.steps + 1)
+        if refusal.fingerprint != self.fingerprint:
             search = replace(search, named=self.repairs, tried=frozenset())
         words = refusal.text
         possible = [flaw for flaw in FLAWS if not (flaw.unless and flaw.unless.search(words))]
@@ -62,7 +63,7 @@ class Search:
         ]:
             groups = [near]
         else:
-            ranks = [Guess.FIRST, Guess.WARILY, Guess.LAST] if refusal.may_be_any_flaw else []
+            ranks = [Guess.LOSSLESS, Guess.LOSSY, Guess.SCHEMA] if refusal.may_be_any_flaw else []
             groups = [[flaw for flaw in possible if flaw.guess is rank] for rank in ranks]
         for flaws in groups:
             yield from islice(self._each(flaws, words), _ONE_BY_ONE)

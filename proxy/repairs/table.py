@@ -24,13 +24,13 @@ def _pair_calls(request: Request) -> Request:
     return request if request.is_hosted else _editing(histories.pair_calls)(request)
 
 
-_lossless = partial(Flaw, guess=Guess.FIRST)
-_lossy = partial(Flaw, guess=Guess.WARILY)
-_schema = partial(Flaw, "schema", unless=says.ANSWER_SCHEMA, near=says.SCHEMA, guess=Guess.LAST)
+_lossless = partial(Flaw, guess=Guess.LOSSLESS)
+_lossy = partial(Flaw, guess=Guess.LOSSY)
+_schema = partial(Flaw, "schema", unless=says.ANSWER_SCHEMA, near=says.SCHEMA, guess=Guess.SCHEMA)
 
 # The rows that are also called for by name: with no refusal, or after a diagnosis of their own.
-BILLING_LINE = Flaw("checksum", checksum.still_billing_line)
-CHECKSUM = Flaw("checksum", checksum.still_checksums, targets=lambda *_: ())
+BILLING_LINE = Flaw("checksum", checksum.blank_billing_line)
+CHECKSUM = Flaw("checksum", checksum.blank_checksums, targets=lambda *_: ())
 BROKEN_TEXT = Flaw("text", Request.with_whole_text)
 BROKEN_ARGUMENTS = Flaw("arguments", _editing(histories.mend_arguments))
 UNPAIRED_CALLS = _lossless("pairs", _pair_calls, says.ORDER)

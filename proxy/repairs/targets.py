@@ -28,7 +28,7 @@ def medium(request: Request, words: str) -> list[int]:
 
 
 def patterns(request: Request, words: str) -> list[int]:
-    """Those that the words quote, or else all."""
+    """The hashes of the patterns that the words quote, or else of all patterns."""
     found = [
         value for key, value in schemas.keywords_in(request) if key == "pattern" and isinstance(value, str)
     ]

@@ -39,7 +39,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        written: dict[str, Any] = _tidied(tomllib.loads(path.expanduser().read_text("utf-8-sig")))
+        written: dict[str, Any] = _normalised(tomllib.loads(path.expanduser().read_text("utf-8-sig")))
     except OSError as error:
         raise SettingsError(f"config: cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -47,20 +47,20 @@ def _read_file(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"config: {path} is not valid TOML: {error}") from None
     if isinstance(routes := written.get("routes"), dict):
-        written["routes"] = {name.strip().lower(): _tidied(route) for name, route in routes.items()}
+        written["routes"] = {name.strip().lower(): _normalised(route) for name, route in routes.items()}
     return written
 
 
-def _tidied(table: Any) -> Any:
+def _normalised(table: Any) -> Any:
     """Names of settings in any letter case, and with the dashes that their flags have."""
     if not isinstance(table, dict):
         return table
-    tidied: dict[str, Any] = {}
+    normalised: dict[str, Any] = {}
     for written, value in table.items():
-        if (name := written.strip().lower().replace("-", "_")) in tidied:
+        if (name := written.strip().lower().replace("-", "_")) in normalised:
             raise SettingsError(f"{name}: is set twice")
-        tidied[name] = value
-    return tidied
+        normalised[name] = value
+    return normalised
 
 
 def _merged(*sources: Mapping[str, Any]) -> dict[str, Any]:

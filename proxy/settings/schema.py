@@ -86,13 +86,18 @@ class UpstreamSettings(BaseModel):
 
     @model_validator(mode="after")
     def _has_its_key(self) -> Self:
-        _ = self.key
+        _ = self.key  # read it now, so that a missing key is an error at the start
         return self
 
 
 class RouteSettings(UpstreamSettings):
     upstream: Urls
     models: Names = Field((), description="the model names or patterns that go to this upstream")
+
+    @property
+    def named_models(self) -> list[str]:
+        """Those of `models` that are names, and not patterns."""
+        return [name for name in self.models if set(name).isdisjoint("*?[")]
 
 
 class Settings(UpstreamSettings):

@@ -8,12 +8,12 @@ import re
 from dataclasses import dataclass, field
 
 from proxy.budget.limits import NO_LIMITS, Limits
-from proxy.param_filter import RuleBook
-from proxy.repairs import RepairBook
+from proxy.param_filter import LearnedRules
+from proxy.repairs import LearnedRepairs
 from proxy.upstream.link import Headers
 
-_LESSON_SECONDS = 3600  # upstreams gain features, and keys move to other tiers
-_SETS_APART = re.compile(
+_LIFETIME_SECONDS = 3600  # upstreams gain features, and keys move to other tiers
+_ACCOUNT_HEADER = re.compile(
     rb"(?!.*idempotency).*(?:auth|key|token|secret|beta|feature).*"
     rb"|(?:anthropic|api)-version|openai-(?:organization|project)"
 )
@@ -21,7 +21,7 @@ _SETS_APART = re.compile(
 
 def account_id(headers: Headers, query: str = "") -> int:
     """Equal for requests that an upstream has no reason to treat differently. It does not reveal the key."""
-    return hash((query, *sorted([header for header in headers if _SETS_APART.fullmatch(header[0])])))
+    return hash((query, *sorted(header for header in headers if _ACCOUNT_HEADER.fullmatch(header[0]))))
 
 
 class LearnedLimits:
@@ -36,7 +36,7 @@ class LearnedLimits:
 
     def learn(self, limits: Limits, now: float) -> None:
         if limits is not NO_LIMITS:
-            self._limits, self._expires = self.current(now) & limits, now + _LESSON_SECONDS
+            self._limits, self._expires = self.current(now) & limits, now + _LIFETIME_SECONDS
 
     def answered(self, prompt_tokens: int) -> None:
         self._limits = self._limits.without_those_below(prompt_tokens)
@@ -45,8 +45,8 @@ class LearnedLimits:
 @dataclass
 class Account:
     limits: LearnedLimits = field(default_factory=LearnedLimits)
-    rules: RuleBook = field(default_factory=RuleBook)
-    repairs: RepairBook = field(default_factory=RepairBook)
+    rules: LearnedRules = field(default_factory=LearnedRules)
+    repairs: LearnedRepairs = field(default_factory=LearnedRepairs)
     exceeds_listed_window: bool = False
     """It has had a reply to a prompt that is larger than the window in the model list."""
     probed: float | None = None

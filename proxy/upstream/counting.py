@@ -1,4 +1,7 @@
-"""llama-server's own count of a prompt: in one call where the build has one, and otherwise in two."""
+"""llama-server's own count of a prompt: in one call where the build has one, and otherwise in two.
+
+Build 9222 has neither the one call nor a count for Responses, so those are tested only against a mock.
+"""
 
 import asyncio
 

@@ -92,7 +92,7 @@ class Link:
         self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
         self.query = parts.query
         self.on_unreachable: Callable[[], object] = lambda: None
-        self._url = lru_cache(maxsize=32)(self._make_url)
+        self._url = lru_cache(maxsize=32)(self._make_url)  # httpx is slow to parse one
         is_secure = parts.scheme == "https"
         via = (
             is_secure

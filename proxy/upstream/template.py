@@ -2,12 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from proxy.dialects.jsontree import at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.upstream.link import Answer, Dropped, Headers, Link
+from proxy.upstream.probe import JSON, escaped
 
 _ASK_SECONDS = 10
 _VERDICTS = (200, 400, 500)
@@ -32,12 +32,12 @@ class Template:
         return None if answer.status == 200 else answer
 
     async def lacks_tools(self, model: str) -> bool:
-        answer = await self._ask("GET", f"/props?model={quote(model, safe='', errors='replace')}")
+        answer = await self._ask("GET", f"/props?model={escaped(model)}")
         props = try_parse(answer.body) if answer else None
         return at(props, "chat_template_caps", "supports_tool_calls") is False
 
     async def _ask(self, method: str, path: str, body: bytes = b"") -> Answer | None:
-        headers = [*self.headers, (b"content-type", b"application/json")]
+        headers = [*self.headers, JSON]
         try:
             async with asyncio.timeout(_ASK_SECONDS):
                 return await self.link.fetch(method, self.root + path, headers, body)

@@ -1,4 +1,4 @@
-"""The transport under httpx: aiohttp, which takes half the CPU of its own for each request and chunk."""
+"""The transport under httpx: aiohttp, which takes half the CPU of httpx's own for each request and chunk."""
 
 import asyncio
 from functools import partial
@@ -60,6 +60,6 @@ def _forget(closed: asyncio.Future[None], callback: partial[None]) -> None:
 
 
 def _retrieve(closed: asyncio.Future[None]) -> None:
-    """Or asyncio would log a reset that comes when no response is watching."""
+    """Read the exception, or asyncio would log a reset that comes while the connection is idle."""
     if not closed.cancelled():
         closed.exception()

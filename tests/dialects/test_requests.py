@@ -3,9 +3,10 @@ from itertools import pairwise
 
 import pytest
 
-from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect
+from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect, reader
 from proxy.dialects.base import Report
 from proxy.errors import Failure
+from proxy.param_filter import strip_rule
 from tests.agents import Offline, request_of, spoken_in, system, user, work
 
 HELLO = {"messages": [user("Hello.")]}
@@ -135,3 +136,41 @@ def test_an_aside_keeps_the_prefix_and_drops_the_answers_shape():
     aside = request_of(body, CHAT).aside("Wait.", "Why?", 200).body
     assert aside.pop("messages")[0] == HELLO["messages"][0]
     assert aside == {"tools": tools, "tool_choice": "none", "max_tokens": 200}
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+def test_no_setting_can_strip_what_a_dialect_needs(dialect):
+    """A new dialect's fields must be added to EVERY_DIALECT."""
+    for name in (dialect.fields.history, *dialect.fields.caps, *dialect.fields.essential):
+        with pytest.raises(ValueError, match=r"essential|reply cap"):
+            strip_rule(name)
+
+
+@pytest.fixture
+def weighed(monkeypatch):
+    """Reads a history with a memory of about ten entries, and gives the texts that it had to weigh."""
+    monkeypatch.setattr(reader, "_REMEMBERED_BYTES", 10 * reader._ENTRY_BYTES)
+    texts = []
+    small = reader.Reader(CHAT, lambda text: texts.append(text) or 1)
+
+    def read(*said):
+        texts.clear()
+        small.history({"messages": [user(text) for text in said]})
+        return texts
+
+    return read
+
+
+def test_the_least_recently_read_message_is_forgotten_first(weighed):
+    weighed("live", "stale")
+    for number in range(30):
+        weighed(f"passing {number}")
+        assert weighed("live") == []
+    assert weighed("passing 29", "stale") == ["stale"]
+
+
+def test_a_history_that_is_larger_than_the_memory_is_still_read_once(weighed):
+    long = [str(number) for number in range(50)]
+    weighed(*long)
+    weighed("short")
+    assert weighed(*long, "new") == ["new"]

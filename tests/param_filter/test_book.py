@@ -1,12 +1,12 @@
 """A book of rules warns once, forgets and stays small."""
 
-from proxy.param_filter import Rule, RuleBook, strip_rule
+from proxy.param_filter import LearnedRules, Rule, strip_rule
 from proxy.param_filter.book import LIFETIME_SECONDS, MAX_RULES
 
 
 def test_a_rule_is_new_once_until_it_expires() -> None:
     now = 0.0
-    book = RuleBook(clock=lambda: now)
+    book = LearnedRules(clock=lambda: now)
     assert book.learn(strip_rule("seed"))
 
     now = LIFETIME_SECONDS - 1
@@ -20,7 +20,7 @@ def test_a_rule_is_new_once_until_it_expires() -> None:
 
 
 def test_a_flood_of_rules_pushes_out_the_oldest() -> None:
-    book = RuleBook()
+    book = LearnedRules()
     flood = [strip_rule(f"field_{n}") for n in range(1000)]
 
     for rule in flood:
@@ -30,7 +30,7 @@ def test_a_flood_of_rules_pushes_out_the_oldest() -> None:
 
 
 def test_a_rename_replaces_its_reverse() -> None:
-    book = RuleBook()
+    book = LearnedRules()
     back = Rule(("max_completion_tokens",), rename_to="max_tokens")
 
     book.learn(Rule(("max_tokens",), rename_to="max_completion_tokens"))

@@ -19,7 +19,7 @@ from tests.support.wires import CHAT, RESPONSES
 
 ODD_ITEMS = 600
 ALL = [Repair(flaw) for flaw in FLAWS if not flaw.targets]
-STRICT = [repair for repair in ALL if repair.flaw.guess is Guess.FIRST]
+STRICT = [repair for repair in ALL if repair.flaw.guess is Guess.LOSSLESS]
 
 
 def repair(wire, messages, repairs):

@@ -42,9 +42,8 @@ def _plain_id(call_id: str, earlier: int) -> str:
 def _renamed(request: Request, name: Callable[[str, int], str]) -> Request:
     """`name` is given a call's id, and how many earlier calls have it. A result follows its call."""
     uses: Counter[str] = Counter()
-    latest: defaultdict[str, deque[str]] = defaultdict(
-        deque
-    )  # the new ids in the latest turn that used an id
+    # For each old id, its new ids in the latest turn that used it.
+    latest: defaultdict[str, deque[str]] = defaultdict(deque)
     in_this_turn: set[str] = set()
 
     def of_call(call_id: str) -> str:
@@ -137,7 +136,7 @@ def reasoning_with_calls(request: Request) -> Request:
 
 
 def reasoning_in_every_turn(request: Request) -> Request:
-    """The same for all the assistant's turns, with a space, since some providers take empty for missing."""
+    """Give reasoning to every turn that has none: a space, since some providers take empty for missing."""
     return _with_reasoning(request, " ", lambda turn: True)
 
 

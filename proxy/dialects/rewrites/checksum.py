@@ -9,14 +9,14 @@ from proxy.dialects.jsontree import put
 from proxy.dialects.request import Request
 from proxy.history.view import Change, Edit, Kind, Part
 
-_TOP = 300  # characters
-_STILL = "xxxxx"  # llama-server expects five characters in Claude Code's line
+_LONGEST_LINE = 300  # characters
+_BLANK = "xxxxx"  # llama-server expects five characters in Claude Code's line
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:[^\n]*?\bcch=(?P<value>\w+)")
 _CHECKSUM = re.compile(r"[=:#] ?(?P<value>[0-9a-f]{4,}(?:-[0-9a-f]{4,})*)(?![\w:./-]\w)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Top:
+class FirstLine:
     """The first line of a system prompt, as hashes."""
 
     frame: int
@@ -24,28 +24,28 @@ class Top:
     values: tuple[int, ...]
 
 
-def top_of(request: Request) -> Top | None:
+def first_line_of(request: Request) -> FirstLine | None:
     """None unless the line holds something like a checksum."""
     part = _first_part(request)
     line = _first_line(part) if part else ""
     values = tuple(hash(found["value"]) for found in _CHECKSUM.finditer(line))
-    return Top(hash(_CHECKSUM.sub("", line)), values) if values else None
+    return FirstLine(hash(_CHECKSUM.sub("", line)), values) if values else None
 
 
-def still_billing_line(request: Request) -> Request:
-    """Claude Code's line is for Anthropic's accounts, and means nothing to a model."""
+def blank_billing_line(request: Request) -> Request:
+    """Blank the checksum in Claude Code's billing line, which only Anthropic reads."""
     part = _first_part(request)
     found = _BILLING.match(_first_line(part)) if part else None
-    return _held(request, part, [found]) if part and found else request
+    return _blanked(request, part, [found]) if part and found else request
 
 
-def still_checksums(request: Request, places: Collection[tuple[int, int]]) -> Request:
+def blank_checksums(request: Request, places: Collection[tuple[int, int]]) -> Request:
     """Blank values in the first line. A place is the frame of a line, and the number of one of its values."""
-    part, top = _first_part(request), top_of(request)
-    if not (part and top):
+    part, line = _first_part(request), first_line_of(request)
+    if not (part and line):
         return request
     found = enumerate(_CHECKSUM.finditer(_first_line(part)))
-    return _held(request, part, [each for number, each in found if (top.frame, number) in places])
+    return _blanked(request, part, [each for number, each in found if (line.frame, number) in places])
 
 
 def _first_part(request: Request) -> Part | None:
@@ -58,13 +58,13 @@ def _first_part(request: Request) -> Part | None:
 
 
 def _first_line(part: Part) -> str:
-    return part.text[:_TOP].partition("\n")[0]
+    return part.text[:_LONGEST_LINE].partition("\n")[0]
 
 
-def _held(request: Request, part: Part, values: list[re.Match[str]]) -> Request:
+def _blanked(request: Request, part: Part, values: list[re.Match[str]]) -> Request:
     text = part.text
     for found in reversed(values):
-        text = text[: found.start("value")] + _STILL + text[found.end("value") :]
+        text = text[: found.start("value")] + _BLANK + text[found.end("value") :]
     if text == part.text or part.path is None:
         return request
     if request.history.system:

@@ -44,7 +44,7 @@ def fill_empty_messages(request: Request) -> Request:
             thoughts = [block for block in blocks_of(request, item) if at(block, "type") in _THINKING]
             marked = [*thoughts, text_block(request, item["role"], NO_TEXT)]
             items.append(item | {"content": NO_TEXT if request.dialect is CHAT and not thoughts else marked})
-        # What is left is an empty system message, prefill or piece of a longer turn, and none is missed.
+        # Any other is an empty system message, prefill or piece of a longer turn, and is dropped.
     return with_items(request, items)
 
 

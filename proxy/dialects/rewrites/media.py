@@ -28,7 +28,7 @@ class Medium:
 
 
 def media_in(request: Request) -> list[Medium]:
-    """Those that can be replaced, the oldest first."""
+    """The images and files that a marker can replace, the oldest first."""
     history, found = request.history, []
     for index, entry in enumerate(history.entries):
         for number, part in enumerate(history.parts(index) if entry.media else ()):

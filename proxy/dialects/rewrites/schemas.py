@@ -62,7 +62,7 @@ def without_constraints(request: Request, keywords: Collection[str]) -> Request:
 
 
 def without_wildcards(request: Request) -> Request:
-    """Two ways to say that anything will do, which a schema says as well by saying nothing."""
+    """Remove `items: true` and `type: any`. A schema allows anything without them too."""
     return _without(
         request, lambda key, value: (key == "items" and value is True) or (key, value) == ("type", "any")
     )

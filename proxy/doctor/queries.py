@@ -43,7 +43,7 @@ class Tools(Enum):
 
 
 @dataclass(frozen=True)
-class Trials:
+class Queries:
     route: Route
     link: Link
     kind: Kind

@@ -1,4 +1,4 @@
-"""Reads an error body, whatever its envelope, into one flat report.
+"""Reads an error body, whatever its envelope, into its messages and codes.
 
 Gateways wrap a provider's error in their own, as an object or as JSON inside a string, so envelopes are
 opened wherever they are found. Only keys that describe an error are read: those that echo the request or the
@@ -34,7 +34,7 @@ _PAGE_TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,500})", re.IGNORECA
 
 
 @dataclass
-class Report:
+class ErrorBody:
     """What an error says. Codes are in lower case; `params` are the fields that its envelope blames."""
 
     messages: list[str] = field(default_factory=list)
@@ -43,27 +43,27 @@ class Report:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def read_report(payload: bytes, is_quotation: Callable[[str, str], bool] = lambda *_: False) -> Report:
+def read_error_body(payload: bytes, is_quotation: Callable[[str, str], bool] = lambda *_: False) -> ErrorBody:
     """`is_quotation(before, text)` tells JSON that a message merely quotes from an envelope to open."""
-    reader = _Reader(is_quotation)
+    reader = _EnvelopeReader(is_quotation)
     text = payload[:_MAX_PAYLOAD].decode("utf-8-sig", "replace").strip()
     if text.startswith("<") and (title := _PAGE_TITLE.search(text, 0, _MAX_TEXT)):
         text = html.unescape(title[1])
     reader.read(text, depth=0)
-    return reader.report
+    return reader.error
 
 
 def message_of(payload: bytes) -> str:
     """The most useful message in an error body, on one line. It may quote the prompt, so never log it."""
-    messages = read_report(payload).messages
+    messages = read_error_body(payload).messages
     text = "; ".join(messages[:4]) or payload[: 4 * _MAX_MESSAGE].decode("utf-8", "replace")
     line = " ".join(text[: 8 * _MAX_MESSAGE].split()).encode("utf-8", "replace").decode()
     return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 3] + "..."
 
 
-class _Reader:
+class _EnvelopeReader:
     def __init__(self, is_quotation: Callable[[str, str], bool]) -> None:
-        self.report = Report()
+        self.error = ErrorBody()
         self._is_quotation = is_quotation
         self._nodes_left = _MAX_NODES
         self._text_left = _MAX_TEXT
@@ -83,9 +83,9 @@ class _Reader:
     def _read_text(self, text: str, depth: int) -> None:
         opening = _JSON_START.search(text, 0, _MAX_TEXT)
         if opening is None:
-            self._say(text)
+            self._add_message(text)
             return
-        start, said = opening.start(), len(self.report.messages)
+        start, said = opening.start(), len(self.error.messages)
         try:
             inner, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
@@ -95,11 +95,11 @@ class _Reader:
             quoted = self._is_quotation(text[:start], text[start:end])
             if not quoted:
                 self.read(inner, depth + 1)
-            if quoted or len(self.report.messages) > said:
+            if quoted or len(self.error.messages) > said:
                 self.read(f"{text[:start]}\n{text[end:]}", depth + 1)
                 return
         if start > 0:
-            self._say(text)
+            self._add_message(text)
 
     def _read_cut_off(self, text: str, depth: int) -> None:
         for key, escaped in _CUT_OFF_FIELD.findall(text, 0, _MAX_TEXT)[:16]:
@@ -108,26 +108,26 @@ class _Reader:
     def _read_object(self, node: dict[str, Any], depth: int) -> None:
         for key in _CODE_KEYS:
             if isinstance(code := node.get(key), str | int):
-                self.report.codes.add(str(code)[:80].lower())
+                self.error.codes.add(str(code)[:80].lower())
         for key in _SIZE_KEYS:
             if type(size := node.get(key)) is int and 0 < size < 10**9:
-                self.report.sizes[key] = size
+                self.error.sizes[key] = size
         place, problem = node.get("loc", node.get("path")), node.get("msg", node.get("message"))
         if isinstance(place, list) and isinstance(problem, str):
             steps = (str(step) for step in place[:16] if isinstance(step, str | int))
-            self._say(f"{'.'.join(steps)}: {problem}")
+            self._add_message(f"{'.'.join(steps)}: {problem}")
             return
         for key in _PROSE_KEYS:
             if key in node:
                 self.read(node[key], depth + 1)
         if isinstance(param := node.get("param"), str) and param:
             if " " in param:
-                self._say(param)
+                self._add_message(param)
             else:
-                self.report.params.append(param[:200])
+                self.error.params.append(param[:200])
 
-    def _say(self, text: str) -> None:
+    def _add_message(self, text: str) -> None:
         text = text[: self._text_left].strip()
         self._text_left -= len(text)
-        if re.search(r"\w", text) and text not in self.report.messages:
-            self.report.messages.append(text)
+        if re.search(r"\w", text) and text not in self.error.messages:
+            self.error.messages.append(text)

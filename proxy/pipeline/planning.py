@@ -1,0 +1,53 @@
+"""The decisions about a cut that need a counted prompt. Every function here is pure."""
+
+from collections.abc import Sequence
+
+from proxy.budget.reserve import Policy
+from proxy.compactor import tools
+from proxy.compactor.cut import Cut, ToolLevels
+from proxy.compactor.plan import Room
+from proxy.dialects.request import Request
+from proxy.dialects.tools import sizes
+from proxy.history.thread import Thread
+from proxy.history.view import Part, Role
+from proxy.pipeline.prompt import Prompt
+
+_LEAST_SAVING = 0.1  # the share of a prompt that a cut must save, if the prompt fits without it
+
+
+def tool_levels(request: Request, previous: Cut, policy: Policy, window: int, fixed: int) -> ToolLevels:
+    """How far to shorten each tool. `fixed` is the fixed part in tokens, with the tools whole."""
+    if fixed <= tools.CROWDING * window:
+        return ToolLevels()
+    space = window - policy.usual_reserve(window) - fixed
+    return tools.choose(request.thread, sizes(request), previous.tools, window, fixed, space)
+
+
+def room_for_history(prompt: Prompt, less: int = 0) -> Room:
+    """The budget, less some tokens, as a weight. The rate is the one that this prompt's count has shown."""
+    budget, history = prompt.budget, prompt.request.history
+    assert budget
+    scale = (history.weight - history.fixed_weight) / max(prompt.count.high - budget.fixed, 1)
+    return Room(*(int((most - budget.fixed - less) * scale) for most in (budget.trigger, budget.limit)))
+
+
+def is_retry(prompt: Prompt, thread: Thread) -> bool:
+    """Whether the prompt's cut was made for this very history."""
+    return bool(prompt.cut) and prompt.cut.made_at == len(thread)
+
+
+def is_worth_a_prefill(smaller: Prompt, current: Prompt, thread: Thread) -> bool:
+    """A new cut costs the server's cache, so it must be needed, or else save enough."""
+    budget = current.budget
+    assert budget
+    if is_retry(current, thread):
+        fits = current.count.lowest < budget.window
+    else:
+        fits = current.count.high <= budget.window - max(budget.reserve, 1)
+    return not fits or smaller.count.tokens <= (1 - _LEAST_SAVING) * current.count.tokens
+
+
+def unanswered_message(thread: Thread) -> Sequence[Part]:
+    """The parts of the user's last message, if the assistant has not answered it."""
+    users = [at for at in range(thread.settled, len(thread)) if thread.entries[at].role is Role.USER]
+    return thread.history.parts(thread.indices[users[-1]]) if users else ()

@@ -1,0 +1,69 @@
+"""A request that has been counted and given its budget, and what follows from those numbers."""
+
+from dataclasses import dataclass, field
+
+from proxy.budget.calibration import Count, Estimator
+from proxy.budget.reserve import Budget, Policy
+from proxy.compactor.cut import Cut
+from proxy.dialects.request import Request
+from proxy.dialects.tools import tools_of
+from proxy.errors import Failure, too_long
+from proxy.history.thread import Thread
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A request as it is to be sent, but for its cap."""
+
+    request: Request
+    count: Count
+    estimate: int
+    """Its size as estimated, before any exact count."""
+    estimator: Estimator
+    """What counted it, and so what is to learn from the upstream's count."""
+    budget: Budget | None = None
+    cut: Cut = field(default_factory=Cut)
+    compacted_from: int | None = None
+    """Its size before this request's cut, if the cut is new."""
+    uncut: Thread | None = None
+    """What the cut applies to, which is the client's history after any repairs."""
+
+    @property
+    def reply_room(self) -> int | None:
+        """What the window leaves for the reply. Doubt about the count never takes the reserve."""
+        if self.budget is None or self.budget.reply_window is None:
+            return None
+        window, count = self.budget.reply_window, self.count
+        return max(
+            window - count.highest,
+            min(self.budget.reserve, window - count.high),
+            min(self.budget.least_reserve, window - count.lowest),
+        )
+
+    @property
+    def is_too_long(self) -> bool:
+        """Even at the least that it may count."""
+        return self.budget is not None and self.count.lowest >= self.budget.window
+
+    @property
+    def needs_cut(self) -> bool:
+        """A large fixed part shrinks the reserve, but long tool descriptions are shortened before it does."""
+        if (budget := self.budget) is None:
+            return False
+        has_long_tools = not self.cut and self.request.history.tools.weight > budget.window // 4
+        most = min(budget.trigger, budget.usual_limit) if has_long_tools else budget.trigger
+        return self.count.high > most
+
+    def refusal(self, policy: Policy, limit: int) -> Failure:
+        """The error for a prompt that can't fit. It blames the fixed part where no shorter message helps."""
+        budget, history, advice = self.budget, self.request.history, ""
+        if budget and budget.is_crowded:
+            of_tools = budget.fixed * history.tools.weight // history.fixed_weight
+            advice = (
+                f"The system prompt takes about {budget.fixed - of_tools} of them, and the "
+                f"{len(tools_of(self.request))} tools {of_tools} with their descriptions shortened. Use "
+                f"fewer tools, or a window of {budget.window_that_would_do(policy)}."
+                if history.has_tools
+                else f"The system prompt needs a window of {budget.window_that_would_do(policy)}."
+            )
+        return too_long(limit, self.count.tokens, advice)
