@@ -88,7 +88,7 @@ async def test_a_gap_names_calls_and_claims_nothing_of_them():
 async def test_an_old_image_leaves_a_marker():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     look = [user([{"type": "text", "text": "What is this?"}, image]), assistant("A cat.")]
-    sent = (await Offline(4096).send([*look * 5, look[0]])).request.body["messages"]
+    sent = (await Offline(4096).send([*look * 40, look[0]])).request.body["messages"]
     assert sent[-1] == look[0]
     assert sent[0]["content"][1]["text"].startswith("[... an attachment is left out]")
 

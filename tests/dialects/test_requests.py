@@ -125,7 +125,7 @@ async def test_a_hosted_history_is_not_compacted(field):
     assert (await Offline(4096).send(body, RESPONSES)).request.body == body
 
 
-def test_an_aside_keeps_the_prefix_and_drops_the_answers_shape():
+def test_an_added_question_keeps_the_prefix_and_drops_the_answers_shape():
     tools = [{"type": "function", "function": {"name": "f"}}]
     body = HELLO | {
         "tools": tools,
@@ -133,9 +133,9 @@ def test_an_aside_keeps_the_prefix_and_drops_the_answers_shape():
         "response_format": {"type": "json_object"},
         "max_tokens": 5,
     }
-    aside = request_of(body, CHAT).aside("Wait.", "Why?", 200).body
-    assert aside.pop("messages")[0] == HELLO["messages"][0]
-    assert aside == {"tools": tools, "tool_choice": "none", "max_tokens": 200}
+    asking = request_of(body, CHAT).with_question("Wait.", "Why?", 200).body
+    assert asking.pop("messages")[0] == HELLO["messages"][0]
+    assert asking == {"tools": tools, "tool_choice": "none", "max_tokens": 200}
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
