@@ -21,6 +21,7 @@ These packages decide. They are synchronous and know no socket:
     repairs       the flaws for which a history is refused, and which repairs to try
     relay         the state of a streamed reply
     admission     sharing one KV cache
+    misses        why a server read a prompt again
 
 These do:
 

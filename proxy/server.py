@@ -103,3 +103,5 @@ async def _identify(route: Route, server: Server) -> None:
             await server.health.check()
         else:
             log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, server.link.root)
+    else:
+        server.health.refresh()  # so that the status page counts its time up from now

@@ -1,4 +1,8 @@
-"""The wire formats. Raw JSON stays in this package; nothing is translated or rebuilt from known fields."""
+"""The wire formats. Nothing is translated between them, or rebuilt from known fields.
+
+Outside this package, only `param_filter` and `diagnosis` look into a chat request's JSON. They find any field
+by its name or path, and are told a dialect's own by its `Fields`.
+"""
 
 from proxy.dialects.base import Dialect, objects
 from proxy.dialects.chat import Chat

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from proxy.dialects.jsontree import Json, Path, optional, required, spelled, text_at
+from proxy.dialects.jsontree import Json, Path, json_text, optional, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
@@ -182,8 +182,8 @@ def read_block(block: Any, path: Path, kind: Kind = Kind.TEXT, call_id: str = ""
     if block_type.endswith("text"):
         return Part(kind, optional(block.get("text"), (*path, "text"), str) or "", (*path, "text"), call_id)
     if _MEDIA.search(block_type):
-        return Part(Kind.MEDIA, spelled(block), path, call_id)
-    return Part(Kind.STATE if block_type in _STATE_BLOCKS else Kind.SEALED, spelled(block), None, call_id)
+        return Part(Kind.MEDIA, json_text(block), path, call_id)
+    return Part(Kind.STATE if block_type in _STATE_BLOCKS else Kind.SEALED, json_text(block), None, call_id)
 
 
 def read_call(arguments: Any, path: Path, call_id: str, tool: str) -> Part:

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from proxy.dialects.base import Dialect, Report, Signal, event, objects, read_call, read_content, role_of
-from proxy.dialects.jsontree import Json, Path, at, count_at, optional, required, spelled, text_at
+from proxy.dialects.jsontree import Json, Path, at, count_at, json_text, optional, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
@@ -107,7 +107,7 @@ def _read_tool_call(call: Any, path: Path) -> Part:
     call_id = text_at(required(call, path, dict), "id")
     if call.get("type") == "custom":
         return Part(
-            Kind.FREEFORM_CALL, spelled(call.get("custom")), None, call_id, text_at(call, "custom", "name")
+            Kind.FREEFORM_CALL, json_text(call.get("custom")), None, call_id, text_at(call, "custom", "name")
         )
     function = required(call.get("function"), (*path, "function"), dict)
     where = (*path, "function", "arguments")

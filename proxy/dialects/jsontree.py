@@ -77,7 +77,7 @@ def encode(body: Json) -> bytes:
         raise invalid("The request holds a number that is too large.") from None
 
 
-def spelled(value: Any) -> str:
+def json_text(value: Any) -> str:
     """A value as text, less the cache marker that clients move from turn to turn."""
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if key != "cache_control"}

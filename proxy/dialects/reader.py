@@ -15,7 +15,7 @@ from itertools import compress
 from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
-from proxy.dialects.jsontree import Json, WrongType, at, check_depth, optional, required, spelled, too_deep
+from proxy.dialects.jsontree import Json, WrongType, at, check_depth, json_text, optional, required, too_deep
 from proxy.errors import Failure, invalid
 from proxy.history.entry import entry_of
 from proxy.history.view import Entry, History, Kind, Part, Role
@@ -58,7 +58,7 @@ class Reader:
         )
 
     def tools_entry(self, tools: list[Any]) -> Entry:
-        return self._fixed_entry(tools, _spelled_tool)
+        return self._fixed_entry(tools, _tool_text)
 
     def _parts(self, items: list[Any], known: dict[int, list[Part]], index: int) -> list[Part]:
         """Kept in `known`, since applying a cut asks several times for each entry that it changes."""
@@ -84,12 +84,12 @@ class Reader:
         except WrongType as error:
             raise error.failure(self.dialect.fields.history, index) from None
 
-    def _fixed_entry(self, values: list[Any], spell: Callable[[Any], str]) -> Entry:
+    def _fixed_entry(self, values: list[Any], text_of: Callable[[Any], str]) -> Entry:
         (key,) = _keys([tuple(values)])  # no JSON is a tuple, so no message can have this key
-        key ^= hash(spell)
+        key ^= hash(text_of)
 
         def read(values: list[Any]) -> tuple[Role, list[Part]]:
-            return Role.SYSTEM, [Part(Kind.TEXT, spell(value)) for value in values]
+            return Role.SYSTEM, [Part(Kind.TEXT, text_of(value)) for value in values]
 
         return self._memory.recall([key])[0] or self._remember(key, values, read)
 
@@ -132,13 +132,13 @@ def _size_of(entry: Entry) -> int:
     return _ENTRY_BYTES + sum(map(sys.getsizeof, entry.calls + entry.results))
 
 
-def _spelled_tool(tool: Any) -> str:
+def _tool_text(tool: Any) -> str:
     """As the model sees it. A deferred tool is not in the prompt until a search has found it."""
     if at(tool, "defer_loading") is True:
         return ""
     if isinstance(members := at(tool, "tools"), list):  # a namespace
         tool = tool | {"tools": [member for member in members if at(member, "defer_loading") is not True]}
-    return spelled(tool)
+    return json_text(tool)
 
 
 def _discounting_summarised(entries: list[Entry]) -> list[Entry]:

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from proxy.dialects.base import Dialect, Report, Signal, event, objects, read_call, read_content, role_of
-from proxy.dialects.jsontree import Json, at, count_at, required, spelled, text_at
+from proxy.dialects.jsontree import Json, at, count_at, json_text, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
@@ -68,7 +68,7 @@ class Responses(Dialect):
             )
             return Role.ASSISTANT, [call]
         if kind in _STATE_ITEMS:
-            return Role.STATE, [Part(Kind.STATE, spelled(item))]
+            return Role.STATE, [Part(Kind.STATE, json_text(item))]
         if kind == "reasoning" and not item.get("encrypted_content"):
             return Role.ASSISTANT, read_content(item.get("content"), ("content",), Kind.REASONING)
         return _read_built_in(item, kind, call_id)
@@ -133,16 +133,16 @@ def _read_built_in(item: Json, kind: str, call_id: str) -> tuple[Role, list[Part
     """An item of one of the provider's own tools, or of a kind that is new to us."""
     if kind == "tool_search_output":  # it loads the tools that it lists
         answer = [Part(Kind.RESULT, "", None, call_id)] if call_id else []
-        return Role.TOOL, [Part(Kind.STATE, spelled(item)), *answer]
+        return Role.TOOL, [Part(Kind.STATE, json_text(item)), *answer]
     if call_id and kind.endswith("_output"):
         if kind.startswith("computer"):
-            return Role.TOOL, [Part(Kind.MEDIA, spelled(item)), Part(Kind.RESULT, "", None, call_id)]
+            return Role.TOOL, [Part(Kind.MEDIA, json_text(item)), Part(Kind.RESULT, "", None, call_id)]
         if text := text_at(item, "output"):
             return Role.TOOL, [Part(Kind.RESULT, text, ("output",), call_id)]
-        return Role.TOOL, [Part(Kind.RESULT, spelled(item), None, call_id)]
+        return Role.TOOL, [Part(Kind.RESULT, json_text(item), None, call_id)]
     if call_id:
-        return Role.ASSISTANT, [Part(Kind.FREEFORM_CALL, spelled(item), None, call_id, kind)]
-    return Role.TOOL if kind.endswith("_response") else Role.ASSISTANT, [Part(Kind.SEALED, spelled(item))]
+        return Role.ASSISTANT, [Part(Kind.FREEFORM_CALL, json_text(item), None, call_id, kind)]
+    return Role.TOOL if kind.endswith("_response") else Role.ASSISTANT, [Part(Kind.SEALED, json_text(item))]
 
 
 def _response_event(kind: str, fields: Json) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from proxy.dialects.jsontree import at, spelled, text_at
+from proxy.dialects.jsontree import at, json_text, text_at
 from proxy.dialects.request import Request
 from proxy.history.thread import Thread
 
@@ -24,7 +24,7 @@ def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
     return [
         (
             {text_at(each, "name") or text_at(each, "function", "name") for each in (tool, *_members(tool))},
-            [request.history.weigh(spelled(_shortened(tool, level))) for level in range(len(_LEVELS))],
+            [request.history.weigh(json_text(_shortened(tool, level))) for level in range(len(_LEVELS))],
         )
         if at(tool, "defer_loading") is not True
         else (set(), [0] * len(_LEVELS))
