@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from secrets import token_hex
 
 from proxy.budget.calibration import Anchor
@@ -13,7 +13,7 @@ from proxy.pipeline.cut_history import CutHistory
 from proxy.pipeline.lineage import Lineage, Outline, Relation
 from proxy.upstream.server import Server
 
-_CONTINUED, _NEW = 512, 256  # conversations that are remembered
+_MOST_KEPT = {"continued": 512, "new with tools": 128, "new": 128}
 _TURNS_SHOWN = 120
 _RAISED_TURNS = 10
 _BELONGING = (Relation.RETRY, Relation.NEXT_TURN, Relation.SAME)
@@ -82,12 +82,11 @@ class Conversation:
 
 
 class Conversations:
-    """Those that have had a second turn are kept apart from the rest, so no one-shot request evicts them."""
+    """Each kind has room of its own, so that no number of one-shot requests evicts an agent."""
 
     def __init__(self) -> None:
         self._by_opening: dict[int, list[Conversation]] = {}
-        self._continued: dict[Conversation, int] = {}
-        self._new: dict[Conversation, int] = {}
+        self._kept: dict[str, dict[Conversation, int]] = {kind: {} for kind in _MOST_KEPT}
         """Each with its opening. The one that has been without a request for longest is first."""
         self._ids = count(1)
         self._process = token_hex(8)  # several proxies may stand in front of one router
@@ -112,12 +111,14 @@ class Conversations:
         return found
 
     def latest(self) -> list[Conversation]:
-        return sorted([*self._continued, *self._new], key=lambda conversation: -conversation.last_seen)
+        return sorted(chain(*self._kept.values()), key=lambda conversation: -conversation.last_seen)
 
     def _keep(self, conversation: Conversation, opening: int) -> None:
-        self._new.pop(conversation, None)
-        self._continued.pop(conversation, None)
-        kept, most = (self._continued, _CONTINUED) if conversation.has_continued else (self._new, _NEW)
+        for kept in self._kept.values():
+            kept.pop(conversation, None)
+        new = "new with tools" if conversation.lineage.latest.has_tools else "new"
+        kind = "continued" if conversation.has_continued else new
+        kept, most = self._kept[kind], _MOST_KEPT[kind]
         while len(kept) >= most and (oldest := next((one for one in kept if not one.requests), None)):
             its_opening = kept.pop(oldest)
             self._by_opening[its_opening].remove(oldest)

@@ -28,7 +28,7 @@ _BY_STATUS = {
     413: "The upstream found the request too large.",
     429: "The upstream's rate limit or quota was reached.",
 }
-_SEE_THE_CLIENT = "The client got its message."
+_SEE_THE_CLIENT = "Its own message went to the client."
 
 
 @dataclass(frozen=True, slots=True)

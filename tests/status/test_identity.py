@@ -95,7 +95,8 @@ def test_a_request_for_a_title_is_not_a_turn_of_the_history_that_it_borrows(ask)
 def test_one_shot_requests_evict_no_agent_and_no_running_request(ask, known):
     agent, running = run(ask, 2), ask([user("A long one.")])
     running.requests = 1
+    starting = ask([user("Another task.")], tools=[TOOL])
     for number in range(1000):
         ask([user(f"A title for {number}")])
-    assert {agent, running} <= set(known.latest())
+    assert {agent, running, starting} <= set(known.latest())
     assert len(known.latest()) == len(known._by_opening) < 300

@@ -1,0 +1,102 @@
+// "What did my agent forget?": a conversation's cuts, each with a map of its history.
+"use strict";
+
+const FATES = ["whole", "shortened", "gone"];
+const REASONS = {
+  newest: "the newest step",
+  task: "the task",
+  plan: "the plan",
+  state: "working state",
+  words: "the user's words",
+  rules: "rules or a skill",
+  report: "a report",
+  error: "an open error",
+  recent: "recent work",
+};
+
+/** By a cut's id: its map, or null while that is being fetched. A map never changes. */
+const maps = new Map();
+
+function mapOf(id) {
+  if (!maps.has(id)) {
+    maps.set(id, null);
+    fetchJson(`cuts/${id}.json`)
+      .then((map) => maps.set(id, map) && redraw())
+      .catch(() => maps.delete(id)); // the next poll asks again
+  }
+  return maps.get(id);
+}
+
+function cutsInBrief({ cuts, cut_count }) {
+  const inForce = cuts.find((cut) => cut.in_force);
+  if (!inForce) return cut_count ? "No cut is in force" : "Nothing is cut";
+  return `Cut in force: ${counted(inForce.gone, "message")} gone, ${number(inForce.shortened)} shortened`;
+}
+
+function cutsPanel({ cuts, cut_count }) {
+  const older = cut_count - cuts.length;
+  // The cut in force starts open. It stays so when the next is made, since someone may be reading it.
+  for (const { id, in_force } of cuts) if (in_force && !folds.has(`cut ${id}`)) folds.set(`cut ${id}`, true);
+  return h(
+    "section.cuts",
+    h("h4", "What the agent forgot"),
+    cuts.length === 0 && h("p.quiet", "Nothing. No history of this conversation has been cut."),
+    cuts.toReversed().map((cut) => fold(`cut ${cut.id}`, "cut", cutTitle(cut), () => cutBody(cut))),
+    older > 0 && h("p.quiet", `${counted(older, "older cut is", "older cuts are")} no longer kept.`),
+    cuts.length > 0 &&
+      h("p.quiet", "To see the text that the model reads, save a request and run ", h("code", "elbowroom explain request.json"), "."),
+  );
+}
+
+function cutTitle({ time, turn, before, after, between_turns, in_force }) {
+  const sizes = before === null ? `An earlier cut, to ${number(after)}` : `${number(before)} → ${number(after)}`;
+  const when = `${clock(time)}, ${between_turns ? "while idle before" : "at"} turn ${turn}`;
+  return [h("b", `${sizes} tokens`), h("span.quiet", when), in_force && h("span.badge", "in force")];
+}
+
+function cutBody(cut) {
+  const map = mapOf(cut.id);
+  const legend = h("ul.legend", FATES.map((fate) => h("li", h(`i.${fate}`), `${number(cut[fate])} ${fate}`)));
+  const besides = [
+    cut.shortened_tools > 0 && h("p.quiet", `The descriptions of ${counted(cut.shortened_tools, "tool")} are shortened.`),
+    cut.summary && h("p.quiet", "The model wrote a summary of what is gone."),
+  ];
+  if (!map) return [legend, besides];
+  return [
+    legend,
+    h("ol.map", map.messages.map(chip)),
+    besides,
+    fold(`groups ${cut.id}`, "minor", "By role and tool", () => groupsTable(map)),
+    fold(`messages ${cut.id}`, "minor", "Each message, with its size and why it stays", () => messagesTable(map)),
+  ];
+}
+
+/** `tools` is null for all those that are too rare to list. */
+function kindOf({ role, tools, count }) {
+  if (role === null) return counted(count, "more message");
+  if (tools?.length === 0) return role;
+  const names = tools ? named(tools.join(", ")) : "other tools";
+  return role === "assistant" ? ["calls ", names] : [names, " result"];
+}
+
+function chip(message) {
+  const fate = message.fate ?? "mixed";
+  const label = [message.role && h("small", message.number), h("span", kindOf(message)), h("span.unseen", `, ${fate}`)];
+  return h(`li.${fate}${message.role ? "" : ".run"}`, label);
+}
+
+function groupsTable({ groups }) {
+  const rows = groups.map((group) => [kindOf(group), ...FATES.map((fate) => number(group[fate]))]);
+  return table(["Messages", "#Whole", "#Shortened", "#Gone"], rows);
+}
+
+function messagesTable({ messages }) {
+  const rows = messages.map((message) => [
+    message.role ? message.number : "…",
+    kindOf(message),
+    number(message.tokens),
+    message.fate ?? "mixed",
+    REASONS[message.reason] ?? message.reason,
+  ]);
+  return table(["#No.", "Message", "#Tokens", "Fate", "Stays as"], rows);
+}
