@@ -14,6 +14,7 @@ LEAST_MISS = 256
 """Providers cache in blocks of up to 128 tokens, and a template's last few are always read again."""
 _ERROR = 0.25  # of a place in the prompt that is estimated
 _LAST_CHECKPOINT = 600  # a hybrid model may go back by one micro-batch of 512 tokens on any turn
+_LEAST_RESTORED = 0.25  # llama-server loads a saved prompt only if the new one keeps this share of it
 _ADVISED_SIMILARITY = 0.9
 _BY_CLIENT = (Cause.SYSTEM_PROMPT, Cause.TOOLS, Cause.MESSAGE)
 
@@ -40,6 +41,8 @@ class Evidence:
     now: Moment
     habits: Habits
     has_other_options: bool = False
+    last_tokens: int = 0
+    """The size of the prompt before."""
 
 
 def blame(evidence: Evidence) -> tuple[Miss, ...]:
@@ -79,11 +82,13 @@ def _unused(evidence: Evidence, tokens: int) -> tuple[Miss, ...]:
 def _suspects(evidence: Evidence) -> list[Cause]:
     seen = evidence.comparison
     is_template = _stops_at_last_question(seen, evidence.cached)
+    others_ran = evidence.before.switches != evidence.now.switches
+    stayed_in_ram = others_ran and seen.shared < _LEAST_RESTORED * evidence.last_tokens
     fits = {
         Cause.OPTIONS: evidence.has_other_options,
-        Cause.OTHER_AGENT: evidence.before.switches != evidence.now.switches,
+        Cause.OTHER_AGENT: others_ran,
         Cause.TEMPLATE: is_template,
-        Cause.REWIND: not is_template and (seen.change is not None or seen.has_reasoning),
+        Cause.REWIND: not stayed_in_ram and (bool(seen.change) or (seen.has_reasoning and not is_template)),
     }
     return [cause for cause, does_fit in fits.items() if does_fit]
 

@@ -32,7 +32,8 @@ class Comparison:
     """None if the prompt starts with the one before it."""
     fixed: int = 0
     last_question: int | None = None
-    """Where the user's last words in the shared part begin, if they have just stopped being the last."""
+    """Where the user's last words of the prompt before begin, if those are shared and this turn has ended
+    their special place: it answers them, or the user speaks again."""
     has_reasoning: bool = False
     """In the shared part, after those words."""
 
@@ -48,18 +49,20 @@ def compare(before: Trace, now: Trace, client: History, sent: History) -> Compar
     fixed, common = tokens_before(0), before.sent.shares(digests_of(sent)) or 0
     cause = _change_to_fixed_part(before, now)
     if not cause and common == len(before.sent):
-        shared, change = min(before.tokens, now.tokens), None
+        old, shared, change = common, min(before.tokens, now.tokens), None
         added = now.tokens - shared
     else:
         asked = digests_of(client)
-        added = now.tokens - tokens_before(max(len(messages) - _count_new(before, asked), 0))
+        old = max(len(messages) - _count_new(before, asked), 0)
+        added = now.tokens - tokens_before(old)
         if cause:  # templates differ in whether the tools or the system prompt come first
             return Comparison(0, added, Change(cause, fixed), fixed)
         cause, position = _change_to_messages(before, now, asked, common)
         number = None if position is None else client.start + position + 1
         shared, change = tokens_before(common), Change(cause, tokens_before(common + 1), number)
-    question = next((at for at in reversed(range(common)) if _has_users_words(messages[at])), None)
-    if question is None or not (question == common - 1 or any(map(_has_users_words, messages[common:]))):
+    question = next((at for at in reversed(range(old)) if _has_users_words(messages[at])), None)
+    is_superseded = question == old - 1 or any(map(_has_users_words, messages[old:]))
+    if question is None or question >= common or not is_superseded:
         return Comparison(shared, added, change, fixed)
     has_reasoning = any(entry.kinds & {Kind.REASONING, Kind.SIGNED} for entry in messages[question:common])
     return Comparison(shared, added, change, fixed, tokens_before(question), has_reasoning)

@@ -85,16 +85,24 @@ class CacheWatch:
             if kept_slot and cached < self.habits.similarity * now.tokens:
                 self.habits = replace(self.habits, similarity=cached / now.tokens)
             return ()
-        comparison, has_other_options = compare(before, now, client, sent), before.options != now.options
-        return blame(
-            Evidence(
-                now.tokens, cached, comparison, before.moment, now.moment, self.habits, has_other_options
-            )
+        evidence = Evidence(
+            tokens=now.tokens,
+            cached=cached,
+            comparison=compare(before, now, client, sent),
+            before=before.moment,
+            now=now.moment,
+            habits=self.habits,
+            has_other_options=before.options != now.options,
+            last_tokens=before.tokens,
         )
+        return blame(evidence)
 
     def new_advice(self, misses: Sequence[Miss], tokens: int) -> list[Advice]:
         """Count these misses of a prompt of so many tokens. Each piece of advice is returned once."""
-        self._recurrences.update(miss.cause for miss in misses if miss.tokens > _WORTH_A_FLAG * tokens)
+        causes = {miss.cause for miss in misses if miss.tokens > _WORTH_A_FLAG * tokens}
+        if len(misses) > 1:
+            causes.discard(Cause.OTHER_AGENT)  # no flag brings back a saved prompt that has changed too much
+        self._recurrences.update(causes)
         new = [advice for advice in self.advice if advice.cause not in self._said]
         self._said.update(advice.cause for advice in new)
         return new

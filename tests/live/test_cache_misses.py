@@ -162,6 +162,13 @@ async def test_those_flags_cure_it(serve, log):
         assert await take_turns(server, serve, log) == [{}] * 6
 
 
+async def test_a_saved_prompt_does_not_come_back_for_a_cut_that_keeps_little_of_it(serve, log):
+    with llama_server("noise", "qwen2_5", *ONE_SLOT, "-sps", "0.9") as server:
+        agent = await Agent(await serve(upstream=server.url), log, text(1000)).begin(steps=4, words=1500)
+        await Agent(agent.proxy, log).begin(steps=0)
+        assert (await agent.work(1500)).keys() == {"cut", "other_agent"}
+
+
 async def test_a_client_that_goes_round_the_proxy_is_not_guessed_at(agent, plain):
     body = {"messages": [agent.history[0], user(text(50))], "tools": agent.fields["tools"], "max_tokens": 1}
     (await agent.proxy.post(f"{plain.url}/v1/chat/completions", body)).raise_for_status()

@@ -43,6 +43,8 @@ OTHERS = Moment(switches=2)
         ({"comparison": CUT, "cached": 4990}, []),  # it was read between the turns
         ({"comparison": CUT, "cached": 4200}, ["cut:800"]),  # or some of it was
         ({"comparison": CUT}, ["cut:2000", "rewind:3000"]),
+        ({"comparison": CUT, "now": OTHERS, "last_tokens": 13000}, ["cut:2000", "other_agent:3000"]),
+        ({"comparison": replace(CUT, fixed=2800, last_question=2800)}, ["cut:2000", "unknown:3000"]),
         ({"comparison": CUT, "now": OTHERS}, ["cut:2000", "unknown:3000"]),
         ({"comparison": CUT, "habits": replace(LLAMA, slots=4)}, ["cut:2000", "unknown:3000"]),
         ({"comparison": CUT, "habits": replace(LLAMA, slots=4, similarity=0.5)}, ["cut:2000", "rewind:3000"]),
