@@ -5,7 +5,8 @@ The rules:
 - Events go out as they arrive and as they came. Only whole events go out, so an error can follow any of them.
 - Until content has gone out, the request can be replayed. An error or an end at that stage is held back.
 - The client sees one reply. It gets each form of opening once, and one id, because the openai SDK refuses a
-  stream whose response changes its id.
+  stream whose response changes its id. But if a provider stores a reply unasked and sends nothing before
+  the first keep-alive, the id does change, and the SDK's `responses.stream()` raises.
 """
 
 import json

@@ -1,6 +1,7 @@
 """The kinds of server, one to a module, and how to tell which one an upstream is.
 
-`base.Kind` is any OpenAI-compatible API. Each other kind overrides what it does differently.
+`base.Kind` is any OpenAI-compatible API. Each other kind overrides what it does differently. To add a kind,
+write such a module and list it here.
 """
 
 from proxy.upstream.kinds.anthropic import Anthropic

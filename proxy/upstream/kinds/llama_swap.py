@@ -1,6 +1,10 @@
 """llama-swap, which starts a server for each model on demand, and stops others to make room.
 
 All under `/upstream/MODEL/` goes to that model's server, and starts it if need be. `/running` starts none.
+Counts go there too, past llama-swap's own filters.
+
+With `sendLoadingState`, the loading text reaches the client but is not taken for content, so an error after
+it can still be cured. One with no cure is sent as an event.
 """
 
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""LM Studio. From version 0.4, its own API shows the window of each loaded instance of a model."""
+"""LM Studio. From version 0.4, its own API shows the window of each loaded instance of a model.
+
+It says "Context size has been exceeded." both for a full shared cache and for one prompt that is too long,
+and may send an empty reply instead.
+"""
 
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at

@@ -1,4 +1,7 @@
-"""Ollama. It chooses a window as it loads a model, and shows it only while the model is loaded."""
+"""Ollama. It chooses a window as it loads a model, and shows it only while the model is loaded.
+
+It reads a chat request's cap only from `max_tokens`, and lets a reply run past the window.
+"""
 
 from typing import Any
 
