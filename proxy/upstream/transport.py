@@ -17,9 +17,12 @@ def transport(*, is_secure: bool, proxy: str | None, reuse_connections: bool) ->
         trust = httpx.create_ssl_context() if is_secure else False
         idle = _IDLE_SECONDS if reuse_connections else None
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, force_close=not idle, ssl=trust)
-        return aiohttp.ClientSession(
+        made = aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response
         )
+        # aiohttp sends a PUT or a DELETE again if its connection breaks, and has no public switch for that.
+        made._retry_connection = reuse_connections
+        return made
 
     # `verify` is for a session that the transport makes itself. Ours brings its own certificates.
     return AiohttpTransport(verify=False, client=session, proxy=httpx.Proxy(proxy) if proxy else None)

@@ -131,3 +131,10 @@ async def test_a_slot_save_takes_no_connection_that_may_be_closing(proxy, upstre
     assert len(upstream._connections) == 2
     gate.open()
     await answer
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+async def test_no_other_request_that_changes_something_is_repeated(method, proxy, upstream, second):
+    await fail(upstream, "drops")
+    answer = await proxy.http.request(method, "/v1/files/1")
+    assert (answer.status_code, len(upstream.at("/v1/files/1")), second.received) == (502, 1, [])
