@@ -9,8 +9,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import groupby
-from operator import attrgetter
 
 from proxy.history.thread import Thread
 from proxy.history.view import Role
@@ -31,12 +29,13 @@ class Outline:
 
     @classmethod
     def of(cls, thread: Thread) -> "Outline":
-        marks, history = array("q", [0]), thread.history
-        for role, entries in groupby(thread.entries, attrgetter("role")):
-            if role is Role.ASSISTANT:
-                marks.append(hash((marks[-1], *[entry.digest for entry in entries])))
+        marks, history, assistant, before = [0], thread.history, Role.ASSISTANT, None
+        for entry in thread.entries:
+            if entry.role is assistant:  # one turn may have several entries
+                marks.append(hash((marks.pop() if before is assistant else marks[-1], entry.digest)))
+            before = entry.role
         system = hash(tuple([entry.digest for entry in history.fixed[1:]]))
-        return cls(marks, system, history.tools.digest, history.has_tools)
+        return cls(array("q", marks), system, history.tools.digest, history.has_tools)
 
     @property
     def turns(self) -> int:

@@ -1,12 +1,13 @@
 """The status page in a real Chromium, showing real traffic to a llama-server."""
 
+import json
 import os
 import re
 import shutil
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -21,7 +22,6 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 TEXT = "The aardvark reads one more file and finds nothing in it. "
 MARKUP = "<img src=x onerror=document.title='run'><b>" + "w" * 30
 KEY = "client-secret"
-LONG_REPLY = {"max_tokens": 500, "ignore_eos": True}
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
 DIRECT = {"trust_env": False, "verify": False}
 HURRY = "const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, Math.min(ms, 100));"
@@ -42,7 +42,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def llama(browser):
-    with llama_server("noise", "qwen2_5", "-c", "2048", "-np", "1") as server:
+    with llama_server("noise", "qwen2_5", "-c", "2048", "-np", "1", "--context-shift") as server:
         yield server
 
 
@@ -98,22 +98,26 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
+def under_way(proxy):
+    requests = [row["request"] for row in status(proxy)["conversations"] if row["request"]]
+    return sum(request["phase"] in ("sent", "queued") for request in requests)
+
+
+@contextmanager
+def occupied(llama):
+    """The server's one slot writes a reply that never ends, for someone who does not use the proxy."""
+    endless = {"prompt": "Go.", "ignore_eos": True, "stream": True}
+    with httpx.stream("POST", f"{llama.url}/completion", json=endless, timeout=60, **DIRECT):
+        yield
+
+
 @contextmanager
 def held(llama, proxy, requests, **fields):
-    """The server stands still from when the proxy has all these requests in hand. Gives their futures."""
-
-    def are_in_hand():
-        under_way = [row["request"] for row in status(proxy)["conversations"] if row["request"]]
-        return [request["phase"] in ("sent", "queued") for request in under_way] == [True] * len(requests)
-
-    with ThreadPoolExecutor(len(requests)) as pool:
-        answers = [pool.submit(ask, proxy, messages, **LONG_REPLY | fields) for messages in requests]
-        wait_for(are_in_hand)
-        llama.process.send_signal(signal.SIGSTOP)
-        try:
-            yield answers
-        finally:
-            llama.process.send_signal(signal.SIGCONT)
+    """The requests are under way until the block ends. Gives their futures."""
+    with ThreadPoolExecutor(len(requests)) as pool, occupied(llama):
+        answers = [pool.submit(ask, proxy, messages, **fields) for messages in requests]
+        wait_for(lambda: under_way(proxy) == len(requests))
+        yield answers
 
 
 def history(steps, seed=0):
@@ -250,16 +254,16 @@ def test_three_agents_with_one_task_take_turns_on_one_slot(page, llama, proxy):
     expect(row_of(page, "triplet")).to_contain_text(["2 turns"] * 3)
 
 
-def test_one_row_keeps_the_cut_through_a_retry_a_rewind_and_a_new_tool(page, proxy):
+def test_one_row_keeps_the_cut_through_a_retry_a_rewind_and_a_new_tool(page, llama, proxy):
     visit(page, proxy)
     ask(proxy, history(1), "rewound").raise_for_status()
-    body = {"model": "rewound", "messages": history(16), "stream": True} | LONG_REPLY
-    with httpx.stream(
-        "POST", f"{proxy.url}/v1/chat/completions", json=body, headers={"x-api-key": KEY}, **DIRECT
-    ) as cut:
-        before, after = map(
-            int, re.search(r"compact:(\d+)>(\d+)", cut.headers["x-elbowroom-changes"]).groups()
-        )
+    body = json.dumps({"model": "rewound", "messages": history(16), "stream": True, "max_tokens": 1})
+    with occupied(llama), closing(HTTPConnection("127.0.0.1", proxy.port)) as interrupted:
+        interrupted.request("POST", "/v1/chat/completions", body, {"x-api-key": KEY})
+        wait_for(lambda: under_way(proxy))
+        before, after = map(int, re.findall(r"cut from (\d+) to (\d+) tokens;", proxy.log())[-1])
+        interrupted.close()
+        wait_for(lambda: not under_way(proxy))
     row = opened(row_of(page, "rewound"))
     expect(row).to_contain_text("Interrupted")
 
@@ -280,7 +284,7 @@ def test_one_row_keeps_the_cut_through_a_retry_a_rewind_and_a_new_tool(page, pro
 
 def test_two_routes_to_one_server_show_their_own_requests_and_failures(page, llama, tmp_path):
     routes = [f'[routes.{name}]\nupstream = "{llama.url}"\nmodels = ["{name}"]' for name in ("left", "right")]
-    (config := tmp_path / "routes.toml").write_text("\n".join(routes))
+    (config := tmp_path / "routes.toml").write_text("\n".join(["max_queue = 1", *routes]))
     with elbowroom("--config", str(config)) as proxy:
         visit(page, proxy)
         assert ask(proxy, history(1), "left", tool_choice="sometimes").status_code == 400
@@ -293,6 +297,10 @@ def test_two_routes_to_one_server_show_their_own_requests_and_failures(page, lla
         with held(llama, proxy, [history(1, seed) for seed in (1, 2)], model="right"):
             cards = page.locator(".upstream .title")
             expect(cards).to_have_text(["left0 running, 0 waiting", "right1 running, 1 waiting"])
+            assert ask(proxy, history(1, 3), "right").status_code == 429
+            expect(row_of(page, "right").filter(has_text="Failed with 429")).to_contain_text(
+                "Too many requests"
+            )
 
 
 @pytest.mark.parametrize("mode", ["--no-dry-run", "--dry-run"])

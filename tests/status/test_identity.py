@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+from proxy.dialects import DIALECTS
 from proxy.pipeline.conversations import Conversations
-from tests.agents import assistant, request_of, system, user, work
+from proxy.pipeline.lineage import Outline
+from tests.agents import assistant, call, calling, request_of, result, spoken_in, system, user, work
 
 TOOL = {"type": "function", "function": {"name": "read", "parameters": {}}}
 OPENING = [system(), user("The task.")]
@@ -30,6 +32,17 @@ def ask(known):
 def run(ask, turns, seed=0, **fields):
     [conversation] = {ask(OPENING + work(turn, seed), **fields) for turn in range(turns)}
     return conversation
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+def test_words_and_calls_together_are_one_turn_in_every_api(dialect):
+    turn = [
+        calling(call("a", "read", {}), call("b", "read", {}), text="Both."),
+        result("a", "1"),
+        result("b", "2"),
+    ]
+    request = request_of(spoken_in(dialect, OPENING + turn + work(2)), dialect)
+    assert Outline.of(request.thread).turns == 3
 
 
 def test_a_retry_a_rewind_an_edit_and_an_added_tool_keep_the_conversation(ask):

@@ -137,6 +137,22 @@ async def test_a_replay_is_one_turn(serve, upstream):
     assert (row["turn_count"], [turn["prompt"] for turn in row["turns"]]) == (1, [upstream.asked[1].tokens])
 
 
+async def test_a_trial_that_is_sent_again_waits_meanwhile_and_is_one_turn(serve, upstream):
+    upstream.as_llama(8192, slots=4)
+    upstream.slot_states = [{"is_processing": True, "next_token": [{"n_decoded": 1000}]}]
+    upstream.will(acts.after(gate := Gate()), acts.cut_off(8192))
+    proxy = await serve()
+    long = proxy.begin(CHAT_STREAM, [user("Write at length.")])
+    await soon(gate.reached.wait())
+    trial = proxy.begin(CHAT)
+    await eventually(lambda: len(upstream.asked) == 2 and proxy.waiting)
+    states = [row["state"] for row in await rows(proxy)]
+    gate.open()
+    await asyncio.gather(long, trial)
+    assert (states, len(upstream.asked)) == (["running", "waiting"], 3)
+    assert (await rows(proxy))[1]["turn_count"] == 1
+
+
 async def test_ago_counts_from_the_end_of_a_request(serve, upstream):
     proxy = await serve()
     upstream.will(acts.after(gate := Gate()))
