@@ -5,8 +5,8 @@ The exit code is 1 if a scenario does not end as docs/several-servers.md says.
 
 import argparse
 
+from lab import routers
 from lab.cache import LabError
-from lab.fleet import routers
 from lab.fleet.scenarios import SCENARIOS
 from lab.llama import model_path, server_binary, template_path
 from lab.processes import loopback_only

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import httpx
 
+from lab import routers
 from lab.cache import LabError
-from lab.fleet import routers
 from lab.fleet.agents import MODEL, NAMES, Run, run_agents
 from lab.llama import llama_server
 from lab.processes import Server, elbowroom
@@ -154,7 +154,7 @@ def _behind_smg() -> Iterator[tuple[Server, Server]]:
     with (
         _llama(MODEL, 2048) as first,
         _llama(MODEL) as second,
-        routers.smg(first, second) as gateway,
+        routers.smg([first.url, second.url], routers.BY_ROUTING_KEY) as gateway,
         elbowroom("--upstream", gateway.url) as proxy,
     ):
         yield first, proxy

@@ -1,9 +1,9 @@
-"""SMG and nginx, configured as the examples in `config/` have them."""
+"""Other people's routers, in front of our servers. Start them only inside `loopback_only`."""
 
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from lab.cache import LabError, cached, conda
 from lab.processes import ROOT, Server, free_port, pypi_environment, running
 
 SMG_VERSION = "1.13.0"
-_SMG_FLAGS = ("--policy", "manual", "--assignment-mode", "min_group", "--disable-tokenizer-autoload")
+VLLM_ROUTER_VERSION = "0.1.17"
+CACHE_AWARE = ("--policy", "cache_aware")  # the default of both
+BY_ROUTING_KEY = ("--policy", "manual", "--assignment-mode", "min_group")  # as in config/compose.smg.yml
 _NGINX_AROUND = """
 daemon off; master_process off; user root root; pid nginx.pid; events {}
 http {
@@ -28,16 +30,24 @@ def smg_program() -> Path:
     return pypi_environment("smg", f"smg=={SMG_VERSION}") / "smg"
 
 
+def vllm_router_program() -> Path:
+    return pypi_environment("vllm-router", f"vllm-router=={VLLM_ROUTER_VERSION}") / "vllm-router"
+
+
 def nginx_program() -> Path:
     return cached("nginx", lambda prefix: conda("nginx", prefix)) / "bin" / "nginx"
 
 
 @contextmanager
-def smg(*workers: Server) -> Iterator[Server]:
+def smg(workers: Sequence[str], policy: Sequence[str]) -> Iterator[Server]:
     port = free_port()
-    command = [str(smg_program()), "launch", *_SMG_FLAGS, "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
-    command += ["--worker-urls", *(worker.url for worker in workers)]
+    command = [
+        str(smg_program()),
+        "launch",
+        "--disable-tokenizer-autoload",
+        *policy,
+        *_addresses(port, workers),
+    ]
     with running(command, f"http://127.0.0.1:{port}/readiness") as server:
         for _ in range(600):  # it is ready as soon as it has one of them
             listed = httpx.get(f"{server.url}/workers", trust_env=False).json()["workers"]
@@ -50,8 +60,21 @@ def smg(*workers: Server) -> Iterator[Server]:
 
 
 @contextmanager
+def vllm_router(workers: Sequence[str]) -> Iterator[Server]:
+    port = free_port()
+    command = [str(vllm_router_program()), *CACHE_AWARE, *_addresses(port, workers)]
+    with running(command, f"http://127.0.0.1:{port}/health") as server:
+        yield server
+
+
+def _addresses(port: int, workers: Sequence[str]) -> list[str]:
+    metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    return ["--host", "127.0.0.1", "--port", str(port), *metrics, "--worker-urls", *workers]
+
+
+@contextmanager
 def nginx() -> Iterator[Server]:
-    """On port 8787, in front of 8788 and 8789. All are free in the lab's own network namespace."""
+    """As config/nginx.conf has it: on port 8787, in front of 8788 and 8789."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(ROOT / "config" / "nginx.conf", Path(folder, "example.conf"))
         Path(folder, "nginx.conf").write_text(_NGINX_AROUND)

@@ -1,0 +1,14 @@
+"""Agents that work to the end of a fixed job, behind Elbowroom and its peers.
+
+jobs        the rows: the agents, and the servers that they share
+client      one streamed request, and what the server says of it
+agent       an agent's turns, pauses and retries
+contenders  what stands between the agents and the servers
+simulated   servers that only take the time that a GPU would
+scores      the figures of a run, and the limit in which no token is read twice
+command     runs them and prints the tables
+"""
+
+from lab.bench.agents.command import main
+
+__all__ = ["main"]

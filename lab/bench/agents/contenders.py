@@ -1,0 +1,77 @@
+"""What stands between the agents and the servers. Each is started afresh for every job.
+
+With no proxy, and with release 0.1.0, which takes one upstream, the agents are dealt evenly to the servers
+by hand.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import routers
+from lab.processes import ROOT, elbowroom, free_port, pypi_environment, running
+
+_RELEASE = "f8d03124e168f39be1712129b67ba6073718a5d1"
+
+Urls = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    start: Callable[[Urls], AbstractContextManager[Urls]]
+    """From the servers' addresses to those that the agents are dealt to."""
+    fetch: Callable[[], object] = lambda: None
+    compacts: bool = False
+    routing_header: str | None = None
+    """In which each agent must name itself."""
+
+
+def _release_program() -> Path:
+    return pypi_environment("release", f"elbowroom @ git+{ROOT.as_uri()}@{_RELEASE}") / "elbowroom"
+
+
+@contextmanager
+def _release(servers: Urls) -> Iterator[Urls]:
+    with ExitStack() as stack:
+        urls = []
+        for server in servers:
+            port = free_port()
+            command = [str(_release_program()), "serve", "--port", str(port), "--upstream", server]
+            urls.append(stack.enter_context(running(command, f"http://127.0.0.1:{port}/health")).url)
+        yield urls
+
+
+@contextmanager
+def _elbowroom(servers: Urls) -> Iterator[Urls]:
+    with elbowroom("--upstream", ",".join(servers)) as proxy:
+        yield [proxy.url]
+
+
+@contextmanager
+def _default_smg(servers: Urls) -> Iterator[Urls]:
+    with routers.smg(servers, routers.CACHE_AWARE) as router:
+        yield [router.url]
+
+
+@contextmanager
+def _tuned_smg(servers: Urls) -> Iterator[Urls]:
+    with routers.smg(servers, routers.BY_ROUTING_KEY) as router:
+        yield [router.url]
+
+
+@contextmanager
+def _vllm_router(servers: Urls) -> Iterator[Urls]:
+    with routers.vllm_router(servers) as router:
+        yield [router.url]
+
+
+CONTENDERS = {
+    "direct": Contender("No proxy", nullcontext),
+    "release": Contender("0.1.0", _release, _release_program, compacts=True),
+    "smg": Contender("SMG", _default_smg, routers.smg_program),
+    "smg-tuned": Contender("SMG, tuned", _tuned_smg, routers.smg_program, routing_header="x-smg-routing-key"),
+    "vllm-router": Contender("vllm-router", _vllm_router, routers.vllm_router_program),
+    "elbowroom": Contender("Elbowroom", _elbowroom, compacts=True),
+}

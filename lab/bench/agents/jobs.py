@@ -1,0 +1,38 @@
+"""The benchmark's rows. Sizes are in tokens, and pauses in seconds."""
+
+from dataclasses import dataclass
+
+DEFAULT_SLOTS: tuple[str, ...] = ()
+ONE_SLOT = ("-np", "1", "-sps", "0.9")
+
+
+@dataclass(frozen=True)
+class Job:
+    agents: int
+    turns: int
+    servers: int = 1
+    window: int = 8192
+    flags: tuple[str, ...] = DEFAULT_SLOTS
+    system: int = 2100
+    task: int = 900
+    step: int = 150
+    """What each turn adds, on average."""
+    pause: float = 0
+    """Between an agent's turns, on average."""
+    are_alike: bool = False
+    """Whether the agents have the same system prompt."""
+    is_simulated: bool = False
+
+
+JOBS = {
+    "unrelated": Job(agents=3, turns=12, window=16384),
+    "alike": Job(agents=3, turns=12, window=16384, are_alike=True),
+    "crowded": Job(agents=6, turns=8),
+    "crowded-pausing": Job(agents=6, turns=5, pause=2),
+    "cuts-pausing": Job(agents=2, turns=12, flags=ONE_SLOT, step=800, pause=2, are_alike=True),
+    "two-alike": Job(agents=6, turns=14, servers=2, flags=ONE_SLOT, are_alike=True),
+    "two-alike-pausing": Job(agents=6, turns=6, servers=2, window=16384, pause=2, are_alike=True),
+    "two-crowded": Job(agents=10, turns=8, servers=2),
+    "two-cuts": Job(agents=4, turns=14, servers=2, flags=ONE_SLOT, step=700),
+    "simulated": Job(agents=256, turns=5, servers=16, pause=2, are_alike=True, is_simulated=True),
+}

@@ -1,0 +1,47 @@
+"""The figures of one contender on one job."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import median
+
+from lab.bench.agents.agent import Agent
+
+
+@dataclass(frozen=True, order=True)
+class Score:
+    seconds: float
+    """Until the last agent has finished. It is infinite if one gave up."""
+    median_wait: float
+    worst_wait: float
+    """To the first token, from a turn's first try."""
+    read_again: float
+    """The share of earlier prompts that the server read while an agent waited."""
+    failures: int
+
+
+def score(agents: Sequence[Agent]) -> Score:
+    turns = [turn for agent in agents for turn in agent.turns]
+    waits = [turn.reply.first_token - turn.asked for turn in turns] or [math.inf]
+    seconds = math.inf
+    if all(agent.has_finished for agent in agents):
+        seconds = max(turn.reply.ended for turn in turns) - min(turn.asked for turn in turns)
+    earlier = again = 0
+    for agent in agents:
+        for before, after in pairwise(agent.turns):
+            known = min(before.reply.prompt, after.reply.prompt - after.new)  # a cut keeps less than all
+            earlier += known
+            again += max(known - after.reply.cached, 0)
+    failures = sum(agent.failures for agent in agents)
+    return Score(seconds, median(waits), max(waits), again / max(earlier, 1), failures)
+
+
+def limit(agents: Sequence[Agent]) -> Score:
+    """From agents that each worked alone on a server that had read all but a turn's new tokens.
+
+    The job takes at least the servers' even share of that work, and at least as long as its slowest agent.
+    """
+    work = [sum(turn.reply.busy for turn in agent.turns) for agent in agents]
+    slowest = max(seconds + sum(agent.pauses) for seconds, agent in zip(work, agents, strict=True))
+    return replace(score(agents), seconds=max(sum(work) / agents[0].job.servers, slowest))
