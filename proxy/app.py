@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS
 from proxy.gateway.access import Access
-from proxy.gateway.body import Bodies
+from proxy.gateway.body import BodyMemory
 from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
@@ -29,7 +29,7 @@ from proxy.upstream.router import Router
 def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
     activity = Activity()
-    bodies, early_cuts = Bodies(settings.max_body_memory << 20), EarlyCuts()
+    bodies, early_cuts = BodyMemory(settings.max_body_memory << 20), EarlyCuts()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

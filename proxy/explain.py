@@ -16,9 +16,10 @@ from proxy.dialects.jsontree import parse
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import CommandError, Failure
-from proxy.history.repair import mend_arguments
+from proxy.history.repair import repair_arguments
 from proxy.history.view import CALLS, Change, Kind, Part
-from proxy.pipeline.fitting import Fitter, Prompt
+from proxy.pipeline.fitting import Fitter
+from proxy.pipeline.prompt import Prompt
 from proxy.settings import Settings
 
 
@@ -33,7 +34,7 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
         if (window := window or route.context_window) is None:
             raise CommandError("explain has no upstream to ask, so give it --window N")
         original = envelope.read(Reader(dialect, weigher(route.tokenizer)))
-        mended = mend_arguments(original.history)
+        mended = repair_arguments(original.history)
         request = original.edited(mended) if mended else original
         policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
         cap = request.cap or route.max_output_tokens

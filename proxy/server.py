@@ -97,7 +97,7 @@ def _is_probed_at_start(route: Route) -> bool:
 async def _identify(route: Route, server: Server) -> None:
     """Say in the log what the server is."""
     try:
-        await server.introduce(route.headers([]))
+        await server.log_identity(route.headers([]))
     except (Failure, Inconclusive):
         if server.health.is_tracked:
             await server.health.check()

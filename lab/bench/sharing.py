@@ -6,70 +6,27 @@ machine and on what else it is doing.
 
 import argparse
 import asyncio
-import json
-import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-import httpx
+import aiohttp
 
-from lab.bench.prompt_cache import WORDS
+from lab.bench.agents.client import Reply, ask, message, session
 from lab.llama import llama_server
 from lab.processes import elbowroom
 
-Messages = list[dict[str, str]]
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    prompt: int
-    cached: int
-    written: int
-    first_token: float
-    """Seconds from the request."""
-    changes: str
-
-
-def message(role: str, seed: object, tokens: int) -> dict[str, str]:
-    words = random.Random(str(seed)).choices(WORDS, k=tokens)
-    return {"role": role, "content": f"{seed} {' '.join(words)}"}
-
-
-async def ask(
-    client: httpx.AsyncClient, messages: Messages, cap: int | None, begun: asyncio.Event | None = None
-) -> Reply:
-    body = {"messages": messages, "stream": True} | ({"max_tokens": cap} if cap else {})
-    sent, first_token, text = time.monotonic(), 0.0, ""
-    timings: dict[str, int] = {}
-    async with client.stream("POST", "/v1/chat/completions", json=body) as answer:
-        async for line in answer.raise_for_status().aiter_lines():
-            if line.startswith("data: {"):
-                event = json.loads(line.removeprefix("data: "))
-                if "error" in event:
-                    raise RuntimeError(event["error"]["message"])
-                text += event["choices"][0]["delta"].get("content") or ""
-                timings = event.get("timings", timings)
-            if text and not first_token:
-                first_token = time.monotonic() - sent
-                if begun:
-                    begun.set()
-    cached, changes = timings["cache_n"], answer.headers.get("x-elbowroom-changes", "")
-    return Reply(text, cached + timings["prompt_n"], cached, timings["predicted_n"], first_token, changes)
-
 
 async def converse(
-    client: httpx.AsyncClient, name: object, opening: int, step: int, turns: int, pause: float
+    http: aiohttp.ClientSession, url: str, name: object, opening: int, step: int, turns: int, pause: float
 ) -> list[Reply]:
     """An agent whose first prompt has `opening` tokens, and each later one `step` more."""
     messages, replies = [message("system", name, opening), message("user", "Go.", 10)], []
     for turn in range(turns):
         await asyncio.sleep(pause if turn else 0)
-        replies.append(await ask(client, messages, 16))
+        replies.append(await ask(http, url, messages, max_tokens=16))
         messages += [{"role": "assistant", "content": replies[-1].text}, message("user", (name, turn), step)]
     return replies
 
@@ -82,46 +39,50 @@ def share_read_again(agents: list[list[Reply]]) -> float:
 
 
 @asynccontextmanager
-async def _proxied(model: str, *flags: str) -> AsyncIterator[httpx.AsyncClient]:
+async def _proxied(model: str, *flags: str) -> AsyncIterator[tuple[aiohttp.ClientSession, str]]:
     with llama_server(model, "qwen2_5", *flags) as server, elbowroom("--upstream", server.url) as proxy:
-        async with httpx.AsyncClient(base_url=proxy.url, timeout=600, trust_env=False) as client:
-            yield client
+        async with session() as http:
+            yield http, proxy.url
 
 
 async def _long_replies() -> str:
-    async with _proxied("noise", "-c", "4096") as client:
+    async with _proxied("noise", "-c", "4096") as (http, url):
         for number in range(3):
-            await ask(client, [message("user", number, 20)], 4)
-        replies = await asyncio.gather(*(ask(client, [message("user", name, 20)], 2500) for name in "ab"))
+            await ask(http, url, [message("user", number, 20)], max_tokens=4)
+        both = (ask(http, url, [message("user", name, 20)], max_tokens=2500) for name in "ab")
+        replies = await asyncio.gather(*both)
     return f"two requests for 2,500 tokens got {replies[0].written:,} and {replies[1].written:,}"
 
 
 async def _short_beside_long() -> str:
-    async with _proxied("noise", "-c", "8192") as client:
-        long = asyncio.create_task(ask(client, [message("user", "long", 20)], None, begun := asyncio.Event()))
+    async with _proxied("noise", "-c", "8192") as (http, url):
+        begun = asyncio.Event()
+        long = asyncio.create_task(ask(http, url, [message("user", "long", 20)], on_first_token=begun.set))
         await begun.wait()
-        short = await ask(client, [message("user", "short", 20)], 4)
-        return f"4 tokens waited {short.first_token:.2f} s beside a reply of {(await long).written:,}"
+        short = await ask(http, url, [message("user", "short", 20)], max_tokens=4)
+        return f"4 tokens waited {short.wait:.2f} s beside a reply of {(await long).written:,}"
 
 
 async def _six_agents(pause: float, turns: int) -> str:
-    async with _proxied("noise", "-c", "8192") as client:
+    async with _proxied("noise", "-c", "8192") as (http, url):
         start = time.monotonic()
-        agents = await asyncio.gather(*(converse(client, name, 3000, 20, turns, pause) for name in range(6)))
-        seconds, worst = time.monotonic() - start, max(one.first_token for each in agents for one in each)
+        agents = await asyncio.gather(
+            *(converse(http, url, name, 3000, 20, turns, pause) for name in range(6))
+        )
+        seconds, worst = time.monotonic() - start, max(one.wait for each in agents for one in each)
     return f"{share_read_again(agents):.1%} read again, {seconds:.1f} s in all, longest wait {worst:.1f} s"
 
 
 async def _cuts(model: str) -> str:
-    async with _proxied(model, "-c", "8192") as client:
-        replies = (await converse(client, "agent", 1000, 500, turns=30, pause=4))[1:]
+    async with _proxied(model, "-c", "8192") as (http, url):
+        replies = (await converse(http, url, "agent", 1000, 500, turns=30, pause=4))[1:]
     kinds = {"a turn with a cut": True, "other turns": False}
     each = {
         name: [one for one in replies if ("compact:" in one.changes) is cut] for name, cut in kinds.items()
     }
     return "; ".join(
         f"{name} ({len(turns)}): {median(one.prompt - one.cached for one in turns):,.0f} tokens read, "
-        f"first token after {1000 * median(one.first_token for one in turns):.0f} ms"
+        f"first token after {1000 * median(one.wait for one in turns):.0f} ms"
         for name, turns in each.items()
     )
 

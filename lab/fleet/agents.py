@@ -1,4 +1,8 @@
-"""Agents with the same system prompt, which stream their turns and never pause."""
+"""Agents with the same system prompt, which stream their turns and never pause.
+
+A split counts answers, so a server that fails in its first prefill has none. After a move, the share that is
+read again varies with the order of the agents.
+"""
 
 import asyncio
 import json

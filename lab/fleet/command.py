@@ -1,6 +1,6 @@
 """Runs four agents on two real llama-servers, and checks where their requests go, also when one fails.
 
-The exit code is 1 if a scenario does not end as docs/several-servers.md says.
+The exit code is 1 if a scenario does not end as docs/servers.md says.
 """
 
 import argparse

@@ -13,9 +13,10 @@ from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, Dialect
 from proxy.dialects.request import Request
 from proxy.errors import Failure
-from proxy.history.repair import mend_arguments
+from proxy.history.repair import repair_arguments
 from proxy.history.view import Role
-from proxy.pipeline.fitting import Fitter, Prompt
+from proxy.pipeline.fitting import Fitter
+from proxy.pipeline.prompt import Prompt
 
 _LOOP = asyncio.new_event_loop()
 _BULK = 120
@@ -56,7 +57,7 @@ def _converse(draw: Draw, dialect: Dialect, fitter: Fitter) -> None:
 
 def _mended(dialect: Dialect, body: object) -> Request:
     request = histories.read(dialect, json.dumps(body).encode())
-    return request.edited(edits) if (edits := mend_arguments(request.history)) else request
+    return request.edited(edits) if (edits := repair_arguments(request.history)) else request
 
 
 def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
@@ -72,7 +73,7 @@ def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
     assert request.is_hosted or prompt.count.lowest < (fitter.window or 0), "it doesn't fit"
     assert sent.history.fixed == request.history.fixed, "the system prompt or the tools changed"
     assert histories.is_paired(sent) or not histories.is_paired(request), "a call and its result were parted"
-    assert mend_arguments(sent.history) is None, "shortening broke a call's arguments"
+    assert repair_arguments(sent.history) is None, "shortening broke a call's arguments"
     again = _LOOP.run_until_complete(fitter.fit(request))
     assert again.request.body == prompt.request.body, "a retry gets another prompt"
     return prompt

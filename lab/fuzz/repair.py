@@ -8,7 +8,7 @@ from lab.fuzz.draw import Draw
 from proxy.dialects import DIALECTS
 from proxy.dialects.request import Request
 from proxy.errors import Failure
-from proxy.history.repair import mend_arguments, pair_calls
+from proxy.history.repair import pair_calls, repair_arguments
 from proxy.history.view import Kind, Role
 
 
@@ -26,9 +26,9 @@ def check(draw: Draw) -> None:
 
 
 def _mended(request: Request) -> Request:
-    if (edits := mend_arguments(request.history)) is not None:
+    if (edits := repair_arguments(request.history)) is not None:
         request = histories.as_received(request.edited(edits))
-        assert mend_arguments(request.history) is None, "mending once was not enough"
+        assert repair_arguments(request.history) is None, "mending once was not enough"
     for index in range(len(request.history.entries)):
         for part in request.history.parts(index):
             if part.kind is Kind.CALL:  # as strict as llama-server's parser

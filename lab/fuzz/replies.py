@@ -3,7 +3,7 @@
 from lab.fuzz.draw import Draw
 from lab.soak import wire
 from proxy.dialects import DIALECTS, Dialect
-from proxy.dialects.base import Report
+from proxy.dialects.base import ReplyReport
 from proxy.relay import Relay, State
 
 _TRICKS = ('"error"', '"usage": {', "[DONE]", "data: [DONE]\n\n", '"message_stop"', '"finish_reason": "stop"')
@@ -35,13 +35,13 @@ def _check_damaged(draw: Draw, dialect: Dialect, events: list[wire.Json], reply:
         draw.damage(reply)
     stream = b"".join(wire.framed(dialect.name, events))
     _, streamed, _ = _relayed(dialect, draw.pieces(stream))
-    dialect.read_reply(reply, whole := Report())
+    dialect.read_reply(reply, whole := ReplyReport())
     assert isinstance(dialect.reply_text(reply), str)
     for report in (streamed, whole):
         sizes = (report.prompt_tokens, report.cached_tokens, report.reply_tokens)
         assert all(size is None or (type(size) is int and size >= 0) for size in sizes), report
 
 
-def _relayed(dialect: Dialect, pieces: list[bytes]) -> tuple[bytes, Report, State]:
+def _relayed(dialect: Dialect, pieces: list[bytes]) -> tuple[bytes, ReplyReport, State]:
     relay = Relay(dialect)
     return b"".join([*map(relay.feed, pieces), relay.end()]), relay.report, relay.state

@@ -131,7 +131,7 @@ class Estimator:
         line, media, weight = self.line, self.media, history.weight
         if new := media.unknown_in(history):
             media = media.after(history, (tokens - self.estimate(history).tokens) / line.rate)
-            weight += sum(media.of(digest) - history.weigh_medium(digest) for digest in new)
+            weight += sum(media.of(digest) - history.media_weight(digest) for digest in new)
         else:
             line = line.through(history, tokens, window)
         digests = array("q", [entry.digest for entry in history.everything])

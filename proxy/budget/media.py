@@ -32,7 +32,7 @@ class MediaCosts:
         """Share among the history's new media the weight by which its estimate fell short."""
         if not (new := self.unknown_in(history)):
             return self
-        each = max(round(history.weigh_medium(new[0]) + surplus / len(new)), 1)
+        each = max(round(history.media_weight(new[0]) + surplus / len(new)), 1)
         known = {**self.known, **dict.fromkeys(new, each)}
         known = dict(islice(known.items(), max(len(known) - max(_REMEMBERED, len(new)), 0), None))
         return MediaCosts(known, min(max(median_low(known.values()), UNCOUNTED_MEDIUM), LARGE_IMAGE))

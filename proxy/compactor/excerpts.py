@@ -44,9 +44,9 @@ def allowance_for(space: int) -> int:
 
 def may_ask(thread: Thread, cut: Cut) -> bool:
     """A quick look, for every request: does it end in text that has no excerpts yet?"""
-    newest = thread.entries[thread.settled :]
+    newest = thread.entries[thread.last_reply_end :]
     has_text = any(entry.role is not Role.SYSTEM and Kind.TEXT in entry.kinds for entry in newest)
-    return has_text and all(position < thread.settled for position, _ in cut.excerpts)
+    return has_text and all(position < thread.last_reply_end for position, _ in cut.excerpts)
 
 
 def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:

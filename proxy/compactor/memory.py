@@ -37,7 +37,7 @@ class Cuts:
 
     def remember(self, scope: Hashable, thread: Thread, cut: Cut) -> None:
         own, entries = hash((scope, thread.fixed_digest)), thread.entries[: cut.covers]
-        key, outline = own ^ thread.marks[cut.covers], _outlines(entries, 0)[-1]
+        key, outline = own ^ thread.prefix_digests[cut.covers], _outlines(entries, 0)[-1]
         sizes = array("I", [number for entry in entries for number in (entry.digest % _PRIME, entry.weight)])
         kept = pickle.dumps((cut, outline, sizes))
         if cut and len(kept) < _REMEMBERED_BYTES // 2:
@@ -53,7 +53,7 @@ class Cuts:
         if not self._cuts:
             return Cut()
         own = hash((scope, thread.fixed_digest))
-        key = next((own ^ mark for mark in reversed(thread.marks) if own ^ mark in self._cuts), None)
+        key = next((own ^ mark for mark in reversed(thread.prefix_digests) if own ^ mark in self._cuts), None)
         exact, outline, _ = (Cut(), 0, None) if key is None else pickle.loads(self._cuts[key])
         later = _outlines(thread.entries[exact.covers :], outline)[:0:-1]
         for seed in [own] if exact or fits_whole else [own, hash((scope,))]:
@@ -81,7 +81,7 @@ class Cuts:
                     is_whole and not fits_whole
                 )
                 hidden += not is_whole
-                if at >= thread.settled or hidden > _MOST_EDITED or not is_harmless:
+                if at >= thread.last_reply_end or hidden > _MOST_EDITED or not is_harmless:
                     return None
         return cast(Cut, replace(cut, summary=""))  # the summary may be of another user's messages
 

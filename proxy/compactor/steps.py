@@ -38,10 +38,10 @@ class Step:
 
     @cached_property
     def weights(self) -> dict[Piece, int]:
-        weigh, weigh_medium = self.thread.history.weigh, self.thread.history.weigh_medium
+        weigh, media_weight = self.thread.history.weigh, self.thread.history.media_weight
         editable = (piece for piece in self.pieces if piece.source is not Source.FIXED)
         return {
-            piece: weigh_medium(hash(piece.text)) if piece.source is Source.MEDIA else weigh(piece.text)
+            piece: media_weight(hash(piece.text)) if piece.source is Source.MEDIA else weigh(piece.text)
             for piece in editable
         }
 

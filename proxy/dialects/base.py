@@ -35,7 +35,7 @@ class Signal(Enum):
 
 
 @dataclass(slots=True)
-class Report:
+class ReplyReport:
     """What an upstream says about its own reply."""
 
     prompt_tokens: int | None = None
@@ -114,10 +114,10 @@ class Dialect(ABC):
     # Replies
 
     @abstractmethod
-    def read_reply(self, reply: Json, report: Report) -> Signal: ...
+    def read_reply(self, reply: Json, report: ReplyReport) -> Signal: ...
 
     @abstractmethod
-    def read_event(self, event: Json, report: Report) -> Signal: ...
+    def read_event(self, event: Json, report: ReplyReport) -> Signal: ...
 
     @abstractmethod
     def reply_text(self, reply: Json) -> str: ...

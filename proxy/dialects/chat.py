@@ -4,7 +4,7 @@ import re
 import time
 from typing import Any
 
-from proxy.dialects.base import Dialect, Report, Signal, event, objects, read_call, read_content, role_of
+from proxy.dialects.base import Dialect, ReplyReport, Signal, event, objects, read_call, read_content, role_of
 from proxy.dialects.jsontree import Json, Path, at, count_at, json_text, optional, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
@@ -52,7 +52,7 @@ class Chat(Dialect):
             return body
         return body | {"stream_options": options | {"include_usage": True}}
 
-    def read_reply(self, reply: Json, report: Report) -> Signal:
+    def read_reply(self, reply: Json, report: ReplyReport) -> Signal:
         if reply.get("error") or reply.get("object") == "error":
             return Signal.ERROR
         _read_usage(reply, report)
@@ -62,7 +62,7 @@ class Chat(Dialect):
                 report.hit_limit = report.hit_limit or reason == "length"
         return Signal.CONTENT
 
-    def read_event(self, event: Json, report: Report) -> Signal:
+    def read_event(self, event: Json, report: ReplyReport) -> Signal:
         if self.read_reply(event, report) is Signal.ERROR:
             return Signal.ERROR
         choices = objects(event.get("choices"))
@@ -114,7 +114,7 @@ def _read_tool_call(call: Any, path: Path) -> Part:
     return read_call(function.get("arguments"), where, call_id, text_at(function, "name"))
 
 
-def _read_usage(reply: Json, report: Report) -> None:
+def _read_usage(reply: Json, report: ReplyReport) -> None:
     if (prompt := count_at(reply, "usage", "prompt_tokens")) is not None:
         report.prompt_tokens = prompt
         report.cached_tokens = count_at(reply, "usage", "prompt_tokens_details", "cached_tokens")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from proxy.dialects.base import (
     Dialect,
-    Report,
+    ReplyReport,
     Signal,
     event,
     objects,
@@ -77,7 +77,7 @@ class Messages(Dialect):
             return body | {"thinking": {"type": "disabled"}}
         return body | {"thinking": body["thinking"] | {"budget_tokens": max(cap // 2, _LEAST_THINKING)}}
 
-    def read_reply(self, reply: Json, report: Report) -> Signal:
+    def read_reply(self, reply: Json, report: ReplyReport) -> Signal:
         if reply.get("type") == "error" or reply.get("error"):
             return Signal.ERROR
         blocks = objects(reply.get("content") or [reply.get("content_block")])
@@ -87,7 +87,7 @@ class Messages(Dialect):
             report.hit_limit = reason in ("max_tokens", "model_context_window_exceeded")
         return Signal.CONTENT
 
-    def read_event(self, event: Json, report: Report) -> Signal:
+    def read_event(self, event: Json, report: ReplyReport) -> Signal:
         kind = event.get("type")
         if kind in ("message_start", "ping"):
             _read_usage(at(event, "message", "usage"), report)
@@ -139,7 +139,7 @@ def _read(block: Any, path: Path, role: Role) -> list[Part]:
     return [read_block(block, path)]
 
 
-def _read_usage(usage: Any, report: Report) -> None:
+def _read_usage(usage: Any, report: ReplyReport) -> None:
     report.reply_tokens = count_at(usage, "output_tokens") or report.reply_tokens
     iterations, tool_counts = objects(at(usage, "iterations")), at(usage, "server_tool_use")
     prompts = [iteration for iteration in iterations if iteration.get("type", "message") == "message"]

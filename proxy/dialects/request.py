@@ -150,10 +150,10 @@ class Request:
             return self._with_fields(body), applied
         return self.with_body(body), applied
 
-    def weighing_media(self, weigh_medium: Callable[[int], int]) -> "Request":
+    def weighing_media(self, media_weight: Callable[[int], int]) -> "Request":
         """The same request, with these weights for its images and files, in it and in all its edits."""
         history = self.history
-        return replace(self, thread=Thread(history.weighing_media(weigh_medium))) if history.media else self
+        return replace(self, thread=Thread(history.weighing_media(media_weight))) if history.media else self
 
     def with_whole_text(self) -> "Request":
         """Replace each half of a character that a client has cut in two."""
@@ -208,7 +208,7 @@ class Request:
     def with_body(self, body: Json) -> "Request":
         history = self.reader.history(body)
         if self.history.media:
-            history = history.weighing_media(self.history.weigh_medium)
+            history = history.weighing_media(self.history.media_weight)
         return Request(self.reader, body, Thread(history))
 
 

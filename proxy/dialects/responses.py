@@ -8,7 +8,7 @@ import re
 import time
 from typing import Any
 
-from proxy.dialects.base import Dialect, Report, Signal, event, objects, read_call, read_content, role_of
+from proxy.dialects.base import Dialect, ReplyReport, Signal, event, objects, read_call, read_content, role_of
 from proxy.dialects.jsontree import Json, at, count_at, json_text, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
@@ -79,7 +79,7 @@ class Responses(Dialect):
     def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
         items.append({"type": f"{caller['type']}_output", "call_id": call_id, "output": text})
 
-    def read_reply(self, reply: Json, report: Report) -> Signal:
+    def read_reply(self, reply: Json, report: ReplyReport) -> Signal:
         if reply.get("error"):
             return Signal.ERROR
         report.ran_tools = any(
@@ -93,7 +93,7 @@ class Responses(Dialect):
             report.hit_limit = at(reply, "incomplete_details", "reason") == "max_output_tokens"
         return Signal.CONTENT
 
-    def read_event(self, event: Json, report: Report) -> Signal:
+    def read_event(self, event: Json, report: ReplyReport) -> Signal:
         kind = event.get("type")
         if kind in ("error", "response.failed") or event.get("error"):
             return Signal.ERROR

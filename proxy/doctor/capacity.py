@@ -7,7 +7,7 @@ from proxy.admission.pool import DEFAULT_SLOTS, CacheKind
 from proxy.budget.reserve import Budget, Policy
 from proxy.doctor.findings import Finding, fix, in_words, note, ok
 from proxy.settings import RouteSettings
-from proxy.upstream.kinds import Kind
+from proxy.upstream.kinds import ServerKind
 
 
 class Agent(NamedTuple):
@@ -28,7 +28,9 @@ AGENTS = (
 _HERMES, _HERMES_STARTS_AT = "hermes-agent", 64000
 
 
-def check_windows(route: RouteSettings, found: Mapping[str, int | None], kind: Kind) -> Iterator[Finding]:
+def check_windows(
+    route: RouteSettings, found: Mapping[str, int | None], kind: ServerKind
+) -> Iterator[Finding]:
     """`found` holds the window that the upstream gives for each model."""
     known = {name: window for name, window in found.items() if window}
     configured = route.context_window

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
-from proxy.upstream.kinds import Kind
+from proxy.upstream.kinds import ServerKind
 from proxy.upstream.link import Answer, Link
 from proxy.upstream.probe import JSON, Probe, escaped
 from proxy.upstream.route import Route
@@ -46,7 +46,7 @@ class Tools(Enum):
 class Queries:
     route: Route
     link: Link
-    kind: Kind
+    kind: ServerKind
 
     async def ask(self, path: str, body: Json | None = None, *, lend_key: bool = True) -> Answer:
         """Raises a Failure, Dropped or TimeoutError if there is no answer."""

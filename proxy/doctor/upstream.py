@@ -11,7 +11,7 @@ from proxy.doctor.findings import Finding, Level, fix, in_words, note, ok
 from proxy.doctor.queries import ASK_SECONDS, Key, Queries, Tools
 from proxy.errors import Failure, SettingsError
 from proxy.settings import Settings
-from proxy.upstream.kinds import GENERIC, Card, identify
+from proxy.upstream.kinds import GENERIC, ModelCard, identify
 from proxy.upstream.kinds.base import listed_as
 from proxy.upstream.kinds.llama_server import LlamaRouter, LlamaServer, read_props
 from proxy.upstream.kinds.llama_swap import LlamaSwap
@@ -143,7 +143,7 @@ class _ServerCheck:
         ]
         return list(dict.fromkeys([*named, *own.aliases.values(), *as_fallback]))
 
-    def _served(self, listed: dict[str, Card]) -> dict[str, Card]:
+    def _served(self, listed: dict[str, ModelCard]) -> dict[str, ModelCard]:
         """The listed models that a client can reach by this route."""
         wanted = {listed_as(name, listed) for name in self._wanted()}
         return {
@@ -152,7 +152,7 @@ class _ServerCheck:
             if name in wanted or self._settings.route_for(name) == self._route.name
         }
 
-    def _check_names(self, listed: dict[str, Card]) -> Iterator[Finding]:
+    def _check_names(self, listed: dict[str, ModelCard]) -> Iterator[Finding]:
         if not listed:
             yield note("It lists no models, so their names can't be checked.")
             return
@@ -169,7 +169,7 @@ class _ServerCheck:
             if is_pattern and not any(fnmatchcase(name, pattern) for name in listed):
                 yield note(f"No model in its list matches {pattern}.", "Check the pattern in models.")
 
-    async def _check_models(self, served: dict[str, Card]) -> list[Finding]:
+    async def _check_models(self, served: dict[str, ModelCard]) -> list[Finding]:
         kind = self._queries.kind
         chat_models = {name: card for name, card in served.items() if not card.is_for_embeddings}
         ready = {name: card for name, card in chat_models.items() if card.is_loaded is not False}

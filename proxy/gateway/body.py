@@ -16,7 +16,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _SMALL_BODY = 1 << 20
 
 
-class Bodies:
+class BodyMemory:
     """The bytes of all the bodies in memory. Large ones leave an eighth, so they can't shut out the rest."""
 
     def __init__(self, limit: int) -> None:
@@ -31,18 +31,18 @@ class Bodies:
             raise Failure(503, "overloaded", message, retry_after=2)
 
     @contextmanager
-    def room(self) -> Iterator["BodyLease"]:
-        room = BodyLease(self)
+    def lease(self) -> Iterator["BodyLease"]:
+        lease = BodyLease(self)
         try:
-            yield room
+            yield lease
         finally:
-            self.held -= room.size
+            self.held -= lease.size
 
 
 class BodyLease:
     """One body's memory. It grows as bytes arrive, so a length that is only announced takes nothing."""
 
-    def __init__(self, bodies: Bodies) -> None:
+    def __init__(self, bodies: BodyMemory) -> None:
         self.size = 0
         self._bodies = bodies
 
@@ -56,13 +56,13 @@ class BodyLease:
         self.size = size
 
 
-async def read_body(receive: Receive, headers: Headers, stall_seconds: float, room: BodyLease) -> bytes:
+async def read_body(receive: Receive, headers: Headers, stall_seconds: float, lease: BodyLease) -> bytes:
     """The body, decompressed. Its Content-Type is not looked at: `curl -d` sends a wrong one."""
     named = dict(headers)
     encoding = named.get(b"content-encoding", b"").strip().lower()
     if encoding not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
         raise Failure(415, "unsupported_encoding", "The request's Content-Encoding must be gzip or deflate.")
-    room.expect(int(named.get(b"content-length", 0)))
+    lease.expect(int(named.get(b"content-length", 0)))
     chunks, more = [], True
     while more:
         try:
@@ -73,12 +73,12 @@ async def read_body(receive: Receive, headers: Headers, stall_seconds: float, ro
         if message["type"] == "http.disconnect":
             raise ClientLeft
         chunks.append(message.get("body", b""))
-        room.grow_to(room.size + len(chunks[-1]))
+        lease.grow_to(lease.size + len(chunks[-1]))
         more = message.get("more_body", False)
     body = b"".join(chunks)
     if encoding not in (b"", b"identity"):
         body = await asyncio.to_thread(_decompressed, body)
-        room.grow_to(len(body))
+        lease.grow_to(len(body))
     return body
 
 

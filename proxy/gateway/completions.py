@@ -36,6 +36,7 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     model.size_pool(route.settings.context_window, time.monotonic())
     claim = await _claim(server, model, headers, fields)
     async with holding(model.pool, claim, partial(read_progress, server, model, headers)):
+        model.cache.note_request(NO_CONVERSATION)
         yield model.pool.is_limited
 
 

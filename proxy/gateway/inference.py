@@ -11,7 +11,7 @@ from proxy.compactor.memory import Cuts
 from proxy.dialects import MESSAGES, Dialect
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, detached, unavailable
-from proxy.gateway.body import Bodies, read_body
+from proxy.gateway.body import BodyMemory, read_body
 from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
@@ -46,7 +46,7 @@ class Inference:
     early_cuts: EarlyCuts
     metrics: Metrics
     activity: Activity
-    bodies: Bodies
+    bodies: BodyMemory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         settings, journal, job = self.settings, Journal(self.settings.dry_run), None
@@ -61,9 +61,9 @@ class Inference:
         )
         failed: FailedRequest | None = None
         try:
-            with self.bodies.room() as room:
-                raw = await read_body(receive, scope["headers"], settings.stall_timeout, room)
-                async with caller.attending():
+            with self.bodies.lease() as lease:
+                raw = await read_body(receive, scope["headers"], settings.stall_timeout, lease)
+                async with caller.until_client_leaves():
                     is_large = len(raw) > _READ_IN_A_THREAD
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)

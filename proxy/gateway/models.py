@@ -13,7 +13,7 @@ from dataclasses import replace
 from proxy.dialects.jsontree import Json, try_parse
 from proxy.errors import Failure, unavailable
 from proxy.gateway.failover import with_failover
-from proxy.upstream.kinds import GENERIC, Card
+from proxy.upstream.kinds import GENERIC, ModelCard
 from proxy.upstream.kinds.base import card_of, entries_in, listed_as
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.probe import Inconclusive, Probe
@@ -60,10 +60,10 @@ def advertised_props(answer: Answer, window: int) -> Answer:
     return replace(answer, body=json.dumps(props).encode())
 
 
-async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answer, dict[str, Card]]:
+async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answer, dict[str, ModelCard]]:
     """The upstream's list, and what else it says of the models in it."""
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
-    cards: dict[str, Card] = {}
+    cards: dict[str, ModelCard] = {}
 
     async def ask(server: Server) -> Answer:
         nonlocal cards
@@ -81,7 +81,7 @@ async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answe
     return answer, cards
 
 
-def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Card]) -> list[Json]:
+def _entries(router: Router, route: Route, listing: Json, cards: dict[str, ModelCard]) -> list[Json]:
     listed = entries_in(listing)
     # A server with one model answers to any name.
     only = next(iter(listed)) if len(listed) == 1 else ""
@@ -95,7 +95,7 @@ def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Card]
     return entries
 
 
-def _card(route: Route, name: str, card: Card) -> Card:
+def _card(route: Route, name: str, card: ModelCard) -> ModelCard:
     """With what the settings say, and what requests for the model have shown."""
     if known := route.place().models.get(name):
         window = card.window or known.widest_limits(None, time.monotonic()).window
@@ -106,7 +106,7 @@ def _card(route: Route, name: str, card: Card) -> Card:
     )
 
 
-def _described(entry: Json, card: Card) -> Json:
+def _described(entry: Json, card: ModelCard) -> Json:
     """The entry with what it doesn't say itself. Only its window is ever replaced."""
     added: Json = {}
     if card.is_loaded is not None:

@@ -13,7 +13,7 @@ from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure
 from proxy.gateway import completions
-from proxy.gateway.body import Bodies, read_body
+from proxy.gateway.body import BodyMemory, read_body
 from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.gateway.failover import with_failover
 from proxy.gateway.inference import failure_for, query_of
@@ -44,7 +44,7 @@ _MODEL_IN_A_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r
 class Passthrough:
     settings: Settings
     router: Router
-    bodies: Bodies
+    bodies: BodyMemory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = Caller(
@@ -52,9 +52,9 @@ class Passthrough:
         )
         try:
             _refuse_websockets(scope)
-            with self.bodies.room() as room:
-                body = await read_body(receive, scope["headers"], self.settings.stall_timeout, room)
-                async with caller.attending():
+            with self.bodies.lease() as lease:
+                body = await read_body(receive, scope["headers"], self.settings.stall_timeout, lease)
+                async with caller.until_client_leaves():
                     await self._serve(scope, body, caller)
         except ClientLeft:
             pass

@@ -38,10 +38,10 @@ class Thread:
         return sum(self.entries[position].weight for position in positions)
 
     @cached_property
-    def marks(self) -> list[int]:
-        """`marks[n]` identifies the text of the first n positions."""
-        mark = 0
-        return [mark] + [mark := hash((mark, entry.digest)) for entry in self.entries]
+    def prefix_digests(self) -> list[int]:
+        """`prefix_digests[n]` identifies the text of the first n positions."""
+        digest = 0
+        return [digest] + [digest := hash((digest, entry.digest)) for entry in self.entries]
 
     @cached_property
     def opening_digest(self) -> int:
@@ -59,7 +59,7 @@ class Thread:
         return sum(self.history.entries[index].weight for index in self.pinned)
 
     @cached_property
-    def settled(self) -> int:
+    def last_reply_end(self) -> int:
         """The position after the assistant's last entry. Clients may yet edit what follows it."""
         turns = (at + 1 for at in reversed(range(len(self))) if self.entries[at].role is Role.ASSISTANT)
         return next(turns, 0)

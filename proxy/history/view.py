@@ -85,7 +85,7 @@ class History:
     weigh: Callable[[str], int]
     split_turns: bool
     """Whether one turn of the assistant's is spread over several entries."""
-    weigh_medium: Callable[[int], int] = lambda _: UNCOUNTED_MEDIUM
+    media_weight: Callable[[int], int] = lambda _: UNCOUNTED_MEDIUM
     """The weight of one of the `media`."""
 
     @cached_property
@@ -122,13 +122,13 @@ class History:
     def media(self) -> list[int]:
         return [medium for entry in self.entries if entry.media for medium in entry.media]
 
-    def weighing_media(self, weigh_medium: Callable[[int], int]) -> "History":
+    def weighing_media(self, media_weight: Callable[[int], int]) -> "History":
         def reweighed(entry: Entry) -> Entry:
-            more = sum(weigh_medium(medium) - self.weigh_medium(medium) for medium in entry.media)
+            more = sum(media_weight(medium) - self.media_weight(medium) for medium in entry.media)
             return replace(entry, weight=entry.weight + more, unsure=entry.unsure + more)
 
         entries = [reweighed(entry) if entry.media else entry for entry in self.entries]
-        return replace(self, entries=entries, weigh_medium=weigh_medium)
+        return replace(self, entries=entries, media_weight=media_weight)
 
     def text(self, index: int) -> str:
         return "\n".join(part.text for part in self.parts(index) if part.kind is Kind.TEXT)

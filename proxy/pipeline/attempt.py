@@ -6,12 +6,12 @@ from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.compactor.memory import Cuts
 from proxy.diagnosis import Diagnosis, Refusal
-from proxy.dialects.base import Report
+from proxy.dialects.base import ReplyReport
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation
-from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import ReadProgress
 from proxy.repairs import Repair, Search
 from proxy.settings import Settings
@@ -88,7 +88,7 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Replied:
-    report: Report
+    report: ReplyReport
     answer: Answer | None
     """None for a stream, which the client has had already."""
     is_spoiled: bool = False

@@ -20,7 +20,7 @@ from proxy.errors import Failure
 from proxy.relay import Relay
 from proxy.upstream.link import MAX_ANSWER, Answer, Headers
 
-_BEAT_SECONDS = 15
+_KEEP_ALIVE_SECONDS = 15
 _JSON = (b"content-type", b"application/json")
 _NO_CACHE = (b"cache-control", b"no-cache")
 _EVENTS = (b"content-type", b"text/event-stream")
@@ -53,14 +53,14 @@ class Caller:
     status: int | None = None
     _arrived: float = field(default_factory=time.monotonic)
     _timer: asyncio.TimerHandle | None = None
-    _beating: asyncio.Task[None] | None = None
+    _keep_alives: asyncio.Task[None] | None = None
 
     @property
     def started(self) -> bool:
         return self.status is not None
 
     @asynccontextmanager
-    async def attending(self) -> AsyncIterator[None]:
+    async def until_client_leaves(self) -> AsyncIterator[None]:
         """Interrupt the block with ClientLeft as soon as the client hangs up."""
 
         async def watch() -> None:
@@ -75,7 +75,7 @@ class Caller:
                     yield
                 finally:
                     watcher.cancel()
-                    for beat in (self._timer, self._beating):
+                    for beat in (self._timer, self._keep_alives):
                         if beat:
                             beat.cancel()
         except TimeoutError:
@@ -96,21 +96,21 @@ class Caller:
         """From the end of the grace period until content flows, show the client that we are still here."""
 
         def begin() -> None:
-            self._beating = asyncio.create_task(self._beat())
+            self._keep_alives = asyncio.create_task(self._send_keep_alives())
 
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(
                 self._arrived + self.grace - time.monotonic(), begin
             )
 
-    async def _beat(self) -> None:
+    async def _send_keep_alives(self) -> None:
         relay = self.relay
         while not (relay and relay.has_content):
             beat = relay.keep_alive(self.model) if relay else b" "
             if not self.started:
                 await self.start(200, [_EVENTS if relay else _JSON, _NO_CACHE])
             await self.write(beat)
-            await asyncio.sleep(min(_BEAT_SECONDS, self.grace))
+            await asyncio.sleep(min(_KEEP_ALIVE_SECONDS, self.grace))
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status

@@ -10,19 +10,19 @@ from collections.abc import Sequence
 from proxy.budget.calibration import is_far_below
 from proxy.budget.limits import Limits
 from proxy.diagnosis import Overflow
-from proxy.dialects.base import Report
+from proxy.dialects.base import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.cache_misses import note_turn
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
-from proxy.pipeline.fitting import last_words
+from proxy.pipeline.planning import unanswered_message
 from proxy.pipeline.shaping import runs_its_own_model
 
 log = logging.getLogger("elbowroom")
 
-_ANY_OVERHEAD = 32768  # a hidden system prompt, or tools that the provider adds
-_DEAREST_FILE = 1 << 20
+_MOST_OVERHEAD = 32768  # a hidden system prompt, or tools that the provider adds
+_MOST_TOKENS_IN_A_FILE = 1 << 20
 
 
 def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, ...]]:
@@ -36,7 +36,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
     best = best_of(rounds)
     if not (best.attempt and isinstance(best.result, Replied)):
         if _was_too_long(best.result):
-            job.cuts.refuse(last_words(job.request.thread))
+            job.cuts.refuse(unanswered_message(job.request.thread))
         return None, ()
     attempt, report = best.attempt, best.result.report
     _keep_cures(job, attempt, now)
@@ -101,12 +101,12 @@ def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
     conversation.anchor = attempt.prompt.estimator.after(history, actual, window).anchor
 
 
-def _believed_size(job: Job, attempt: Attempt, report: Report) -> int | None:
+def _believed_size(job: Job, attempt: Attempt, report: ReplyReport) -> int | None:
     size, count, history = report.sent_tokens, attempt.prompt.count, attempt.request.history
     most = max(
         2 * (attempt.limits.window or 0),
-        8 * count.highest + _ANY_OVERHEAD,
-        _DEAREST_FILE * bool(count.new_media),
+        8 * count.highest + _MOST_OVERHEAD,
+        _MOST_TOKENS_IN_A_FILE * bool(count.new_media),
     )
     if not size or size > most or attempt.request.is_hosted:
         return None

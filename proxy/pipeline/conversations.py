@@ -58,7 +58,7 @@ class Conversation:
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
     requests: int = 0
-    """Under way."""
+    """How many of its requests are running or waiting."""
     last_seen: float = 0.0
     """When a request last began or ended."""
     _raised: int = 0

@@ -65,7 +65,7 @@ def has_medium_above_window(attempt: Attempt, overflow: Overflow) -> bool:
 
 def _text_tokens(attempt: Attempt) -> int:
     history = attempt.request.history
-    return history.weight - sum(map(history.weigh_medium, history.media))
+    return history.weight - sum(map(history.media_weight, history.media))
 
 
 def _fewer_bytes(attempt: Attempt) -> Cures:

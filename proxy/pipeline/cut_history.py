@@ -18,7 +18,7 @@ from proxy.compactor.cut import Cut
 from proxy.compactor.description import Message, Run, Totals, describe, folded
 from proxy.history.thread import Thread
 from proxy.history.view import Role
-from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.prompt import Prompt
 
 log = logging.getLogger("elbowroom")
 

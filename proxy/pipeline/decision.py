@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.diagnosis import Overflow, PoolExhausted
-from proxy.dialects.base import Report
+from proxy.dialects.base import ReplyReport
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Attempt, Cures, Failed, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.cures import cure, has_medium_above_window, without_largest_medium
@@ -25,7 +25,7 @@ _AT_THE_WINDOW = 0.98
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class AttemptPlan:
     """How to make the next attempt."""
 
     cause: str = ""
@@ -39,7 +39,7 @@ class Plan:
     """The replay is pointless if it would send this request again."""
     least_room: int = 0
     """The replay is pointless if its reply would have less room than this."""
-    otherwise: "Plan | None" = None
+    otherwise: "AttemptPlan | None" = None
     """For when this one can do no better than the last attempt."""
 
     def is_met_by(self, attempt: Attempt) -> bool:
@@ -48,7 +48,9 @@ class Plan:
         return not is_same and (attempt.room or 0) >= self.least_room
 
 
-def decide(rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[Server] = ()) -> Plan | None:
+def decide(
+    rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[Server] = ()
+) -> AttemptPlan | None:
     """The plan for a replay, or None if it is time to answer the client.
 
     `larger` are those of the servers that may have a larger window than the last one tried.
@@ -60,7 +62,7 @@ def decide(rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[
         return None
     if isinstance(result, Failed) and result.failure.code == "context_length_exceeded":
         untried = set(larger).difference(past.server for past in rounds)
-        return Plan(Overflow.__name__, avoid=frozenset(servers) - untried) if untried else None
+        return AttemptPlan(Overflow.__name__, avoid=frozenset(servers) - untried) if untried else None
     if attempt is None:
         return None
     plan = None
@@ -68,17 +70,17 @@ def decide(rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[
         plan = _after_rejection(attempt, result, rounds)
     elif isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
         # Usually an idle connection that the upstream closed just as we took it up.
-        plan = Plan("Dropped", attempt.cures, probes=True)
+        plan = AttemptPlan("Dropped", attempt.cures, probes=True)
     elif isinstance(result, Replied) and result.answer and _count(rounds, Replied) == 1:
         plan = _after_reply(attempt, result.report)
     return plan and replace(plan, avoid=_down(rounds))
 
 
-def elsewhere(rounds: Sequence[Round], servers: Sequence[Server]) -> Plan | None:
+def elsewhere(rounds: Sequence[Round], servers: Sequence[Server]) -> AttemptPlan | None:
     """The plan for another server, if the last one was down and there is one that has not been."""
     if not isinstance(rounds[-1].result, Unavailable) or (down := _down(rounds)).issuperset(servers):
         return None
-    return Plan(Unavailable.__name__, avoid=down)
+    return AttemptPlan(Unavailable.__name__, avoid=down)
 
 
 def outage_shown_by(done: Round) -> str | None:
@@ -103,7 +105,7 @@ def best_of(rounds: Sequence[Round]) -> Round:
     return (replies or rounds)[-1]
 
 
-def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> Plan | None:
+def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> AttemptPlan | None:
     diagnosis, request = rejected.diagnosis, attempt.request
     cause = type(diagnosis or rejected.refusal).__name__
     if isinstance(diagnosis, PoolExhausted):
@@ -111,13 +113,15 @@ def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Roun
         window, needed = attempt.limits.window, request.choices * (attempt.room or 0)
         overfills = request.choices > 1 and (not window or attempt.prompt.count.tokens + needed > window)
         if overfills:
-            return Plan(cause, attempt.cures, differs_from=request)
-        return Plan(cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE))
+            return AttemptPlan(cause, attempt.cures, differs_from=request)
+        return AttemptPlan(
+            cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
+        )
     if (cures := cure(attempt, rejected)) is None:
         return None
     if diagnosis is None and cures.is_cap_cautious != attempt.cures.is_cap_cautious:
         cause = Overflow.__name__
-    plan = Plan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
+    plan = AttemptPlan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
     if isinstance(diagnosis, Overflow) and (lighter := without_largest_medium(attempt, diagnosis)):
         last_resort = replace(plan, cures=lighter)
         is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_SHRINKS
@@ -125,7 +129,7 @@ def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Roun
     return plan
 
 
-def _after_reply(attempt: Attempt, report: Report) -> Plan | None:
+def _after_reply(attempt: Attempt, report: ReplyReport) -> AttemptPlan | None:
     """A reply that was cut off, and that the client has not seen, is asked for again with twice the room."""
     prompt, budget, size = attempt.prompt, attempt.prompt.budget, report.sent_tokens
     if budget is None or not was_cut_off(attempt, report):
@@ -135,10 +139,10 @@ def _after_reply(attempt: Attempt, report: Report) -> Plan | None:
         cures = replace(
             cures, anchor=prompt.estimator.after(attempt.request.history, size, budget.window).anchor
         )
-    return Plan("CutOff", cures, differs_from=attempt.request, least_room=2 * (attempt.room or 0))
+    return AttemptPlan("CutOff", cures, differs_from=attempt.request, least_room=2 * (attempt.room or 0))
 
 
-def was_cut_off(attempt: Attempt, report: Report) -> bool:
+def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
     """Whether the reply ran into the window or into a cap of ours. The client's own cap doesn't count."""
     budget, cap, written = attempt.prompt.budget, attempt.request.cap, report.reply_tokens
     if budget is None or report.hit_limit is False or attempt.request.wants_no_reply:

@@ -19,7 +19,7 @@ from proxy.errors import Failure
 from proxy.pipeline.attempt import Job, Replied, Round
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of
-from proxy.pipeline.fitting import Prompt
+from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shaping import cut_early
 from proxy.pipeline.summary import notes_in
 from proxy.relay import Relay, State, sse
@@ -115,6 +115,7 @@ class _EarlyCut:
         """All the events of the reply, or none if it was not whole in time."""
         path, reader = f"/v1{request.dialect.path}{self.job.query}", Relay(request.dialect)
         headers = [*self.job.headers, JSON, (b"connection", b"close")]
+        self.server.model(self.job.request.model).cache.note_request(self.job.conversation.id)
         with suppress(TimeoutError, Dropped):
             async with asyncio.timeout(seconds):
                 answer = await self.server.link.fetch("POST", path, headers, request.encode())

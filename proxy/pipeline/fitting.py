@@ -19,10 +19,7 @@ from proxy.dialects.request import Request
 from proxy.dialects.tools import with_levels
 from proxy.history.thread import Thread
 from proxy.pipeline import planning, summary
-from proxy.pipeline.planning import unanswered_message as last_words
 from proxy.pipeline.prompt import Prompt
-
-__all__ = ["Fitter", "Prompt", "last_words"]
 
 _ROUNDS = 3  # of planning and counting
 
@@ -169,7 +166,7 @@ class Fitter:
             and (exact := await self.count_exactly(request))
         ):
             if history.media:
-                count = _with_media(exact, estimate, sum(map(history.weigh_medium, history.media)))
+                count = _with_media(exact, estimate, sum(map(history.media_weight, history.media)))
             else:
                 count, estimator = Count(exact), estimator.after(history, exact, self.window)
                 budget = self._budget(thread, cut, estimator)

@@ -16,12 +16,19 @@ from proxy.pipeline.attempt import Attempt, Job, Rejected, Replied, Result, Roun
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
 from proxy.pipeline.conversations import Sent
-from proxy.pipeline.decision import Plan, best_of, casts_doubt_on_server, decide, elsewhere, outage_shown_by
+from proxy.pipeline.decision import (
+    AttemptPlan,
+    best_of,
+    casts_doubt_on_server,
+    decide,
+    elsewhere,
+    outage_shown_by,
+)
 from proxy.pipeline.examination import examine
 from proxy.pipeline.fallback import for_fallback
 from proxy.pipeline.outcome import Journal
-from proxy.pipeline.placement import larger_than, place, staying, with_routing_key
-from proxy.pipeline.quirks import naming_overflow
+from proxy.pipeline.placement import counted_in_load, larger_than, place, with_routing_key
+from proxy.pipeline.quirks import with_overflow_noted
 from proxy.pipeline.sending import admit, failed, send
 from proxy.pipeline.shaping import OnWait, shape, unchanged
 from proxy.upstream.link import broken_off
@@ -50,7 +57,7 @@ async def _attempts(job: Job, jobs: dict[Server, Job], journal: Journal, caller:
     fallback = job.route.fallback if caller and not job.settings.dry_run else None
     routes = [job.route, fallback] if fallback else [job.route]
     servers = [server for route in routes for server in route.servers]
-    plan: Plan | None = Plan()
+    plan: AttemptPlan | None = AttemptPlan()
     server = None
     while plan:
         if plan.pause:
@@ -80,7 +87,12 @@ async def _attempts(job: Job, jobs: dict[Server, Job], journal: Journal, caller:
 
 
 async def _watched_round(
-    job: Job, server: Server, others: Sequence[Server], plan: Plan, journal: Journal, caller: Caller | None
+    job: Job,
+    server: Server,
+    others: Sequence[Server],
+    plan: AttemptPlan,
+    journal: Journal,
+    caller: Caller | None,
 ) -> Round | None:
     """A round that ends as Unavailable if its server goes down while one of `others` can take over."""
 
@@ -91,7 +103,7 @@ async def _watched_round(
         return not has_content() and any(other.health.is_up for other in others)
 
     health = server.health
-    with staying(job, server):
+    with counted_in_load(job, server):
         try:
             async with health.watching(job.headers, can_move):
                 done = await _round(job, server, plan, journal, caller)
@@ -124,7 +136,7 @@ async def _has_gone_down(done: Round) -> bool:
 
 
 async def _round(
-    job: Job, server: Server, plan: Plan, journal: Journal, caller: Caller | None
+    job: Job, server: Server, plan: AttemptPlan, journal: Journal, caller: Caller | None
 ) -> Round | None:
     """Once through the phases, or None if the attempt could do no better than the last."""
     attempt = None
@@ -155,8 +167,8 @@ async def _round(
 async def _dry_run(job: Job, server: Server, journal: Journal, caller: Caller | None) -> Round:
     """Work out the changes for the log, and send the original."""
     try:
-        await _probe(job, server, Plan(), None)
-        shaped = await _shape(job, server, Plan(), None, None)
+        await _probe(job, server, AttemptPlan(), None)
+        shaped = await _shape(job, server, AttemptPlan(), None, None)
     except Failure as failure:
         if failure.status >= 500:
             raise
@@ -166,16 +178,18 @@ async def _dry_run(job: Job, server: Server, journal: Journal, caller: Caller | 
     return Round(server, original, await send(job, server, original, caller, journal))
 
 
-async def _probe(job: Job, server: Server, plan: Plan, caller: Caller | None) -> None:
+async def _probe(job: Job, server: Server, plan: AttemptPlan, caller: Caller | None) -> None:
     model = server.model(job.request.model)
     model.routes.add(job.route.name)
     await server.probe(model, job.account_id, job.headers, _on_wait(caller), now=plan.probes)
 
 
 async def _shape(
-    job: Job, server: Server, plan: Plan, earlier: Attempt | None, caller: Caller | None
+    job: Job, server: Server, plan: AttemptPlan, earlier: Attempt | None, caller: Caller | None
 ) -> Attempt:
-    return naming_overflow(job, server.kind, await shape(job, server, plan.cures, earlier, _on_wait(caller)))
+    return with_overflow_noted(
+        job, server.kind, await shape(job, server, plan.cures, earlier, _on_wait(caller))
+    )
 
 
 def _on_wait(caller: Caller | None) -> OnWait:

@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from proxy.dialects.base import Report
+from proxy.dialects.base import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.decision import best_of, was_cut_off
@@ -80,10 +80,10 @@ class Outcome:
         return self.journal.reported.prompt.estimate if self.journal.reported else None
 
     @property
-    def usage(self) -> Report:
+    def usage(self) -> ReplyReport:
         """Empty unless the upstream's count can be believed."""
         result = best_of(self.journal.rounds).result if self.journal.actual else None
-        return result.report if isinstance(result, Replied) else Report()
+        return result.report if isinstance(result, Replied) else ReplyReport()
 
     @property
     def cut_off(self) -> bool:

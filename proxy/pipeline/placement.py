@@ -33,8 +33,7 @@ def place(job: Job, routes: Sequence[Route], avoid: Collection[Server]) -> tuple
 def _choose(job: Job, route: Route, servers: Sequence[Server]) -> Server:
     conversation, now = job.conversation, monotonic()
     home, origin = conversation.server, conversation.displaced_from
-    # Agents that open with the same words are one conversation until their second turn.
-    if home and home in servers and (conversation.has_continued or conversation.id not in home.load.running):
+    if home and home in servers:
         # Without this, a server that was restarted would stand idle for as long as the agents run.
         if origin and origin in servers and origin.load.agents(now) + 1 < home.load.agents(now):
             return origin
@@ -73,7 +72,7 @@ def with_routing_key(job: Job, server: Server) -> Job:
 
 
 @contextmanager
-def staying(job: Job, server: Server) -> Iterator[None]:
+def counted_in_load(job: Job, server: Server) -> Iterator[None]:
     """Make the server the conversation's own, and count the request in its load meanwhile."""
     conversation, is_agent = job.conversation, _is_agent(job)
     if (last := conversation.server) and last is not server:

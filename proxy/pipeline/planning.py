@@ -49,5 +49,5 @@ def is_worth_a_prefill(smaller: Prompt, current: Prompt, thread: Thread) -> bool
 
 def unanswered_message(thread: Thread) -> Sequence[Part]:
     """The parts of the user's last message, if the assistant has not answered it."""
-    users = [at for at in range(thread.settled, len(thread)) if thread.entries[at].role is Role.USER]
+    users = [at for at in range(thread.last_reply_end, len(thread)) if thread.entries[at].role is Role.USER]
     return thread.history.parts(thread.indices[users[-1]]) if users else ()

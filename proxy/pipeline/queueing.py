@@ -8,18 +8,16 @@ from contextlib import asynccontextmanager, suppress
 from proxy.admission.claim import Claim
 from proxy.admission.forecast import Progress
 from proxy.admission.pool import Pool, QueueFull
-from proxy.dialects.jsontree import at, count_at, try_parse
+from proxy.dialects.jsontree import at, count_at
 from proxy.errors import Failure, unavailable
-from proxy.upstream.link import Dropped, Headers
+from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
-from proxy.upstream.probe import escaped
 from proxy.upstream.server import Server
 
 ReadProgress = Callable[[], Awaitable[Progress | None]]
 
 # llama-server notices a client that has left only after a second in which it has answered nobody.
 _LOOK_AGAIN_SECONDS = 2
-_SLOTS_SECONDS = 30  # it answers between two batches
 
 
 @asynccontextmanager
@@ -74,18 +72,8 @@ async def _advance_while_first(pool: Pool, claim: Claim, read: ReadProgress | No
 
 async def read_progress(server: Server, model: Model, headers: Headers) -> Progress | None:
     """From llama-server's /slots. None if it doesn't say, or if its replies don't grow in step."""
-    if not model.survey.is_llama or "/slots" in model.missing_paths:
-        return None
-    path = f"{server.kind.llama_root(model.name)}/slots?model={escaped(model.name)}"
-    try:
-        async with asyncio.timeout(_SLOTS_SECONDS):
-            answer = await server.link.fetch("GET", path, headers)
-    except (TimeoutError, Dropped, Failure):
-        return None
-    if answer.status in (404, 405, 501):
-        model.missing_paths.add("/slots")
-    slots = at(try_parse(b'{"slots":%b}' % answer.body), "slots")
-    if not (slots and isinstance(slots, list)) or any(at(slot, "speculative") for slot in slots):
+    slots = await server.slots(model, headers)
+    if not slots or any(at(slot, "speculative") for slot in slots):
         return None
     written = [_written(at(slot, "next_token")) for slot in slots if at(slot, "is_processing") is not False]
     known = [tokens for tokens in written if tokens is not None]

@@ -10,14 +10,14 @@ from proxy.dialects.jsontree import Json
 from proxy.errors import too_long
 from proxy.pipeline.attempt import Attempt, Job, Rejected
 from proxy.relay import Relay
-from proxy.upstream.kinds import Kind
+from proxy.upstream.kinds import ServerKind
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.probe import JSON
 
 log = logging.getLogger("elbowroom")
 
 
-def reread(kind: Kind, attempt: Attempt, event: Json) -> Signal | None:
+def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Signal | None:
     """What an event is that looks like a stream's first content, if it is something else."""
     if kind.is_loading_text(event):
         return Signal.OPENING
@@ -26,14 +26,14 @@ def reread(kind: Kind, attempt: Attempt, event: Json) -> Signal | None:
     return None
 
 
-def rediagnose(kind: Kind, attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
+def rediagnose(kind: ServerKind, attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
     """A request that fills a cache alone is too long, and waiting would not help it."""
     if kind.hides_overflow and isinstance(diagnosis, PoolExhausted) and attempt.model.pool.has_run_alone:
         return overflow(attempt)
     return diagnosis
 
 
-def is_overflow_if_empty(kind: Kind, attempt: Attempt) -> bool:
+def is_overflow_if_empty(kind: ServerKind, attempt: Attempt) -> bool:
     """A model may also choose to say nothing, so the prompt must be one that may not fit."""
     count, window = attempt.prompt.count, attempt.limits.window
     if not kind.hides_overflow or window is None or attempt.request.wants_no_reply:
@@ -54,7 +54,7 @@ def empty_stream(attempt: Attempt, relay: Relay, headers: Headers) -> Rejected:
     return Rejected(Answer(failure.status, [JSON], body), overflow(attempt))
 
 
-def naming_overflow(job: Job, kind: Kind, attempt: Attempt) -> Attempt:
+def with_overflow_noted(job: Job, kind: ServerKind, attempt: Attempt) -> Attempt:
     """Where no cut made the prompt fit and the server will truncate it in silence, say so for it."""
     tokens, window = attempt.prompt.count.tokens, attempt.model.survey.window
     if not (kind.truncates and window and tokens > window):

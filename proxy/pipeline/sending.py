@@ -11,7 +11,7 @@ from functools import partial
 
 from proxy.admission.claim import Claim
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
-from proxy.dialects.base import Report, Signal
+from proxy.dialects.base import ReplyReport, Signal
 from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline import quirks, trial
@@ -124,7 +124,7 @@ def failed(failure: Failure) -> Unavailable | Failed:
     return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
 
 
-async def ask_aside(job: Job, server: Server, attempt: Attempt) -> str:
+async def ask_for_summary(job: Job, server: Server, attempt: Attempt) -> str:
     """The model's answer to a question of our own, or nothing if there is none in time."""
     try:
         async with asyncio.timeout(job.settings.summary_timeout), admit(job, attempt):
@@ -194,7 +194,7 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, relay: Relay, res
 
 def _read_whole(job: Job, server: Server, attempt: Attempt, answer: Answer) -> Result:
     if 200 <= answer.status < 300:
-        reply, report = try_parse(answer.body), Report()
+        reply, report = try_parse(answer.body), ReplyReport()
         if reply is None:
             return Failed(
                 bad_gateway(f"The upstream answered {answer.status}, but not with a whole JSON object.")

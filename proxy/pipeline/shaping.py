@@ -17,7 +17,7 @@ from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import read_progress
-from proxy.pipeline.sending import ask_aside
+from proxy.pipeline.sending import ask_for_summary
 from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
 from proxy.upstream.kinds import GENERIC
@@ -105,7 +105,7 @@ class _Summarizer:
         self.on_wait()
         terms, request = self.terms, question.request
         progress = partial(read_progress, self.server, terms.model, self.job.headers)
-        aside = Attempt(
+        attempt = Attempt(
             terms.model,
             terms.cures,
             terms.limits,
@@ -114,7 +114,7 @@ class _Summarizer:
             room=request.cap,
             read_progress=progress,
         )
-        answer = await ask_aside(self.job, self.server, aside)
+        answer = await ask_for_summary(self.job, self.server, attempt)
         self.has_answered = bool(answer)
         return answer or None
 

@@ -7,7 +7,7 @@ reaches the cap is dropped unseen.
 from collections.abc import AsyncIterator
 
 from proxy.diagnosis import BrokenArguments
-from proxy.dialects.base import Dialect, Report
+from proxy.dialects.base import Dialect, ReplyReport
 from proxy.pipeline.attempt import Rejected, Replied, Result
 from proxy.relay import Relay, State
 from proxy.upstream.link import Dropped, Response
@@ -38,6 +38,6 @@ async def held_back(response: Response, dialect: Dialect, cap: int) -> AsyncIter
     yield events
 
 
-def _reached(report: Report, cap: int) -> bool:
+def _reached(report: ReplyReport, cap: int) -> bool:
     """In the Responses API only the count tells, as llama-server calls every reply completed."""
     return bool(report.hit_limit) or (report.reply_tokens or 0) >= cap

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from proxy.dialects.base import Dialect, Report, Signal
+from proxy.dialects.base import Dialect, ReplyReport, Signal
 from proxy.dialects.jsontree import Json, try_parse
 from proxy.relay import sse
 
@@ -92,7 +92,7 @@ class Relay:
     def _start(self, source: _Source) -> None:
         self._source = source
         self.state = State.WAITING
-        self.report = Report()
+        self.report = ReplyReport()
         self.error = b""
         """The data of the error event, once the state is REJECTED or FAILED."""
         self.held = b""

@@ -32,7 +32,7 @@ _schema = partial(Flaw, "schema", unless=says.ANSWER_SCHEMA, near=says.SCHEMA, g
 BILLING_LINE = Flaw("checksum", checksum.blank_billing_line)
 CHECKSUM = Flaw("checksum", checksum.blank_checksums, targets=lambda *_: ())
 BROKEN_TEXT = Flaw("text", Request.with_whole_text)
-BROKEN_ARGUMENTS = Flaw("arguments", _editing(histories.mend_arguments))
+BROKEN_ARGUMENTS = Flaw("arguments", _editing(histories.repair_arguments))
 UNPAIRED_CALLS = _lossless("pairs", _pair_calls, says.ORDER)
 MISPLACED_SYSTEM = _lossless("system", turns.one_system_message, says.SYSTEM)
 TOO_MANY_IMAGES = Flaw(

@@ -34,7 +34,7 @@ class Health:
         self.since: float | None = None
         """When it was first found as it is now. None until anything is known of it."""
         self.last_known: float | None = None
-        """When it was last found so."""
+        """When a request or a check last showed its state."""
         self._url, self._ask, self._on_recovery = url, ask, on_recovery
         self._headers: Headers = []
         self._waiting: dict[asyncio.Timeout, Callable[[], bool]] = {}

@@ -19,7 +19,7 @@ from proxy.misses import CacheWatch
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
 from proxy.upstream.health import Health
-from proxy.upstream.kinds import GENERIC, Kind, Survey, identify
+from proxy.upstream.kinds import GENERIC, ServerKind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
 from proxy.upstream.link import Answer, Dropped, Headers, Link
 from proxy.upstream.load import Load
@@ -71,7 +71,7 @@ class Server:
         link.on_unreachable = lambda: self.health.mark_down("is not answering")
         self._max_queue = max_queue
         self._caches: WeakKeyDictionary[Pool, CacheWatch] = WeakKeyDictionary()
-        self._announced: tuple[Kind, Survey] | None = None
+        self._announced: tuple[ServerKind, Survey] | None = None
         self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
         self._probes, self._counts = _Backoff(), _Backoff()
         self._retry: asyncio.Task[None] | None = None
@@ -85,13 +85,13 @@ class Server:
             return model.survey.window
         return self._announced[1].window if self._announced and isinstance(self.kind, LlamaServer) else None
 
-    async def introduce(self, headers: Headers) -> None:
+    async def log_identity(self, headers: Headers) -> None:
         """Say in the log what the server is, with no model named. Raises a Failure or Inconclusive."""
         kind = await self.identify(probe := Probe(self.link, headers))
         is_the_same_for_all = isinstance(kind, LlamaServer)
         self._announce(await kind.survey(probe, "", Survey()) if is_the_same_for_all else Survey())
 
-    async def identify(self, probe: Probe) -> Kind:
+    async def identify(self, probe: Probe) -> ServerKind:
         """The kind that the server shows itself to be to this probe's key."""
         credentials, now = account_id(probe.headers), time.monotonic()
         if self.kind is GENERIC and (
@@ -226,7 +226,7 @@ class Server:
         await self.link.close()
 
 
-def _describe(kind: Kind, survey: Survey, kv_cache: str) -> str:
+def _describe(kind: ServerKind, survey: Survey, kv_cache: str) -> str:
     if not survey.window:
         return (
             f"{'up' if kind is GENERIC else kind.name}; each model's window is looked up at its first request"

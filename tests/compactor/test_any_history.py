@@ -7,7 +7,7 @@ import pytest
 from proxy.budget.counting import estimate
 from proxy.dialects import CHAT, DIALECTS
 from proxy.errors import Failure
-from proxy.history.repair import mend_arguments, pair_calls
+from proxy.history.repair import pair_calls, repair_arguments
 from tests.agents import Offline, assistant, call, calling, code, prose, result, system, turns, user
 
 TOOLS = ["bash", "read", "todowrite", "task", "skill", "question", "edit", "TaskCreate"]
@@ -73,6 +73,6 @@ async def test_it_fits_and_keeps_the_cache(seed):
         items = dialect.items(prompt.request.body)
         assert prompt.count.tokens <= 0.75 * window or pasted > window / 2
         assert prompt.compacted_from or items[: len(before)] == before
-        assert pair_calls(prompt.request.history) is mend_arguments(prompt.request.history) is None
+        assert pair_calls(prompt.request.history) is repair_arguments(prompt.request.history) is None
         assert (await proxy.send(messages, dialect)).request.body == prompt.request.body
         before = items

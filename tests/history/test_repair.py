@@ -4,7 +4,7 @@ import random
 import pytest
 
 from proxy.dialects import CHAT, DIALECTS, RESPONSES
-from proxy.history.repair import NO_CALL, NO_RESULT, mend_arguments, pair_calls
+from proxy.history.repair import NO_CALL, NO_RESULT, pair_calls, repair_arguments
 from tests.agents import assistant, call, calling, random_history, request_of, result, text_of, user
 
 
@@ -12,7 +12,7 @@ def mended(arguments, dialect=CHAT):
     request = request_of(
         [user("Go."), calling(call("c1", "write", arguments)), result("c1", "Bad.")], dialect
     )
-    return json.loads(request.edited(mend_arguments(request.history)).history.parts(1)[0].text)
+    return json.loads(request.edited(repair_arguments(request.history)).history.parts(1)[0].text)
 
 
 def paired(messages, dialect=CHAT):
@@ -40,7 +40,7 @@ def test_half_a_character_inside_arguments_is_replaced():
 def test_only_the_broken_call_changes():
     whole = call("c1", "read", '{ "path":"a" }') | {"extra_content": {"signature": "s"}}
     request = request_of([user("Go."), calling(whole, call("c2", "read", "{"))])
-    assert request.edited(mend_arguments(request.history)).body["messages"][1]["tool_calls"][0] == whole
+    assert request.edited(repair_arguments(request.history)).body["messages"][1]["tool_calls"][0] == whole
 
 
 def test_a_call_with_no_result_gets_one_that_says_so():
@@ -66,7 +66,7 @@ def test_any_damage_is_paired_up_and_no_output_is_lost(seed, dialect):
     rng = random.Random(seed)
     whole = random_history(rng, 20)
     assert pair_calls(request_of(whole, dialect).history) is None
-    assert mend_arguments(request_of(whole, dialect).history) is None
+    assert repair_arguments(request_of(whole, dialect).history) is None
 
     damaged = whole[:2] + [message for message in whole[2:] if rng.random() < 0.6] + [result("stray", "!")]
     repaired = paired([*damaged, user("Go on.")], dialect)

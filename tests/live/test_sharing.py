@@ -3,11 +3,10 @@
 import asyncio
 import random
 
-import httpx
 import openai
 import pytest
 
-from lab.bench.sharing import ask, message
+from lab.bench.agents.client import ask, message, session
 from lab.llama import llama_server
 from lab.processes import elbowroom
 from tests.agents import assistant, prose, user
@@ -66,36 +65,41 @@ async def test_six_agents_run_ten_turns_each_through_the_proxy(proxy):
 
 async def test_two_long_replies_are_whole_and_a_completion_aborts_neither(proxy):
     """Any two of the three would overfill the cache."""
-    async with httpx.AsyncClient(base_url=proxy.url, timeout=120, trust_env=False) as client:
+    async with session() as http:
         begun = asyncio.Event()
-        first = asyncio.create_task(ask(client, [message("user", "first", 3800)], 400, begun))
+        first = asyncio.create_task(
+            ask(http, proxy.url, [message("user", "first", 3800)], max_tokens=400, on_first_token=begun.set)
+        )
         await begun.wait()
         completion = {"prompt": message("user", "plain", 5000)["content"], "max_tokens": 4}
         second, plain = await asyncio.gather(
-            ask(client, [message("user", "second", 3800)], 400),
-            client.post("/v1/completions", json=completion),
+            ask(http, proxy.url, [message("user", "second", 3800)], max_tokens=400),
+            http.post(f"{proxy.url}/v1/completions", json=completion),
         )
         assert ((await first).written, second.written) == (400, 400)
-        assert plain.json()["usage"]["completion_tokens"] == 4
+        assert (await plain.json())["usage"]["completion_tokens"] == 4
 
 
 async def test_a_short_request_does_not_wait_for_an_uncapped_one(proxy):
-    async with httpx.AsyncClient(base_url=proxy.url, timeout=120, trust_env=False) as client:
-        long = asyncio.create_task(ask(client, [message("user", "long", 20)], None, begun := asyncio.Event()))
+    async with session() as http:
+        begun = asyncio.Event()
+        long = asyncio.create_task(
+            ask(http, proxy.url, [message("user", "long", 20)], on_first_token=begun.set)
+        )
         await begun.wait()
-        assert (await ask(client, [message("user", "short", 20)], 4)).written == 4
+        assert (await ask(http, proxy.url, [message("user", "short", 20)], max_tokens=4)).written == 4
         assert long.cancel()
         await asyncio.wait([long])
 
 
 async def test_a_turn_reads_only_what_is_new_after_a_cut_in_its_pause(proxy):
     history = [message("system", "pausing", 500), message("user", "Go.", 10)]
-    async with httpx.AsyncClient(base_url=proxy.url, timeout=120, trust_env=False) as client:
+    async with session() as http:
         for turn in range(8):
-            reply = await ask(client, history, 4)
+            reply = await ask(http, proxy.url, history, max_tokens=4)
             history += [assistant(reply.text), message("user", turn, 1000)]
         await eventually(lambda: "ahead of its next turn" in log_of(proxy))
-        reply = await ask(client, history, 4)
+        reply = await ask(http, proxy.url, history, max_tokens=4)
     assert "compact:" in reply.changes
     assert reply.cached > 2000
     assert reply.prompt - reply.cached < 1100

@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     results: dict[str, dict[str, Score]] = {}
     for job in args.only:
         rounds = [{name: _measure(job, name) for name in args.run} for _ in range(args.rounds)]
-        results[job] = {name: median_high([scores[name] for scores in rounds]) for name in args.run}  # type: ignore[type-var]
+        results[job] = {name: median_high([scores[name] for scores in rounds]) for name in args.run}
     print(_tables(results, args.run))
     return 0
 

@@ -1,14 +1,14 @@
 """Anthropic's API. Its model list wants headers of its own, and comes twenty to a page."""
 
 from proxy.dialects.jsontree import text_at, try_parse
-from proxy.upstream.kinds.base import Kind, Survey, card_of
+from proxy.upstream.kinds.base import ServerKind, Survey, card_of
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.probe import Probe, escaped, is_segment, object_in
 
 _VERSION = b"anthropic-version"
 
 
-class Anthropic(Kind):
+class Anthropic(ServerKind):
     name = "Anthropic's API"
 
     async def recognise(self, probe: Probe) -> bool:

@@ -39,7 +39,7 @@ class Survey:
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class ModelCard:
     """What a server says of a model without loading it. None stands for what it doesn't say."""
 
     window: int | None = None
@@ -49,7 +49,7 @@ class Card:
     is_for_embeddings: bool = False
 
 
-class Kind:
+class ServerKind:
     name = "An OpenAI-compatible API"
     owner: str | None = None
     """The `owned_by` in its model list, if that gives it away."""
@@ -77,7 +77,7 @@ class Kind:
     async def entries(self, probe: Probe) -> dict[str, Json]:
         return entries_in(object_in(await self.listing(probe)))
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         """By the names in its list. This never loads a model."""
         return {name: card_of(entry) for name, entry in (await self.entries(probe)).items()}
 
@@ -102,11 +102,11 @@ def entries_in(listing: Json) -> dict[str, Json]:
     return {text_at(entry, "id"): entry for entry in objects(listing.get("data"))}
 
 
-def card_of(entry: Json) -> Card:
+def card_of(entry: Json) -> ModelCard:
     """From an entry of a model list, in the fields that providers commonly add."""
     status = text_at(entry, "status", "value")
     flags = [flag for path in _IMAGE_FLAGS if isinstance(flag := at(entry, *path), bool)]
-    return Card(
+    return ModelCard(
         window=next(filter(None, (count_at(entry, *path) for path in _WINDOW_FIELDS)), None),
         is_loaded=status == "loaded" if status else None,
         takes_images=flags[0] if flags else holds(at(entry, "architecture", "input_modalities"), "image"),
@@ -118,7 +118,7 @@ def holds(features: object, feature: str) -> bool | None:
     return feature in features if isinstance(features, list) else None
 
 
-def window_in(cards: dict[str, Card], model: str) -> int | None:
+def window_in(cards: dict[str, ModelCard], model: str) -> int | None:
     # A server with one model answers to any name.
     name = listed_as(model, cards) or (next(iter(cards)) if len(cards) == 1 else None)
     return None if name is None else cards[name].window

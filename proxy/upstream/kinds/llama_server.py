@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.misses import Process
-from proxy.upstream.kinds.base import Card, Kind, Survey
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe, escaped
 
 _HOW_TO_ENLARGE = "Start llama-server with a -c that gives each slot {}"
 
 
-class LlamaServer(Kind):
+class LlamaServer(ServerKind):
     name = "llama-server"
     health_path = "/health"
     how_to_enlarge = _HOW_TO_ENLARGE
@@ -18,16 +18,16 @@ class LlamaServer(Kind):
     async def recognise(self, probe: Probe) -> bool:
         return read_props(await probe.get("/props")).is_llama
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         found = read_props(await probe.get("/props"))
-        card = Card(found.window, is_loaded=True, takes_images=found.takes_images)
+        card = ModelCard(found.window, is_loaded=True, takes_images=found.takes_images)
         return dict.fromkeys(await self.entries(probe), card)
 
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
         return read_props(await probe.get("/props"))
 
 
-class LlamaRouter(Kind):
+class LlamaRouter(ServerKind):
     name = "llama-server in router mode"
     loads_on_demand = True
     how_to_enlarge = _HOW_TO_ENLARGE
@@ -35,7 +35,7 @@ class LlamaRouter(Kind):
     async def recognise(self, probe: Probe) -> bool:
         return (await probe.get("/props")).get("role") == "router"
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         cards = await super().cards(probe)
         for name in [name for name, card in cards.items() if card.is_loaded]:
             found = read_props(await probe.get(f"/props?model={escaped(name)}&autoload=false"))

@@ -12,17 +12,17 @@ from dataclasses import replace
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, text_at
 from proxy.misses import Process
-from proxy.upstream.kinds.base import Card, Kind, Survey, card_of, entries_in, window_in
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, card_of, entries_in, window_in
 from proxy.upstream.kinds.llama_server import read_props
 from proxy.upstream.probe import Probe, escaped, is_segment
 
 
-class LlamaSwap(Kind):
+class LlamaSwap(ServerKind):
     name = owner = "llama-swap"
     loads_on_demand = True
     how_to_enlarge = "In llama-swap's configuration, give the model a -c that leaves each slot {}"
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         ready, cards = await _ready(probe), await super().cards(probe)
         return {name: replace(card, is_loaded=name in ready) for name, card in cards.items()}
 

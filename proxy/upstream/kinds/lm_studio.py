@@ -6,13 +6,13 @@ and may send an empty reply instead.
 
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
-from proxy.upstream.kinds.base import Card, Kind, Survey
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe
 
 _MODELS = "/api/v1/models"
 
 
-class LMStudio(Kind):
+class LMStudio(ServerKind):
     name = "LM Studio"
     owner = "organization_owner"
     loads_on_demand = is_volatile = hides_overflow = True
@@ -23,12 +23,12 @@ class LMStudio(Kind):
         is_recent = any("loaded_instances" in model for model in await _models(probe))
         return is_recent or await super().recognise(probe)
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         models, cards = await _models(probe), await super().cards(probe)
         for model in models:
             for name in {text_at(model, "key"), *(text_at(one, "id") for one in _instances([model]))}:
                 serving = _serving(models, name)
-                cards[name] = Card(
+                cards[name] = ModelCard(
                     window=_survey_of(serving).window,
                     is_loaded=bool(serving),
                     takes_images=_flag(model, "vision"),

@@ -8,13 +8,13 @@ from typing import Any
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, count_at, text_at
 from proxy.lru import LRU
-from proxy.upstream.kinds.base import Card, Kind, Survey, holds
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, holds
 from proxy.upstream.probe import Probe
 
 _REMEMBERED = 1024
 
 
-class Ollama(Kind):
+class Ollama(ServerKind):
     name = "Ollama"
     loads_on_demand = is_volatile = truncates = True
     how_to_enlarge = "Raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, to {}"
@@ -26,12 +26,12 @@ class Ollama(Kind):
     async def recognise(self, probe: Probe) -> bool:
         return isinstance((await probe.get("/api/ps")).get("models"), list)
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         cards = {}
         for entry in objects((await probe.get("/api/tags")).get("models")):
             name = text_at(entry, "name")
             loaded, able = await _find(probe, "/api/ps", name), await self._capabilities_of(probe, entry)
-            cards[name] = Card(
+            cards[name] = ModelCard(
                 window=count_at(loaded, "context_length"),
                 is_loaded=None if entry.get("remote_host") else bool(loaded),
                 takes_images=holds(able, "vision"),

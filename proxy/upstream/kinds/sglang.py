@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from proxy.dialects.jsontree import Json, count_at
-from proxy.upstream.kinds.base import Card, Kind, Survey
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe
 
 
-class SGLang(Kind):
+class SGLang(ServerKind):
     name = "SGLang"
     owner = "sglang"
     how_to_enlarge = "Give SGLang a --context-length, and the memory, for {}"
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         window, cards = count_at(await _server_info(probe), "max_req_input_len"), await super().cards(probe)
         return {
             name: replace(card, window=window or card.window, is_loaded=True) for name, card in cards.items()

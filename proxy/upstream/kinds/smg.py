@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, count_at, text_at
 from proxy.errors import Failure
-from proxy.upstream.kinds.base import Card, Kind, Survey, window_in
+from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, window_in
 from proxy.upstream.link import Answer, Link
 from proxy.upstream.probe import Inconclusive, Probe
 
@@ -22,7 +22,7 @@ _ERROR_CODE = b"x-smg-error-code"
 _NO_WORKER = (b"call_upstream_connection_failed", b"no_available_workers")
 
 
-class SMG(Kind):
+class SMG(ServerKind):
     name = "SMG"
     health_path = "/readiness"  # its /health is 200 even with no worker
     routing_header = b"x-smg-routing-key"
@@ -34,7 +34,7 @@ class SMG(Kind):
             entry.get("owned_by") == "self_hosted" for entry in (await self.entries(probe)).values()
         )
 
-    async def cards(self, probe: Probe) -> dict[str, Card]:
+    async def cards(self, probe: Probe) -> dict[str, ModelCard]:
         cards, workers = (
             await super().cards(probe),
             list(objects((await probe.get("/workers")).get("workers"))),
@@ -67,7 +67,7 @@ async def _windows(worker: Json, gateway: Link) -> dict[str, int | None]:
     link = Link(url)
     try:
         with suppress(Failure, Inconclusive):
-            cards = await Kind().cards(Probe(link, [], seconds=_WORKER_SECONDS))  # with no key
+            cards = await ServerKind().cards(Probe(link, [], seconds=_WORKER_SECONDS))  # with no key
             return {name: window or window_in(cards, name) for name, window in windows.items()}
     finally:
         await link.close()
