@@ -7,7 +7,7 @@ import argparse
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,11 +48,17 @@ def template_path(name: str) -> Path:
 
 
 @contextmanager
-def llama_server(model: str, template: str | None, *flags: str, port: int | None = None) -> Iterator[Server]:
+def llama_server(
+    model: str,
+    template: str | None,
+    *flags: str,
+    port: int | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
     """A server that is ready to answer. With no `template`, the model's own is used."""
     port = port or free_port()
     command = _command(model, template, *flags, "--port", str(port))
-    with running(command, f"http://127.0.0.1:{port}/health") as server:
+    with running(command, f"http://127.0.0.1:{port}/health", env=env) as server:
         yield server
 
 

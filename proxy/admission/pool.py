@@ -1,7 +1,9 @@
 """The queue for one server's slots and KV cache.
 
 - A claim starts when a slot is free and, on a shared cache, when the cache cannot fill up before it ends.
-- One whose prompt is cached goes first, and one that fits goes ahead of one that doesn't.
+- One that fits goes ahead of one that doesn't.
+- One whose prompt is cached goes first, where the cache is shared or the server has lately lost a prompt that
+  was displaced. Elsewhere that would only make the others wait longer.
 - The first in line is passed at most MOST_PASSES times, and not at all after it has waited PATIENCE seconds.
 """
 
@@ -87,6 +89,14 @@ class Pool:
         """The server ran out of cache, which only a shared one does."""
         self._was_exhausted = True
 
+    def last_pause(self, conversation: int) -> float | None:
+        """The seconds for which it was away between its last two turns."""
+        return self._recency.last_pause(conversation)
+
+    def answered(self, conversation: int, was_read_again: bool) -> None:
+        """A reply has shown whether the server still had the conversation's last prompt."""
+        self._recency.answered(conversation, was_read_again)
+
     @contextmanager
     def giving_way(self, stop: Callable[[], object]) -> Iterator[None]:
         """Use an idle server for work that nobody waits for. `stop` is called when a claim arrives."""
@@ -158,7 +168,7 @@ class Pool:
 
     def held_until(self, now: float) -> float | None:
         """When room that is kept for a conversation's next turn is given up, and `advance` is due."""
-        return min(self._recency.expected(now).values(), default=None)
+        return min(self._recency.expected(now).values(), default=None) if self._favours_cached else None
 
     def close(self) -> None:
         """Turn away all that wait."""
@@ -170,9 +180,15 @@ class Pool:
     def _shared_capacity(self) -> int | None:
         return self.capacity if self.is_shared else None
 
+    @property
+    def _favours_cached(self) -> bool:
+        return self.is_shared or self._recency.loses_prompts
+
     def _next(self, first: Claim, now: float, progress: Progress | None) -> Claim | None:
         if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
             return first if self._place(first, [], progress) else None
+        if not self._favours_cached:
+            return next((claim for claim in self.waiting if self._place(claim, [], progress)), None)
         is_cached, expected = self._recency.is_cached, list(self._recency.expected(now))
         for claim in sorted(self.waiting, key=lambda claim: not is_cached(claim)):
             if self._place(claim, [] if is_cached(claim) else expected, progress):

@@ -1,6 +1,9 @@
-"""Whose prompt a server is likely to have in its cache, and who is about to come back for it."""
+"""Whose prompt a server is likely to have in its cache, and who is about to come back for it.
 
-from collections import OrderedDict
+Some servers save a prompt that loses its slot, and restore it later. Their replies show that.
+"""
+
+from collections import OrderedDict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -10,6 +13,7 @@ from proxy.lru import LRU
 LONGEST_HOLD = 0.5  # seconds for which room is kept for a conversation's next turn
 _JITTER = 0.1
 _CONVERSATIONS = 512
+RETURNS_WEIGHED = 8
 
 
 @dataclass(slots=True)
@@ -18,6 +22,8 @@ class _Habit:
     """When its last turn ended, if the next has not come."""
     pause: float | None = None
     """Between its last two turns."""
+    was_displaced: bool = False
+    """Whether other prompts had taken its place when its latest turn started."""
 
 
 class Recency:
@@ -25,9 +31,23 @@ class Recency:
         self._cached: OrderedDict[int, Claim] = OrderedDict()
         """The last claim of each conversation that is not running, the oldest first."""
         self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
+        self._losses: deque[bool] = deque(maxlen=RETURNS_WEIGHED)
+        """For each of the latest prompts to be displaced, whether it had to be read again."""
+
+    @property
+    def loses_prompts(self) -> bool:
+        return any(self._losses)
+
+    def answered(self, conversation: int, was_read_again: bool) -> None:
+        if (habit := self._habits.get(conversation)) and habit.was_displaced:
+            self._losses.append(was_read_again)
 
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
+
+    def last_pause(self, conversation: int) -> float | None:
+        habit = self._habits.get(conversation)
+        return habit.pause if habit else None
 
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
@@ -35,7 +55,9 @@ class Recency:
 
     def started(self, claim: Claim, running: Collection[Claim], slots: int, capacity: int | None) -> None:
         """The server makes room by dropping the prompts that have been idle longest."""
-        self._cached.pop(claim.conversation, None)
+        was_cached = self._cached.pop(claim.conversation, None)
+        if habit := self._habits.get(claim.conversation):
+            habit.was_displaced = not was_cached
         while self._cached:
             held = [*running, *self._cached.values()]
             if len(held) <= slots and (capacity is None or sum(each.prompt for each in held) <= capacity):

@@ -28,6 +28,7 @@ from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
 
 _PAUSE_SECONDS = 1.0  # an agent that is back sooner leaves no time to gain
+_LOOK_AGAIN_SECONDS = 0.1
 _LONGEST_WAIT = 60  # seconds, for the server to be idle and for a conversation's own prefill
 _MOST_PENDING = 8  # each keeps a request's body in memory
 _RECENT_TURNS = 4
@@ -90,8 +91,10 @@ class _EarlyCut:
     async def run(self) -> None:
         task, give_up = asyncio.current_task(), time.monotonic() + _LONGEST_WAIT
         assert task
-        while time.monotonic() < give_up:
+        if (self.pool.last_pause(self.job.conversation.id) or 0) < _PAUSE_SECONDS:
             await asyncio.sleep(_PAUSE_SECONDS)
+        while time.monotonic() < give_up:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
             if self.pool.is_idle:
                 # Whatever goes wrong here, the next turn meets it too and can say so to its client.
                 with self.pool.giving_way(task.cancel), suppress(Failure):

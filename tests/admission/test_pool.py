@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import strategies as st
 from proxy.admission.claim import Claim
 from proxy.admission.forecast import Progress
 from proxy.admission.pool import MOST_PASSES, PATIENCE, Pool, QueueFull
+from proxy.admission.recency import RETURNS_WEIGHED
+
+CLOCK = itertools.count(-(10**6))  # long ago, a second at a time
 
 
 def pool_of(slots=4, kind="auto", max_queue=100):
@@ -29,9 +33,18 @@ def beside_an_uncapped_reply(written, busy_slots=1, **fields):
     return pool, long, claim
 
 
-def between_two_turns(pause):
+def come_back(pool, was_read_again, displaced=True):
+    """Conversation 8 takes two turns on one slot, with another's in between if it is `displaced`."""
+    for conversation in (8, 9, 8) if displaced else (8, 8):
+        pool.leave(arrive(pool, 10, conversation, now=(now := next(CLOCK))), now)
+    pool.answered(8, was_read_again)
+
+
+def between_two_turns(pause, returns=((True, True),)):
     """Conversation 1 has ended its second turn at 100 s, on one slot for which another request waits."""
     pool = pool_of(slots=1)
+    for was_read_again, displaced in returns:
+        come_back(pool, was_read_again, displaced)
     pool.leave(arrive(pool, 10, 1, now=80), 99 - pause)
     turn, other = arrive(pool, 10, 1, now=99), arrive(pool, 10, 2, now=99)
     pool.leave(turn, 100)
@@ -149,6 +162,31 @@ def test_room_is_kept_for_a_moment_only():
 def test_no_room_is_kept_for_an_agent_that_pauses():
     pool, other = between_two_turns(pause=8)
     assert pool.running == {other}
+
+
+@pytest.mark.parametrize(
+    ("returns", "is_kept"),
+    [
+        ([], False),
+        ([(False, True)], False),
+        ([(True, False)], False),
+        ([(True, True), *[(False, True)] * (RETURNS_WEIGHED - 1)], True),
+        ([(True, True), *[(False, True)] * RETURNS_WEIGHED], False),
+        ([(True, True), *[(False, False)] * RETURNS_WEIGHED], True),
+    ],
+    ids=["unknown", "restored", "lost in its slot", "lost lately", "restored since", "not displaced since"],
+)
+def test_a_slot_is_kept_only_where_the_server_loses_displaced_prompts(returns, is_kept):
+    pool, other = between_two_turns(0.01, returns)
+    assert (other in pool.waiting) == is_kept
+
+
+def test_room_in_a_shared_cache_is_kept_from_the_start():
+    pool = pool_of()
+    pool.leave(arrive(pool, 5000, 1, now=80), 98.99)
+    turn, other = arrive(pool, 5000, 1, now=99), arrive(pool, 5000, 2, now=99)
+    pool.leave(turn, 100)
+    assert other in pool.waiting
 
 
 def test_a_full_queue_refuses():

@@ -4,7 +4,8 @@ jobs        the rows: the agents, and the servers that they share
 client      one streamed request, and what the server says of it
 agent       an agent's turns, pauses and retries
 contenders  what stands between the agents and the servers
-simulated   servers that only take the time that a GPU would
+pace        real servers that take the time that a GPU would
+simulated   stand-ins, for more servers than one machine can run
 scores      the figures of a run, and the limit in which no token is read twice
 command     runs them and prints the tables
 """

@@ -1,22 +1,31 @@
 """An agent at work. Its prompts, replies and pauses are seeded, so every contender gets the same job.
 
-Like most real agents it sends no cap. Its replies end at a stop word, after about 39 tokens on average.
+Each turn adds a tool call and its result. Like most real agents it sends no cap.
+Its replies end at a stop word, after about 39 tokens on average.
 """
 
 import asyncio
+import json
 import random
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import aiohttp
 
 from lab.bench.agents.client import Messages, Refused, Reply, ask, message
 from lab.bench.agents.jobs import Job
 
-STOP_WORD = " people"  # one of the 39 words that the noise model writes
+_STOP_WORD = " people"  # one of the 39 words that the test model writes
 _RETRY_PAUSES = (0.5, 1, 2, 4, 8, 8)  # as the openai SDK backs off, which gives up after the second
+_STAGGER = 0.02  # seconds between the agents' starts, so that their order is no race
 _OPENING = 2  # the system prompt and the task
-_REPLY_ROOM = 1024
+_PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
+_TOOL = {"type": "function", "function": {"name": "read", "description": "Read", "parameters": _PARAMETERS}}
+_FIELDS: dict[str, Any] = {"tools": [_TOOL], "stop": [_STOP_WORD]}
+_PREFILL = _FIELDS | {"max_tokens": 1}
+_TOOL_TOKENS, _MESSAGE_TOKENS = 150, 30  # what the template adds
 
 
 @dataclass(frozen=True)
@@ -47,46 +56,60 @@ class Agent:
     def pauses(self) -> list[float]:
         """Before each turn."""
         rng = random.Random(f"pauses {self.number}")
-        return [0, *(self.job.pause * rng.uniform(0.5, 1.5) for _ in range(self.job.turns - 1))]
+        later = (self.job.pause * rng.uniform(0.5, 1.5) for _ in range(self.job.turns - 1))
+        return [self.number // self.job.servers * _STAGGER, *later]
 
     async def work(self, http: aiohttp.ClientSession, is_alone: bool = False) -> None:
         """An agent that `is_alone` takes no pauses, and has the server read a trimmed history in advance."""
         job, rng = self.job, random.Random(f"steps {self.number}")
-        messages = [message("system", "rules" if job.are_alike else f"{self.number} rules", job.system)]
-        new = job.task
+        system = message("system", "rules" if job.are_alike else f"{self.number} rules", job.system)
+        messages, new = [system, message("user", self.number, job.task)], job.task
         for turn, pause in enumerate(self.pauses):
             await asyncio.sleep(0 if is_alone else pause)
-            messages.append(message("user", f"{self.number} {turn}", new))
-            if self.trims_itself and _size(messages) > job.window - _REPLY_ROOM:
-                messages = _trimmed(messages, job.window)
+            if self.trims_itself and _size(messages) > _room(job):
+                messages = _trimmed(messages, _room(job))
                 if is_alone:
-                    await ask(http, self.url, messages[:-1], max_tokens=1)
-            asked = asyncio.get_running_loop().time()
+                    await ask(http, self.url, [*messages[:-1], messages[-1] | {"content": ""}], **_PREFILL)
+            asked = time.monotonic()
             if not (reply := await self._ask(http, messages, seed=1000 * self.number + turn)):
                 return
             self.turns.append(Turn(reply, asked, new))
-            messages.append({"role": "assistant", "content": reply.text})
             new = round(job.step * rng.uniform(0.5, 1.5))
+            messages += _step(reply.text, f"file{self.number}_{turn}.py", new)
 
     async def _ask(self, http: aiohttp.ClientSession, messages: Messages, seed: int) -> Reply | None:
         jitter = random.Random(seed)
         for pause in (0, *_RETRY_PAUSES):
             await asyncio.sleep(pause * jitter.uniform(0.75, 1))
             try:
-                return await ask(http, self.url, messages, self.headers, seed=seed, stop=[STOP_WORD])
+                return await ask(http, self.url, messages, self.headers, seed=seed, **_FIELDS)
             except Refused:
                 self.failures += 1
         return None
 
 
+def _step(reply: str, path: str, tokens: int) -> Messages:
+    function = {"name": "read", "arguments": json.dumps({"path": path})}
+    call = {"id": path, "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": reply, "tool_calls": [call]},
+        message("tool", path, tokens) | {"tool_call_id": path},
+    ]
+
+
+def _room(job: Job) -> int:
+    """The largest prompt that leaves the reply a quarter of the window, as Elbowroom does."""
+    return job.window * 3 // 4
+
+
 def _size(messages: Messages) -> int:
-    """A word is a token, and the template adds a few to each message."""
-    return sum(len(one["content"].split()) + 8 for one in messages)
+    """A word is a token."""
+    return _TOOL_TOKENS + sum(len(one["content"].split()) + _MESSAGE_TOKENS for one in messages)
 
 
-def _trimmed(messages: Messages, window: int) -> Messages:
+def _trimmed(messages: Messages, room: int) -> Messages:
     """The opening, and the latest steps that fit in half of the room behind it."""
     opening, steps = messages[:_OPENING], messages[_OPENING:]
-    while len(steps) > 2 and _size(steps) > (window - _REPLY_ROOM - _size(opening)) // 2:
+    while len(steps) > 2 and _size(opening + steps) > (room + _size(opening)) // 2:
         steps = steps[2:]
     return opening + steps

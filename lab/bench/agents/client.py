@@ -13,7 +13,7 @@ from lab.bench.prompt_cache import WORDS
 
 MODEL = "noise.gguf"
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 
 class Refused(Exception):
@@ -45,7 +45,7 @@ def session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=600))
 
 
-def message(role: str, seed: object, tokens: int) -> dict[str, str]:
+def message(role: str, seed: object, tokens: int) -> dict[str, Any]:
     words = random.Random(str(seed)).choices(WORDS, k=tokens)
     return {"role": role, "content": f"{seed} {' '.join(words)}"}
 

@@ -1,7 +1,7 @@
 """Runs agents to the end of each job, behind Elbowroom and its peers, and prints how long they took.
 
-The servers are real llama-servers with the noise model and one thread each, except in the last job. Give it
-a quiet machine with at least two cores. Agents behind a peer that does not compact trim their own history.
+The servers are real llama-servers with the noise model, paced like a GPU, except in the last job. Agents
+behind a peer that does not compact trim their own history. A round takes about a quarter of an hour.
 """
 
 import argparse
@@ -16,11 +16,14 @@ from lab.bench.agents.agent import Agent
 from lab.bench.agents.client import session
 from lab.bench.agents.contenders import CONTENDERS, Contender
 from lab.bench.agents.jobs import JOBS, ONE_SLOT, Job
+from lab.bench.agents.pace import paced_environment
 from lab.bench.agents.scores import Score, limit, score
 from lab.bench.agents.simulated import simulated_servers
 from lab.bench.overhead.table import table
 from lab.llama import llama_server, model_path, server_binary, template_path
 from lab.processes import loopback_only
+
+Environment = Mapping[str, str]
 
 _LIMIT = "limit"
 _FIGURES: dict[str, Callable[[Score], str]] = {
@@ -37,13 +40,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), help="these jobs")
     parser.add_argument("--run", nargs="+", choices=names, default=names, help="these contenders")
     parser.add_argument("--rounds", type=int, choices=(1, 3, 5), default=1, help="report the median run")
+    parser.add_argument("--unpaced", action="store_true", help="let the servers run as fast as the CPU can")
     args = parser.parse_args(argv)
     _fetch(args.run)
+    pace = {} if args.unpaced else paced_environment()
     loopback_only("bench", "agents", *argv)
 
     results: dict[str, dict[str, Score]] = {}
     for job in args.only:
-        rounds = [{name: _measure(job, name) for name in args.run} for _ in range(args.rounds)]
+        rounds = [{name: _measure(job, name, pace) for name in args.run} for _ in range(args.rounds)]
         results[job] = {name: median_high([scores[name] for scores in rounds]) for name in args.run}
     print(_tables(results, args.run))
     return 0
@@ -57,14 +62,14 @@ def _fetch(names: Sequence[str]) -> None:
         CONTENDERS[name].fetch()
 
 
-def _measure(job: str, name: str) -> Score:
-    result = _run_alone(JOBS[job]) if name == _LIMIT else run(JOBS[job], CONTENDERS[name])
+def _measure(job: str, name: str, pace: Environment) -> Score:
+    result = _run_alone(JOBS[job], pace) if name == _LIMIT else run(JOBS[job], CONTENDERS[name], pace)
     print(f"{job}, {name}:", ", ".join(figure(result) for figure in _FIGURES.values()), flush=True)
     return result
 
 
-def run(job: Job, contender: Contender) -> Score:
-    with _servers(job) as servers, contender.start(servers) as urls:
+def run(job: Job, contender: Contender, pace: Environment) -> Score:
+    with _servers(job, pace) as servers, contender.start(servers) as urls:
         agents = [
             Agent(
                 job,
@@ -79,9 +84,9 @@ def run(job: Job, contender: Contender) -> Score:
     return score(agents)
 
 
-def _run_alone(job: Job) -> Score:
+def _run_alone(job: Job, pace: Environment) -> Score:
     """Each server takes its agents one after another."""
-    with _servers(replace(job, flags=ONE_SLOT)) as urls:
+    with _servers(replace(job, flags=ONE_SLOT), pace) as urls:
         agents = [Agent(job, n, urls[n % len(urls)], {}, trims_itself=True) for n in range(job.agents)]
         asyncio.run(_work([agents[first :: len(urls)] for first in range(len(urls))], is_alone=True))
     return limit(agents)
@@ -97,14 +102,15 @@ async def _work(queues: Sequence[Sequence[Agent]], is_alone: bool) -> None:
 
 
 @contextmanager
-def _servers(job: Job) -> Iterator[list[str]]:
+def _servers(job: Job, pace: Environment) -> Iterator[list[str]]:
     with ExitStack() as stack:
         if job.is_simulated:
             yield stack.enter_context(simulated_servers(job.servers))
         else:
             flags = ("-c", str(job.window), *job.flags)
             yield [
-                stack.enter_context(llama_server("noise", "qwen2_5", *flags)).url for _ in range(job.servers)
+                stack.enter_context(llama_server("noise", "qwen2_5", *flags, env=pace)).url
+                for _ in range(job.servers)
             ]
 
 

@@ -15,7 +15,7 @@ class Job:
     flags: tuple[str, ...] = DEFAULT_SLOTS
     system: int = 2100
     task: int = 900
-    step: int = 150
+    step: int = 300
     """What each turn adds, on average."""
     pause: float = 0
     """Between an agent's turns, on average."""
@@ -25,14 +25,15 @@ class Job:
 
 
 JOBS = {
-    "unrelated": Job(agents=3, turns=12, window=16384),
-    "alike": Job(agents=3, turns=12, window=16384, are_alike=True),
-    "crowded": Job(agents=6, turns=8),
-    "crowded-pausing": Job(agents=6, turns=5, pause=2),
-    "cuts-pausing": Job(agents=2, turns=12, flags=ONE_SLOT, step=800, pause=2, are_alike=True),
-    "two-alike": Job(agents=6, turns=14, servers=2, flags=ONE_SLOT, are_alike=True),
-    "two-alike-pausing": Job(agents=6, turns=6, servers=2, window=16384, pause=2, are_alike=True),
-    "two-crowded": Job(agents=10, turns=8, servers=2),
-    "two-cuts": Job(agents=4, turns=14, servers=2, flags=ONE_SLOT, step=700),
-    "simulated": Job(agents=256, turns=5, servers=16, pause=2, are_alike=True, is_simulated=True),
+    "unrelated": Job(agents=3, turns=6, window=16384),
+    "alike": Job(agents=3, turns=6, window=16384, are_alike=True),
+    "alike-pausing": Job(agents=3, turns=5, window=16384, pause=2, are_alike=True),
+    "crowded": Job(agents=4, turns=5),
+    "crowded-pausing": Job(agents=4, turns=4, pause=2),
+    "no-saved-prompts": Job(agents=3, turns=5, flags=(*ONE_SLOT, "--cache-ram", "0")),
+    "cuts-pausing": Job(agents=2, turns=7, flags=ONE_SLOT, step=900, pause=2, are_alike=True),
+    "two-alike": Job(agents=6, turns=7, servers=2, flags=ONE_SLOT, are_alike=True),
+    "two-pausing": Job(agents=6, turns=5, servers=2, window=16384, pause=2),
+    "two-cuts": Job(agents=4, turns=9, servers=2, flags=ONE_SLOT, step=900),
+    "simulated": Job(agents=256, turns=4, servers=16, pause=2, are_alike=True, is_simulated=True),
 }

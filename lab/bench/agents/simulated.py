@@ -17,11 +17,10 @@ from typing import Any
 from aiohttp import web
 
 from lab.bench.agents.client import MODEL
+from lab.bench.agents.pace import READ_PER_SECOND, WRITTEN_PER_SECOND
 from lab.processes import ROOT, free_port, running
 
 WINDOW = 8192
-READ_PER_SECOND = 3000
-WRITTEN_PER_SECOND = 150
 SAVED_PROMPTS = 24
 _MEAN_REPLY = 39
 _WORDS_PER_CHUNK = 8  # so that one machine can relay the streams of all the servers
