@@ -29,9 +29,20 @@ class Signal(Enum):
     OPENING = auto()  # says only that a reply will come
     CONTENT = auto()
     USAGE = auto()  # sent only to those who ask for it
+    PROGRESS = auto()  # of the prefill, from llama-server to those who ask for it
     LAST = auto()  # the last event, which has content
     END = auto()  # the last event, which has none
     ERROR = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Prefill:
+    """How far the server is with reading a prompt, in tokens."""
+
+    total: int
+    read: int
+    """So far, with those that were cached."""
+    cached: int
 
 
 @dataclass(slots=True)
@@ -49,6 +60,7 @@ class ReplyReport:
     """The provider ran tools of its own, so its usage is a sum over several prompts."""
     first_prompt_tokens: int | None = None
     """The size of the first of those prompts, which is the one that was sent."""
+    prefill: Prefill | None = None
 
     @property
     def sent_tokens(self) -> int | None:
@@ -63,6 +75,8 @@ class Dialect(ABC):
     """The field in which to set a cap, if the request has none."""
     system_field: str | None = None
     split_turns = False
+    streams_progress = False
+    """Whether llama-server can tell a prefill's progress in a stream."""
     text_type = "text"
     no_tools: ClassVar[str | Json] = "none"
     """The `tool_choice` that forbids calls."""

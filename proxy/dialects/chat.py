@@ -4,7 +4,17 @@ import re
 import time
 from typing import Any
 
-from proxy.dialects.base import Dialect, ReplyReport, Signal, event, objects, read_call, read_content, role_of
+from proxy.dialects.base import (
+    Dialect,
+    Prefill,
+    ReplyReport,
+    Signal,
+    event,
+    objects,
+    read_call,
+    read_content,
+    role_of,
+)
 from proxy.dialects.jsontree import Json, Path, at, count_at, json_text, optional, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
@@ -19,6 +29,7 @@ class Chat(Dialect):
     path = "/chat/completions"
     fields = Fields(caps=("n_predict", "max_completion_tokens", "max_tokens"), history="messages")
     cap_field = "max_tokens"
+    streams_progress = True
     count_path = "/apply-template"
     notable = re.compile(rb'"(?:usage"\s*:\s*\{|finish_reason"\s*:\s*"|error"|timings")')
 
@@ -69,6 +80,11 @@ class Chat(Dialect):
         if not choices and event.get("usage"):
             return Signal.USAGE
         has_content = any(_has_delta(choice) or choice.get("finish_reason") for choice in choices)
+        if not has_content and (progress := event.get("prompt_progress")):
+            report.prefill = Prefill(
+                *(count_at(progress, name) or 0 for name in ("total", "processed", "cache"))
+            )
+            return Signal.PROGRESS
         return Signal.CONTENT if has_content else Signal.OPENING
 
     def reply_text(self, reply: Json) -> str:

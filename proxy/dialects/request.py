@@ -82,6 +82,10 @@ class Request:
         return self.dialect.asking_for_usage(self.body) is self.body or not self.streams
 
     @property
+    def reports_progress(self) -> bool:
+        return bool(self.body.get("return_progress"))
+
+    @property
     def choices(self) -> int:
         return count_at(self.body, "n_cmpl") or count_at(self.body, "n") or 1
 

@@ -1,17 +1,19 @@
-"""How far llama-server is with reading a prompt, from its /slots.
+"""How far llama-server is with reading a prompt, for someone who is watching the status page.
 
-The request is not touched, so this works in every API, streamed or not. The server is asked only while
-someone looks and the request is there, since the question wakes a server that sleeps. Builds from before
-May 2026, such as 9222, don't say.
+/slots tells that for any request, which is not touched. It is asked only while the request is at the server,
+since the question wakes a server that sleeps. Older builds, such as 9222, tell it only in a chat stream that
+asks for it.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from proxy.dialects.base import Prefill
 from proxy.dialects.jsontree import at, count_at
+from proxy.dialects.request import Request
+from proxy.relay import Relay
 from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
@@ -19,24 +21,24 @@ from proxy.upstream.server import Server
 # llama-server notices a client that has left only after a second in which it has answered nobody.
 _EVERY_SECONDS = 1.5
 _APART_SECONDS = 0.5  # requests that are sent closer together may overtake each other while being tokenized
+_BATCH = 2048  # tokens that llama-server reads in one go, by default
 _PROCESSED = "n_prompt_tokens_processed"
 
 
-@dataclass(frozen=True, slots=True)
-class Prefill:
-    total: int
-    """By our own count, since /slots has none."""
-    read: int
-    """So far, with those that were cached."""
-    cached: int
+def should_ask_in_stream(server: Server, model: Model, request: Request, tokens: int) -> bool:
+    can_tell = model.survey.is_llama and request.streams and request.dialect.streams_progress
+    is_wanted = server.is_watched and tokens > _BATCH and not model.slots_show_progress
+    # The progress of one choice could follow the content of another, which is relayed unread.
+    return can_tell and is_wanted and request.choices == 1 and not request.reports_progress
 
 
 class PrefillWatch:
     def __init__(
-        self, server: Server, model: Model, headers: Headers, total: int, has_content: Callable[[], bool]
+        self, server: Server, model: Model, headers: Headers, total: int, relay: Relay | None
     ) -> None:
         self._server, self._model, self._headers = server, model, headers
-        self._total, self._has_content = total, has_content
+        self._total, self._relay = total, relay
+        """The total is our own count, since /slots has none."""
         self._running = model.cache.running
         self._latest: Prefill | None = None
         self._asking: asyncio.Task[None] | None = None
@@ -55,7 +57,11 @@ class PrefillWatch:
 
     def look(self) -> Prefill | None:
         """What the server said last. This never waits, and has the server asked for the next look."""
-        if self not in self._running or self._has_content() or _PROCESSED in self._model.missing_paths:
+        if self not in self._running or (self._relay and self._relay.has_content):
+            return None
+        if self._relay and self._relay.report.prefill:
+            return self._relay.report.prefill
+        if _PROCESSED in self._model.missing_paths:
             return None
         if time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done()):
             self._ask_at = time.monotonic() + _EVERY_SECONDS
@@ -67,6 +73,8 @@ class PrefillWatch:
         busy = [slot for slot in slots if at(slot, "is_processing") is True]
         if any(count_at(slot, _PROCESSED) is None for slot in busy):
             self._model.missing_paths.add(_PROCESSED)
+        elif busy:
+            self._model.slots_show_progress = True
         slot = own_slot(busy, self._running[self], self._running.values())
         self._latest = prefill_in(slot, self._total)
 

@@ -13,6 +13,7 @@ from proxy.admission.claim import Claim
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.dialects.base import ReplyReport, Signal
 from proxy.dialects.jsontree import try_parse
+from proxy.dialects.request import Request
 from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
@@ -74,13 +75,7 @@ async def _watched(
     cache, relay = attempt.model.cache, caller.relay if caller else None
     cache.note_request(job.conversation.id)
     switches = cache.switches
-    journal.prefill = PrefillWatch(
-        server,
-        attempt.model,
-        job.headers,
-        attempt.prompt.count.tokens,
-        lambda: bool(relay and relay.has_content),
-    )
+    journal.prefill = PrefillWatch(server, attempt.model, job.headers, attempt.prompt.count.tokens, relay)
     with journal.prefill.sending():
         result = await _exchange(job, server, attempt, caller, trial_cap)
     return replace(result, switches=switches) if isinstance(result, Replied) else result
@@ -104,9 +99,8 @@ async def _exchange(
                 result = _read_whole(job, server, attempt, await response.read())
                 return trial.checked(result, trial_cap) if trial_cap else result
             chunks = trial.held_back(response, request.dialect, trial_cap) if trial_cap else response.chunks()
-            hides_usage = request.reports_usage and not job.request.reports_usage
             reread = partial(quirks.reread, server.kind, attempt)
-            relay.begin(request.choices, hides_usage, job.route.redacted, reread)
+            relay.begin(request.choices, _unasked(job.request, request), job.route.redacted, reread)
             with caller.reading_ahead(attempt.model.pool.is_limited):
                 await _pump(response, chunks, relay, caller, deadline, job.settings.stall_timeout)
     except TimeoutError:
@@ -118,6 +112,14 @@ async def _exchange(
             server.went_away()
         return failed(failure)
     return _end_of_stream(job, server, attempt, relay, response)
+
+
+def _unasked(asked: Request, sent: Request) -> list[Signal]:
+    is_added = {
+        Signal.USAGE: sent.reports_usage and not asked.reports_usage,
+        Signal.PROGRESS: sent.reports_progress and not asked.reports_progress,
+    }
+    return [signal for signal in is_added if is_added[signal]]
 
 
 def failed(failure: Failure) -> Unavailable | Failed:

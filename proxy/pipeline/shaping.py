@@ -15,6 +15,7 @@ from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Attempt, Cures, Job
 from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter
+from proxy.pipeline.prefill import should_ask_in_stream
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import read_progress
 from proxy.pipeline.sending import ask_for_summary
@@ -60,6 +61,8 @@ async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None,
     capped, lowered = with_cap(job, prompt, terms)
     changes = (*["alias"] * job.is_aliased, *repairs, *filtered, *["summary"] * has_summary)
     changes += (*_cut_changes(prompt), *lowered)
+    if not job.settings.dry_run and should_ask_in_stream(server, model, capped, prompt.count.tokens):
+        capped, changes = capped.streamed(), (*changes, "ask:progress")
     room, progress = reply_room(prompt, capped), partial(read_progress, server, model, job.headers)
     return Attempt(model, cures, terms.limits, prompt, capped, terms.cap, room, changes, progress)
 

@@ -10,7 +10,7 @@ The rules:
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -61,7 +61,8 @@ class _Source:
     """One attempt's stream."""
 
     choices: int = 1
-    hides_usage: bool = False
+    hidden: Collection[Signal] = ()
+    """The events that we have asked for, and the client has not."""
     redact: Callable[[bytes], bytes] = bytes
     reread: Reread | None = None
     had: frozenset[frozenset[str]] = frozenset()
@@ -83,11 +84,15 @@ class Relay:
         self._start(_Source())
 
     def begin(
-        self, choices: int, hides_usage: bool, redact: Callable[[bytes], bytes], reread: Reread | None = None
+        self,
+        choices: int,
+        hidden: Collection[Signal],
+        redact: Callable[[bytes], bytes],
+        reread: Reread | None = None,
     ) -> None:
         """Start on an attempt's stream."""
         assert not self.has_content, "a reply whose content has gone out cannot be replayed"
-        self._start(_Source(choices, hides_usage, redact, reread, frozenset(self._openings)))
+        self._start(_Source(choices, hidden, redact, reread, frozenset(self._openings)))
 
     def _start(self, source: _Source) -> None:
         self._source = source
@@ -160,9 +165,11 @@ class Relay:
         match signal:
             case Signal.ERROR:
                 return self._fail(event, data)
-            case Signal.USAGE if self._source.hides_usage:
+            case Signal.USAGE if signal in self._source.hidden:
                 return self._dialect.without_usage(parsed)
-            case Signal.OPENING if self.state is State.WAITING:
+            case Signal.PROGRESS if signal in self._source.hidden:
+                return b""
+            case Signal.OPENING | Signal.PROGRESS if self.state is State.WAITING:
                 return event if self._is_new_opening(parsed) else b""
             case Signal.CONTENT:
                 self._move(Input.CONTENT)

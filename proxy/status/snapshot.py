@@ -28,7 +28,7 @@ class Status:
     is_dry_run: bool
 
     async def snapshot(self) -> Json:
-        await self.router.refresh_health()
+        await self.router.watch()
         routes, known = self.router.routes.values(), self.conversations.latest()
         requests = standings(self.activity.under_way(), {pool for route in routes for pool in route.pools})
         own: defaultdict[Conversation, list[Standing]] = defaultdict(list)

@@ -62,6 +62,7 @@ class Model:
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.missing_paths: set[str] = set()
         """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
+        self.slots_show_progress = False
         self.unreported_cuts: LRU[int, UnreportedCut] = LRU(_CONVERSATIONS)
         """By conversation."""
         self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)

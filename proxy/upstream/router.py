@@ -1,6 +1,7 @@
 """Which route a model name takes. A name goes nowhere that the settings don't send it."""
 
 import asyncio
+import time
 from functools import partial
 
 from proxy.errors import Failure, invalid
@@ -47,8 +48,10 @@ class Router:
             404, "model_not_found", f"No route takes {wanted}. /v1/models lists the models.", "model"
         )
 
-    async def refresh_health(self) -> None:
-        """For someone who is watching. A check that takes long goes on, and shows the next time."""
+    async def watch(self) -> None:
+        """Someone is looking at the status. A slow health check goes on, and shows the next time."""
+        for server in self._servers.values():
+            server.watched_at = time.monotonic()
         if checks := [check for server in self._servers.values() if (check := server.health.refresh())]:
             await asyncio.wait(checks, timeout=_QUICK_CHECK_SECONDS)
 

@@ -5,6 +5,7 @@ Routes that name the same URL share one server.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +34,7 @@ _CREDENTIALS = 256
 # A local server is restarted with other settings all the time, and answers in a millisecond.
 _FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "unknown": 60, "listed": 600}
 _GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
+_WATCHED_SECONDS = 10
 _SLOTS_SECONDS = 30  # it answers between two batches
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 
@@ -67,6 +69,8 @@ class Server:
         self.pools: WeakValueDictionary[str | None, Pool] = WeakValueDictionary()
         """One for all models, or one for each if the server loads them on demand."""
         self.load = Load()
+        self.watched_at = -math.inf
+        """When someone last looked at the status."""
         self.health = Health(link.root, self._ask_health, self._came_back)
         link.on_unreachable = lambda: self.health.mark_down("is not answering")
         self._max_queue = max_queue
@@ -75,6 +79,10 @@ class Server:
         self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
         self._probes, self._counts = _Backoff(), _Backoff()
         self._retry: asyncio.Task[None] | None = None
+
+    @property
+    def is_watched(self) -> bool:
+        return time.monotonic() - self.watched_at < _WATCHED_SECONDS
 
     def model(self, name: str) -> Model:
         return self.models.get_or_add(name, lambda: Model(name, self._pool(None)))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -96,6 +97,11 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def prefill_of(proxy):
+    requests = (row["request"] for row in status(proxy)["conversations"] if row["request"])
+    return next((request["prefill"] for request in requests), None) or {}
 
 
 def under_way(proxy):
@@ -358,18 +364,39 @@ def test_keys_and_touch_reach_a_turn_and_a_refresh_disturbs_nothing(page, proxy)
     expect(page.get_by_text("kept free for the reply")).to_be_visible()
 
 
-def test_it_draws_a_prefills_progress_and_a_flags_advice(page, proxy):
-    """This build of llama-server tells no progress, so the JSON is given one."""
-    ask(proxy, history(1), "reading").raise_for_status()
+def test_it_shows_a_prefills_progress_and_the_client_gets_its_usual_stream(page):
+    def stream(seed):
+        answer = ask(proxy, [user(f"{seed}. {TEXT * 1400}")], stream=True).raise_for_status()
+        events = [json.loads(line[6:]) for line in answer.text.splitlines() if line.startswith("data: {")]
+        return answer.headers.get("x-elbowroom-changes"), [sorted(event) for event in events]
+
+    flags = ("-c", "32768", "-np", "1", "-b", "256")
+    with (
+        llama_server("noise", "qwen2_5", *flags) as llama,
+        elbowroom("--upstream", llama.url, "--client-keys", f"coder={KEY}") as proxy,
+        ThreadPoolExecutor() as threads,
+    ):
+        unwatched_changes, usual = stream(1)
+        visit(page, proxy)
+        status(proxy)
+        asking = threads.submit(stream, 2)
+        wait_for(lambda: prefill_of(proxy).get("read", 0) > 256)
+        llama.process.send_signal(signal.SIGSTOP)
+        try:
+            expect(page.get_by_role("progressbar")).to_have_attribute(
+                "aria-valuenow", re.compile("^[1-9].?$")
+            )
+            expect(page.locator(".prefill")).to_contain_text(
+                f"of about {prefill_of(proxy)['total']:,} tokens"
+            )
+        finally:
+            llama.process.send_signal(signal.SIGCONT)
+        assert (unwatched_changes, asking.result()) == (None, ("ask:progress", usual))
+
+
+def test_it_draws_a_flags_advice(page, proxy):
     found = status(proxy)
-    prefill = {"total": 2000, "read": 1500, "cached": 400}
-    found["conversations"][0] |= {
-        "one_shot": False,
-        "request": {"phase": "sent", "seconds": 9, "prefill": prefill},
-    }
     found["upstreams"][0]["servers"][0]["advice"] = [{"cause": "sleep", "text": "Raise a flag."}]
     page.route("**/status.json", lambda route: route.fulfill(json=found))
     visit(page, proxy)
-    expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "75")
-    expect(row_of(page, "reading")).to_contain_text("1,500 of about 2,000 tokens")
     expect(page.locator(".server .notice")).to_have_text("Raise a flag.")

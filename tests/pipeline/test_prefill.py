@@ -83,3 +83,26 @@ def test_a_request_gets_no_other_s_progress():
     assert own_slot([later, WRITING], 10, [10, 20]) is WRITING
     assert own_slot([later, WRITING], 10, [10, 10.1]) is None
     assert own_slot([later, WRITING], 10, [10]) is None
+
+
+@pytest.mark.parametrize(
+    ("tokens", "fields", "settings", "is_asked"),
+    [
+        (5000, {}, {}, True),
+        (100, {}, {}, False),
+        (5000, {"n": 2}, {}, False),
+        (5000, {"return_progress": True}, {}, False),
+        (5000, {}, {"dry_run": True}, False),
+    ],
+    ids=["long", "short", "two choices", "asked by the client", "dry run"],
+)
+async def test_only_a_long_chat_stream_that_is_watched_asks_for_progress(
+    wire, upstream, serve, tokens, fields, settings, is_asked
+):
+    upstream.as_llama(16384, slots=2)
+    proxy = await serve(**settings)
+    await proxy.get("/elbowroom/status.json")
+    answer = await proxy.ask(wire, [user(words(tokens))], cap=10, **fields)
+    is_asked = is_asked and wire.streams and wire.name == "chat"
+    assert ("ask:progress" in changes(answer)) == is_asked
+    assert ("return_progress" in upstream.asked[0].json) == (is_asked or "return_progress" in fields)

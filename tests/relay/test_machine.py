@@ -3,6 +3,7 @@
 import pytest
 
 from proxy.dialects import CHAT, RESPONSES
+from proxy.dialects.base import Signal
 from proxy.relay import Relay, State
 from tests.support.wires import CHAT_STREAM, RESPONSES_STREAM, Said, events_in
 
@@ -35,7 +36,7 @@ def test_each_way_that_a_stream_can_end(arrives, is_sent, state):
 
 def test_a_stream_is_whole_only_when_every_choice_has_finished():
     relay = Relay(CHAT)
-    relay.begin(choices=2, hides_usage=False, redact=bytes)
+    relay.begin(choices=2, hidden=[], redact=bytes)
     relay.feed(WORD + FINISH)
     relay.end()
     assert relay.state is State.BROKEN
@@ -44,7 +45,7 @@ def test_a_stream_is_whole_only_when_every_choice_has_finished():
 def test_a_replay_does_not_open_the_reply_again():
     relay = Relay(CHAT)
     assert (relay.feed(OPENING), relay.feed(ERROR)) == (OPENING, b"")
-    relay.begin(choices=1, hides_usage=False, redact=bytes)
+    relay.begin(choices=1, hidden=[], redact=bytes)
     assert (relay.feed(OPENING), relay.feed(WORD)) == (b"", WORD)
 
 
@@ -53,7 +54,7 @@ def test_what_a_hidden_usage_chunk_carries_besides_still_arrives():
         Said(prompt=9, has_timings=True), {"stream_options": {"include_usage": True}}
     )
     relay = Relay(CHAT)
-    relay.begin(choices=1, hides_usage=True, redact=bytes)
+    relay.begin(choices=1, hidden=[Signal.USAGE], redact=bytes)
     relay.feed(WORD + FINISH)
 
     (event,) = events_in(relay.feed(usage))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.dialects import CHAT, DIALECTS
+from proxy.dialects.base import Signal
 from proxy.relay import Relay, State, sse
 from tests.strategies import pieces_of
 from tests.support import acts
@@ -54,7 +55,7 @@ def test_a_stream_split_anywhere_passes_unchanged_and_its_usage_is_read(api, spe
 @given(st.sampled_from(["plain", "CRLF", "no DONE"]), st.data())
 def test_the_usage_that_we_asked_for_is_hidden_wherever_the_stream_is_split(spelling, data):
     spell, relay = SPELLINGS[spelling], Relay(CHAT)
-    relay.begin(choices=1, hides_usage=True, redact=bytes)
+    relay.begin(choices=1, hidden=[Signal.USAGE], redact=bytes)
     pieces = data.draw(pieces_of(spell(CHAT_STREAM.events(Said(prompt=15), WITH_USAGE))))
     assert relayed(relay, pieces) == spell(CHAT_STREAM.events(Said()))
 

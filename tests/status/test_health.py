@@ -75,6 +75,6 @@ async def test_a_provider_is_not_polled_while_it_is_down():
     provider = router.routes["default"].servers[0].health
     provider.mark_down("answers 503")
     await asyncio.sleep(0.05)
-    await router.refresh_health()
+    await router.watch()
     await router.close()
     assert (provider.fault, provider.last_known) == ("answers 503", provider.since)

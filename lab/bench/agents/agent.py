@@ -24,7 +24,6 @@ _OPENING = 2  # the system prompt and the task
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
 _TOOL = {"type": "function", "function": {"name": "read", "description": "Read", "parameters": _PARAMETERS}}
 _FIELDS: dict[str, Any] = {"tools": [_TOOL], "stop": [_STOP_WORD]}
-_PREFILL = _FIELDS | {"max_tokens": 1}
 _TOOL_TOKENS, _MESSAGE_TOKENS = 150, 30  # what the template adds
 
 
@@ -69,7 +68,13 @@ class Agent:
             if self.trims_itself and _size(messages) > _room(job):
                 messages = _trimmed(messages, _room(job))
                 if is_alone:
-                    await ask(http, self.url, [*messages[:-1], messages[-1] | {"content": ""}], **_PREFILL)
+                    await ask(
+                        http,
+                        self.url,
+                        [*messages[:-1], messages[-1] | {"content": ""}],
+                        max_tokens=1,
+                        **_FIELDS,
+                    )
             asked = time.monotonic()
             if not (reply := await self._ask(http, messages, seed=1000 * self.number + turn)):
                 return
