@@ -39,13 +39,13 @@ def nginx_program() -> Path:
 
 
 @contextmanager
-def smg(workers: Sequence[str], policy: Sequence[str]) -> Iterator[Server]:
+def smg(workers: Sequence[str], flags: Sequence[str]) -> Iterator[Server]:
     port = free_port()
     command = [
         str(smg_program()),
         "launch",
         "--disable-tokenizer-autoload",
-        *policy,
+        *flags,
         *_addresses(port, workers),
     ]
     with running(command, f"http://127.0.0.1:{port}/readiness") as server:

@@ -7,6 +7,9 @@ import openai
 import pytest
 
 from lab.bench.agents.client import ask, message, session
+from lab.bench.agents.command import run
+from lab.bench.agents.contenders import CONTENDERS
+from lab.bench.agents.jobs import ONE_SLOT, Job
 from lab.llama import llama_server
 from lab.processes import elbowroom
 from tests.agents import assistant, prose, user
@@ -120,3 +123,12 @@ async def test_small_requests_run_side_by_side(server):
         assert "queued=" not in log_of(proxy)
     first_to_end = min(range(4), key=lambda number: -order[::-1].index(number))
     assert len(set(order[: len(order) - order[::-1].index(first_to_end)])) > 1
+
+
+@pytest.mark.parametrize(("saved_mib", "is_lost"), [("8192", False), ("0", True)])
+def test_agents_on_one_slot_keep_their_turn_only_if_the_server_loses_their_prompts(saved_mib, is_lost):
+    """In plain turns, a server with no saved prompts would read all of them again."""
+    job = Job(agents=3, turns=10, flags=(*ONE_SLOT, "--cache-ram", saved_mib), step=50)
+    result = run(job, CONTENDERS["elbowroom"], {})
+    assert (result.failures, result.read_again > 0.03) == (0, is_lost)
+    assert result.read_again < 0.7

@@ -18,7 +18,7 @@ from lab.bench.agents.client import Messages, Refused, Reply, ask, message
 from lab.bench.agents.jobs import Job
 
 _STOP_WORD = " people"  # one of the 39 words that the test model writes
-_RETRY_PAUSES = (0.5, 1, 2, 4, 8, 8)  # as the openai SDK backs off, which gives up after the second
+_RETRY_PAUSES = (0.5, 1, 2, 4)  # as the openai SDK backs off, which gives up after the second
 _STAGGER = 0.02  # seconds between the agents' starts, so that their order is no race
 _OPENING = 2  # the system prompt and the task
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}

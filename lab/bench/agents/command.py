@@ -1,12 +1,11 @@
 """Runs agents to the end of each job, behind Elbowroom and its peers, and prints how long they took.
 
 The servers are real llama-servers with the noise model, paced like a GPU, except in the last job. Agents
-behind a peer that does not compact trim their own history. A round takes about a quarter of an hour.
+behind a peer that does not compact trim their own history. A round takes about 25 minutes.
 """
 
 import argparse
 import asyncio
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -27,9 +26,11 @@ Environment = Mapping[str, str]
 
 _LIMIT = "limit"
 _FIGURES: dict[str, Callable[[Score], str]] = {
-    "Seconds to finish": lambda one: f"{one.seconds:.1f}" if one.seconds < math.inf else "gave up",
-    "Seconds to the first token: median/worst": lambda one: f"{one.median_wait:.1f}/{one.worst_wait:.1f}",
-    "Read again": lambda one: f"{one.read_again:.0%}",
+    "Seconds to finish": lambda one: f"{one.seconds:.1f}" if one.has_finished else "gave up",
+    "Seconds to the first token, median/worst": lambda one: (
+        f"{one.median_wait:.1f}/{one.worst_wait:.1f}" if one.has_finished else "-"
+    ),
+    "Read again": lambda one: f"{one.read_again:.0%}" if one.has_finished else "-",
     "Failed requests": lambda one: str(one.failures),
 }
 
@@ -69,7 +70,7 @@ def _measure(job: str, name: str, pace: Environment) -> Score:
 
 
 def run(job: Job, contender: Contender, pace: Environment) -> Score:
-    with _servers(job, pace) as servers, contender.start(servers) as urls:
+    with _servers(job, pace) as servers, contender.start(servers, job) as urls:
         agents = [
             Agent(
                 job,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import routers
+from lab.bench.agents.jobs import Job
 from lab.processes import ROOT, elbowroom, free_port, pypi_environment, running
 
 _RELEASE = "f8d03124e168f39be1712129b67ba6073718a5d1"
@@ -20,7 +21,7 @@ Urls = Sequence[str]
 @dataclass(frozen=True)
 class Contender:
     title: str
-    start: Callable[[Urls], AbstractContextManager[Urls]]
+    start: Callable[[Urls, Job], AbstractContextManager[Urls]]
     """From the servers' addresses to those that the agents are dealt to."""
     fetch: Callable[[], object] = lambda: None
     compacts: bool = False
@@ -33,7 +34,7 @@ def _release_program() -> Path:
 
 
 @contextmanager
-def _release(servers: Urls) -> Iterator[Urls]:
+def _release(servers: Urls, job: Job) -> Iterator[Urls]:
     with ExitStack() as stack:
         urls = []
         for server in servers:
@@ -44,31 +45,32 @@ def _release(servers: Urls) -> Iterator[Urls]:
 
 
 @contextmanager
-def _elbowroom(servers: Urls) -> Iterator[Urls]:
+def _elbowroom(servers: Urls, job: Job) -> Iterator[Urls]:
     with elbowroom("--upstream", ",".join(servers)) as proxy:
         yield [proxy.url]
 
 
 @contextmanager
-def _default_smg(servers: Urls) -> Iterator[Urls]:
+def _default_smg(servers: Urls, job: Job) -> Iterator[Urls]:
     with routers.smg(servers, routers.CACHE_AWARE) as router:
         yield [router.url]
 
 
 @contextmanager
-def _tuned_smg(servers: Urls) -> Iterator[Urls]:
-    with routers.smg(servers, routers.BY_ROUTING_KEY) as router:
+def _tuned_smg(servers: Urls, job: Job) -> Iterator[Urls]:
+    queue = ("--max-concurrent-requests", str(job.at_once)) if job.at_once else ()
+    with routers.smg(servers, (*routers.BY_ROUTING_KEY, *queue)) as router:
         yield [router.url]
 
 
 @contextmanager
-def _vllm_router(servers: Urls) -> Iterator[Urls]:
+def _vllm_router(servers: Urls, job: Job) -> Iterator[Urls]:
     with routers.vllm_router(servers) as router:
         yield [router.url]
 
 
 CONTENDERS = {
-    "direct": Contender("No proxy", nullcontext),
+    "direct": Contender("No proxy", lambda servers, job: nullcontext(servers)),
     "release": Contender("0.1.0", _release, _release_program, compacts=True),
     "smg": Contender("SMG", _default_smg, routers.smg_program),
     "smg-tuned": Contender("SMG, tuned", _tuned_smg, routers.smg_program, routing_header="x-smg-routing-key"),

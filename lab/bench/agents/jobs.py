@@ -22,14 +22,16 @@ class Job:
     are_alike: bool = False
     """Whether the agents have the same system prompt."""
     is_simulated: bool = False
+    at_once: int | None = None
+    """The most requests that the cache is sure to hold, for a router that is tuned to the job."""
 
 
 JOBS = {
     "unrelated": Job(agents=3, turns=6, window=16384),
     "alike": Job(agents=3, turns=6, window=16384, are_alike=True),
     "alike-pausing": Job(agents=3, turns=5, window=16384, pause=2, are_alike=True),
-    "crowded": Job(agents=4, turns=5),
-    "crowded-pausing": Job(agents=4, turns=4, pause=2),
+    "crowded": Job(agents=4, turns=5, at_once=1),
+    "crowded-pausing": Job(agents=4, turns=4, pause=2, at_once=1),
     "no-saved-prompts": Job(agents=3, turns=5, flags=(*ONE_SLOT, "--cache-ram", "0")),
     "cuts-pausing": Job(agents=2, turns=7, flags=ONE_SLOT, step=900, pause=2, are_alike=True),
     "two-alike": Job(agents=6, turns=7, servers=2, flags=ONE_SLOT, are_alike=True),

@@ -20,6 +20,10 @@ class Score:
     """The share of earlier prompts that the server read while an agent waited."""
     failures: int
 
+    @property
+    def has_finished(self) -> bool:
+        return self.seconds < math.inf
+
 
 def score(agents: Sequence[Agent]) -> Score:
     turns = [turn for agent in agents for turn in agent.turns]
