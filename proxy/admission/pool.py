@@ -57,10 +57,6 @@ class Pool:
         return bool(self.slots or self._shared_capacity)
 
     @property
-    def is_idle(self) -> bool:
-        return not (self.running or self.waiting or self.closed or self._stop_idle_work)
-
-    @property
     def claimed(self) -> int:
         return sum(claim.tokens for claim in self.running)
 
@@ -89,9 +85,10 @@ class Pool:
         """The server ran out of cache, which only a shared one does."""
         self._was_exhausted = True
 
-    def last_pause(self, conversation: int) -> float | None:
-        """The seconds for which it was away between its last two turns."""
-        return self._recency.last_pause(conversation)
+    def is_idle(self, now: float, least_pause: float) -> bool:
+        """A moment between two turns of an agent that pauses for less is not idleness."""
+        is_busy = self.running or self.waiting or self.closed or self._stop_idle_work
+        return not (is_busy or self._recency.may_return_soon(now, least_pause))
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
         """A reply has shown whether the server still had the conversation's last prompt."""

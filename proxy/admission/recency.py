@@ -45,9 +45,13 @@ class Recency:
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
-    def last_pause(self, conversation: int) -> float | None:
-        habit = self._habits.get(conversation)
-        return habit.pause if habit else None
+    def may_return_soon(self, now: float, seconds: float) -> bool:
+        """Whether a conversation has left within these seconds, and is not known to pause for longer."""
+        habits = filter(None, map(self._habits.get, self._cached))
+        return any(
+            habit.left is not None and now - habit.left < seconds and (habit.pause or 0) < seconds
+            for habit in habits
+        )
 
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:

@@ -52,7 +52,9 @@ def blame(evidence: Evidence) -> tuple[Miss, ...]:
         return _unused(evidence, again) if again >= LEAST_MISS else ()
     if again < LEAST_MISS + _ERROR * seen.added:
         return ()  # as after a cut that was read between two turns
-    unused = min(seen.shared - cached, again) if _is_far_below(cached, seen.shared) else 0
+    # The whole is counted exactly, so a place near either end is known better than one in the middle.
+    doubt = _ERROR * min(seen.shared, evidence.tokens - seen.shared) + LEAST_MISS
+    unused = min(seen.shared - cached, again) if seen.shared - cached >= doubt else 0
     if again - unused < LEAST_MISS:
         return _unused(evidence, again)
     if change.cause in _BY_CLIENT and _is_far_below(change.end, cached):

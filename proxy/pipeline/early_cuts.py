@@ -91,11 +91,9 @@ class _EarlyCut:
     async def run(self) -> None:
         task, give_up = asyncio.current_task(), time.monotonic() + _LONGEST_WAIT
         assert task
-        if (self.pool.last_pause(self.job.conversation.id) or 0) < _PAUSE_SECONDS:
-            await asyncio.sleep(_PAUSE_SECONDS)
         while time.monotonic() < give_up:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-            if self.pool.is_idle:
+            if self.pool.is_idle(time.monotonic(), _PAUSE_SECONDS):
                 # Whatever goes wrong here, the next turn meets it too and can say so to its client.
                 with self.pool.giving_way(task.cancel), suppress(Failure):
                     await self._cut_and_prefill()

@@ -18,7 +18,7 @@ JOB = Job(agents=2, turns=2)
 def agent(*turns, job=JOB, failures=0):
     """Each turn is (asked, prompt, cached). It adds 100 tokens, waits 1 s, and ends after 3 s."""
     done = [
-        Turn(Reply("", prompt, cached, 10, at, at + 1, at + 3, busy=2, changes=""), at, new=100)
+        Turn(Reply("", prompt, cached, 10, at, at + 1, at + 3, reading=1, writing=1, changes=""), at, new=100)
         for at, prompt, cached in turns
     ]
     return Agent(job, 0, "", {}, trims_itself=False, turns=done, failures=failures)
@@ -37,9 +37,11 @@ def test_a_job_that_an_agent_gave_up_has_no_time():
     assert score([agent((0, 1000, 0), (3, 1100, 1000)), agent(failures=5)]).seconds == math.inf
 
 
-@pytest.mark.parametrize(("servers", "seconds"), [(1, 16), (2, 8), (8, 4)])
-def test_the_limit_is_the_servers_share_of_the_work_or_the_slowest_agent(servers, seconds):
-    job = replace(JOB, servers=servers)
+@pytest.mark.parametrize(
+    ("servers", "flags", "seconds"), [(1, ONE_SLOT, 16), (2, ONE_SLOT, 8), (1, (), 10), (8, (), 4)]
+)
+def test_the_limit_is_the_servers_share_of_the_work_or_the_slowest_agent(servers, flags, seconds):
+    job = replace(JOB, agents=4, servers=servers, flags=flags)
     assert limit([agent((0, 1000, 0), (3, 1100, 1000), job=job)] * 4).seconds == seconds
 
 

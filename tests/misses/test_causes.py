@@ -45,6 +45,10 @@ OTHERS = Moment(switches=2)
         ({"comparison": CUT}, ["cut:2000", "rewind:3000"]),
         ({"comparison": CUT, "now": OTHERS, "last_tokens": 13000}, ["cut:2000", "other_agent:3000"]),
         ({"comparison": replace(CUT, fixed=2800, last_question=2800)}, ["cut:2000", "unknown:3000"]),
+        (
+            {"comparison": replace(CUT, shared=4000), "cached": 3000, "now": OTHERS},
+            ["cut:1000", "unknown:1000"],
+        ),
         ({"comparison": CUT, "now": OTHERS}, ["cut:2000", "unknown:3000"]),
         ({"comparison": CUT, "habits": replace(LLAMA, slots=4)}, ["cut:2000", "unknown:3000"]),
         ({"comparison": CUT, "habits": replace(LLAMA, slots=4, similarity=0.5)}, ["cut:2000", "rewind:3000"]),

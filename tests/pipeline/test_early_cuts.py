@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from proxy.admission.pool import Pool
 from proxy.budget.reserve import Budget, Policy
 from proxy.pipeline import early_cuts
 from proxy.pipeline.conversations import Turn
@@ -129,15 +128,3 @@ async def test_nothing_is_sent_unasked_to(is_dry_run, upstream, serve):
     await work_until_a_cut_is_due(proxy, CHAT, upstream)
     await asyncio.sleep(0.1)
     assert len(upstream.asked) == 2
-
-
-@pytest.mark.parametrize(("last_pause", "is_prefilled"), [(900, True), (0.01, False)])
-async def test_it_starts_at_once_for_an_agent_that_is_known_to_pause(
-    last_pause, is_prefilled, upstream, serve, monkeypatch
-):
-    monkeypatch.setattr(early_cuts, "_PAUSE_SECONDS", 600)
-    monkeypatch.setattr(Pool, "last_pause", lambda *_: last_pause)
-    upstream.as_llama(8192)
-    await work_until_a_cut_is_due(await serve(), CHAT, upstream)
-    await (eventually(lambda: upstream.asked[-1].cap == 1) if is_prefilled else asyncio.sleep(0.05))
-    assert len(upstream.asked) == 2 + is_prefilled

@@ -30,8 +30,9 @@ class Reply:
     first_token: float
     ended: float
     """The last three are readings of the monotonic clock."""
-    busy: float
-    """The seconds that the server says it spent on this request."""
+    reading: float
+    writing: float
+    """The seconds that the server says it spent on the prompt, and on the reply."""
     changes: str
 
     @property
@@ -84,6 +85,7 @@ async def ask(
         sent=sent,
         first_token=first_token or ended,
         ended=ended,
-        busy=(timings.get("prompt_ms", 0) + timings.get("predicted_ms", 0)) / 1000,
+        reading=timings.get("prompt_ms", 0) / 1000,
+        writing=timings.get("predicted_ms", 0) / 1000,
         changes=answer.headers.get("x-elbowroom-changes", ""),
     )

@@ -25,6 +25,10 @@ class Job:
     at_once: int | None = None
     """The most requests that the cache is sure to hold, for a router that is tuned to the job."""
 
+    @property
+    def slots(self) -> int:
+        return int(self.flags[self.flags.index("-np") + 1]) if "-np" in self.flags else 4
+
 
 JOBS = {
     "unrelated": Job(agents=3, turns=6, window=16384),
@@ -37,5 +41,5 @@ JOBS = {
     "two-alike": Job(agents=6, turns=7, servers=2, flags=ONE_SLOT, are_alike=True),
     "two-pausing": Job(agents=6, turns=5, servers=2, window=16384, pause=2),
     "two-cuts": Job(agents=4, turns=9, servers=2, flags=ONE_SLOT, step=900),
-    "simulated": Job(agents=256, turns=4, servers=16, pause=2, are_alike=True, is_simulated=True),
+    "simulated": Job(256, turns=4, servers=16, flags=ONE_SLOT, pause=2, are_alike=True, is_simulated=True),
 }

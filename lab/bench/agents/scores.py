@@ -44,8 +44,12 @@ def score(agents: Sequence[Agent]) -> Score:
 def limit(agents: Sequence[Agent]) -> Score:
     """From agents that each worked alone on a server that had read all but a turn's new tokens.
 
-    The job takes at least the servers' even share of that work, and at least as long as its slowest agent.
+    The job takes at least as long as its slowest agent, and as the servers' even share of the work, in which
+    replies are written in all the slots at once for the price of one.
     """
-    work = [sum(turn.reply.busy for turn in agent.turns) for agent in agents]
-    slowest = max(seconds + sum(agent.pauses) for seconds, agent in zip(work, agents, strict=True))
-    return replace(score(agents), seconds=max(sum(work) / agents[0].job.servers, slowest))
+    job = agents[0].job
+    reading = [sum(turn.reply.reading for turn in agent.turns) for agent in agents]
+    writing = [sum(turn.reply.writing for turn in agent.turns) for agent in agents]
+    slowest = max(map(sum, zip(reading, writing, (sum(agent.pauses) for agent in agents), strict=True)))
+    work = sum(reading) / job.servers + sum(writing) / min(job.servers * job.slots, job.agents)
+    return replace(score(agents), seconds=max(work, slowest))

@@ -49,8 +49,8 @@ class Slot:
         async with self._turn:
             size, cached = _tokens(prompt), self.restore(prompt)
             clock = asyncio.get_running_loop().time
-            began = clock()
-            due = began + (size - cached) / READ_PER_SECOND
+            reading = (size - cached) / READ_PER_SECOND
+            due = clock() + reading
             for start in range(0, len(words), _WORDS_PER_CHUNK):
                 chunk = words[start : start + _WORDS_PER_CHUNK]
                 due += len(chunk) / WRITTEN_PER_SECOND
@@ -60,8 +60,9 @@ class Slot:
             self._saved.append([*prompt, " ".join(["", *words])])
         usage = {"prompt_tokens": size, "completion_tokens": len(words), "total_tokens": size + len(words)}
         await response.write(_event([{"index": 0, "delta": {}, "finish_reason": "stop"}]))
+        timings = {"prompt_ms": 1000 * reading, "predicted_ms": 1000 * len(words) / WRITTEN_PER_SECOND}
         details = {"prompt_tokens_details": {"cached_tokens": cached}}
-        await response.write(_event([], usage=usage | details, timings={"prompt_ms": 1000 * (due - began)}))
+        await response.write(_event([], usage=usage | details, timings=timings))
         await response.write_eof(b"data: [DONE]\n\n")
         return response
 
