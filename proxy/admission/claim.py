@@ -22,6 +22,8 @@ class Claim:
 
     trial_cap: int | None = None
     """Set by the pool if it has started as a trial."""
+    saves_idle_slots: bool = False
+    """Set by the pool if the server must first be made to save the prompts in its idle slots."""
     arrived: float = 0
     passed: int = 0
     """How many requests have gone ahead of it while it was first in line."""

@@ -38,6 +38,7 @@ class Pool:
         self._max_queue = max_queue
         self._shares_cache: bool | None = None
         self._was_exhausted = False
+        self._has_lost_a_prompt = False
         self._has_overlapped = False
         self._recency = Recency()
         self._abandoned: dict[Claim, float] = {}
@@ -78,7 +79,7 @@ class Pool:
         """`shares_cache` is None for a server that doesn't tell."""
         if (capacity, slots, shares_cache) != (self.capacity, self.slots, self._shares_cache):
             self.capacity, self.slots, self._shares_cache = capacity, slots, shares_cache
-            self._was_exhausted = False
+            self._was_exhausted = self._has_lost_a_prompt = False
             self._nudge()
 
     def exhausted(self) -> None:
@@ -92,6 +93,7 @@ class Pool:
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
         """A reply has shown whether the server still had the conversation's last prompt."""
+        self._has_lost_a_prompt |= was_read_again
         self._recency.answered(conversation, was_read_again)
 
     @contextmanager
@@ -210,6 +212,9 @@ class Pool:
 
     def _start(self, claim: Claim) -> None:
         self._has_overlapped = bool(self.running)
+        # Only after a loss: -np 4 looks like a shared cache, and there the extra request would take a slot.
+        is_worth_it = self.is_shared and self._has_lost_a_prompt
+        claim.saves_idle_slots = is_worth_it and self._recency.is_behind_idle_slots(claim)
         self.running.add(claim)
         self._recency.started(claim, self.running, self.slots or DEFAULT_SLOTS, self._shared_capacity)
 

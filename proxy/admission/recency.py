@@ -33,6 +33,8 @@ class Recency:
         self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
         self._losses: deque[bool] = deque(maxlen=RETURNS_WEIGHED)
         """For each of the latest prompts to be displaced, whether it had to be read again."""
+        self._in_idle_slots: set[int] = set()
+        """Those that have ended since the last start, which clears the idle slots of a shared cache."""
 
     @property
     def loses_prompts(self) -> bool:
@@ -44,6 +46,11 @@ class Recency:
 
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
+
+    def is_behind_idle_slots(self, claim: Claim) -> bool:
+        """Whether its last prompt is in the server's RAM, and others' are in idle slots."""
+        idle = self._in_idle_slots
+        return bool(idle) and claim.conversation not in idle and claim.conversation in self._habits
 
     def may_return_soon(self, now: float, seconds: float) -> bool:
         """Whether a conversation has left within these seconds, and is not known to pause for longer."""
@@ -59,6 +66,7 @@ class Recency:
 
     def started(self, claim: Claim, running: Collection[Claim], slots: int, capacity: int | None) -> None:
         """The server makes room by dropping the prompts that have been idle longest."""
+        self._in_idle_slots.clear()
         was_cached = self._cached.pop(claim.conversation, None)
         if habit := self._habits.get(claim.conversation):
             habit.was_displaced = not was_cached
@@ -69,6 +77,7 @@ class Recency:
             self._cached.popitem(last=False)
 
     def ended(self, claim: Claim, now: float) -> None:
+        self._in_idle_slots.add(claim.conversation)
         if claim.conversation != NO_CONVERSATION:
             self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
             self._habits.get_or_add(claim.conversation, _Habit).left = now

@@ -18,6 +18,7 @@ from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
+from proxy.pipeline.idle_slots import save_idle_slots
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.pipeline.queueing import holding, wait_for_turn
@@ -52,8 +53,10 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
     An attempt that was admitted as a trial, and outgrows it, is sent again once it has all its room.
     """
     pool = attempt.model.pool
-    claim = next((claim for claim in pool.running if claim.trial_cap and claim.owner is attempt), None)
-    if claim:
+    claim = next((claim for claim in pool.running if claim.owner is attempt), None)
+    if claim and claim.saves_idle_slots:
+        await save_idle_slots(server, attempt.model, job.headers)
+    if claim and claim.trial_cap:
         with suppress(trial.Outgrown):
             return await _watched(job, server, attempt, caller, journal, claim.trial_cap)
         log.info(

@@ -202,6 +202,25 @@ def test_a_server_is_not_idle_between_the_turns_of_a_busy_agent(pause, away, is_
     assert pool.is_idle(100 + away, least_pause=1) == is_idle
 
 
+@pytest.mark.parametrize(
+    ("slots", "has_lost", "order", "saves"),
+    [
+        (4, True, [1, 2, 1], True),
+        (4, False, [1, 2, 1], False),
+        (2, True, [1, 2, 1], False),
+        (4, True, [2, 1, 1], False),
+        (4, True, [2, 3, 1], False),
+    ],
+    ids=["its turn again", "nothing was lost", "a split cache", "still in its slot", "its first turn"],
+)
+def test_idle_slots_are_saved_before_a_prompt_that_must_come_back_from_ram(slots, has_lost, order, saves):
+    pool = pool_of(slots)
+    pool.answered(9, has_lost)
+    for now, conversation in enumerate(order):
+        pool.leave(claim := arrive(pool, 5000, conversation, now), now)
+    assert claim.saves_idle_slots == saves
+
+
 def test_a_full_queue_refuses():
     pool = pool_of(max_queue=1)
     arrive(pool, 8000)

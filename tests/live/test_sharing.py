@@ -1,6 +1,7 @@
 """Several agents on one llama-server with its default flags: four slots, one KV cache."""
 
 import asyncio
+import itertools
 import random
 
 import openai
@@ -123,6 +124,22 @@ async def test_small_requests_run_side_by_side(server):
         assert "queued=" not in log_of(proxy)
     first_to_end = min(range(4), key=lambda number: -order[::-1].index(number))
     assert len(set(order[: len(order) - order[::-1].index(first_to_end)])) > 1
+
+
+async def test_agents_that_are_too_large_for_the_cache_together_keep_their_prompts_after_one_loss():
+    agents = [[message("user", name, 4500)] for name in "ab"]
+    with (
+        llama_server("noise", "qwen2_5", "-c", "8192") as server,
+        elbowroom("--upstream", server.url) as proxy,
+    ):
+        async with session() as http:
+            read = []
+            for turn, messages in itertools.product(range(6), agents):
+                reply = await ask(http, proxy.url, messages, max_tokens=4)
+                messages += [assistant(reply.text), message("user", turn, 50)]
+                read.append(reply.prompt - reply.cached)
+    assert read[2] > 4500
+    assert max(read[3:]) < 100, read
 
 
 @pytest.mark.parametrize(("saved_mib", "is_lost"), [("8192", False), ("0", True)])
