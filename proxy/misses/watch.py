@@ -13,7 +13,7 @@ from proxy.misses.trace import Moment, Trace
 
 _RECURS = 3
 _ENDING = 8  # tokens with which a template opens the reply, and which the next prompt may spell otherwise
-_WORTH_A_FLAG = 0.1  # of the prompt; -sps 0.9 lets a smaller miss happen
+SMALL_MISS = 0.1  # of the prompt; even -sps 0.9 lets agents overwrite this much of each other
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +99,7 @@ class CacheWatch:
 
     def new_advice(self, misses: Sequence[Miss], tokens: int) -> list[Advice]:
         """Count these misses of a prompt of so many tokens. Each piece of advice is returned once."""
-        causes = {miss.cause for miss in misses if miss.tokens > _WORTH_A_FLAG * tokens}
+        causes = {miss.cause for miss in misses if miss.tokens > SMALL_MISS * tokens}
         if len(misses) > 1:
             causes.discard(Cause.OTHER_AGENT)  # no flag brings back a saved prompt that has changed too much
         self._recurrences.update(causes)

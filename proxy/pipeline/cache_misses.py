@@ -4,12 +4,11 @@ import logging
 
 from proxy.dialects.options import options_digest
 from proxy.misses import Cause, Digests, Miss, Shaping, Trace
+from proxy.misses.watch import SMALL_MISS
 from proxy.pipeline.attempt import Attempt, Job, Replied
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
-
-_SMALL_LOSS = 0.1  # of the prompt; even -sps 0.9 lets agents overwrite this much of each other
 
 
 def note_turn(
@@ -36,7 +35,7 @@ def note_turn(
     misses = watch.note_reply(before, conversation.trace, cached, client, sent)
     if before:
         lost = sum(miss.tokens for miss in misses if miss.cause in (Cause.OTHER_AGENT, Cause.UNKNOWN))
-        attempt.model.pool.answered(conversation.id, was_read_again=lost > _SMALL_LOSS * size)
+        attempt.model.pool.answered(conversation.id, was_read_again=lost > SMALL_MISS * size)
     for advice in watch.new_advice(misses, size) if misses else ():
         log.warning("route %s: %s: %s", job.route.name, server.link.root, advice.sentence)
     return misses

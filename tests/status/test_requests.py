@@ -9,6 +9,7 @@ from tests.status.seeing import once, rows, status, the_row
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import changes, eventually, soon
+from tests.support.trials import outgrown_trial
 from tests.support.wires import CHAT, CHAT_STREAM, user, words
 
 
@@ -138,14 +139,7 @@ async def test_a_replay_is_one_turn(serve, upstream):
 
 
 async def test_a_trial_that_is_sent_again_waits_meanwhile_and_is_one_turn(serve, upstream):
-    upstream.as_llama(8192, slots=4)
-    upstream.slot_states = [{"is_processing": True, "next_token": [{"n_decoded": 1000}]}]
-    upstream.will(acts.after(gate := Gate()), acts.cut_off(8192))
-    proxy = await serve()
-    long = proxy.begin(CHAT_STREAM, [user("Write at length.")])
-    await soon(gate.reached.wait())
-    trial = proxy.begin(CHAT)
-    await eventually(lambda: len(upstream.asked) == 2 and proxy.waiting)
+    proxy, gate, long, trial = await outgrown_trial(upstream, serve, CHAT)
     states = [row["state"] for row in await rows(proxy)]
     gate.open()
     await asyncio.gather(long, trial)
