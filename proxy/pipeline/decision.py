@@ -7,45 +7,19 @@ best that there is.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from proxy.diagnosis import Overflow, PoolExhausted
+from proxy.diagnosis import Overflow
 from proxy.dialects.base import ReplyReport
-from proxy.dialects.request import Request
-from proxy.pipeline.attempt import Attempt, Cures, Failed, Lost, Rejected, Replied, Result, Round, Unavailable
-from proxy.pipeline.cures import cure, has_medium_above_window, without_largest_medium
+from proxy.pipeline.attempt import Attempt, Failed, Lost, Rejected, Replied, Result, Round, Unavailable
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.pipeline.rejections import after_rejection
 from proxy.upstream.health import NOT_SERVING
 from proxy.upstream.server import Server
 
 MAX_ATTEMPTS = 8
 _MAX_LOST = 3
-_MAX_SHRINKS = 4  # attempts with a shorter prompt, before an image or a file is blamed for an overflow
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
 _AT_THE_WINDOW = 0.98
-
-
-@dataclass(frozen=True, slots=True)
-class AttemptPlan:
-    """How to make the next attempt."""
-
-    cause: str = ""
-    """Why the request is replayed, for the log and the metrics."""
-    cures: Cures = field(default_factory=Cures)
-    avoid: frozenset[Server] = frozenset()
-    probes: bool = False
-    """There is a sign that the server has changed."""
-    pause: float = 0
-    differs_from: Request | None = None
-    """The replay is pointless if it would send this request again."""
-    least_room: int = 0
-    """The replay is pointless if its reply would have less room than this."""
-    otherwise: "AttemptPlan | None" = None
-    """For when this one can do no better than the last attempt."""
-
-    def is_met_by(self, attempt: Attempt) -> bool:
-        """Whether the attempt can do better than the last, which is known only once it has been shaped."""
-        is_same = self.differs_from is not None and attempt.request.body == self.differs_from.body
-        return not is_same and (attempt.room or 0) >= self.least_room
 
 
 def decide(
@@ -67,7 +41,7 @@ def decide(
         return None
     plan = None
     if isinstance(result, Rejected):
-        plan = _after_rejection(attempt, result, rounds)
+        plan = after_rejection(attempt, result, rounds)
     elif isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
         # Usually an idle connection that the upstream closed just as we took it up.
         plan = AttemptPlan("Dropped", attempt.cures, probes=True)
@@ -103,30 +77,6 @@ def best_of(rounds: Sequence[Round]) -> Round:
     """The round whose result the client gets. A reply that was cut off is better than any error."""
     replies = [past for past in rounds if isinstance(past.result, Replied)]
     return (replies or rounds)[-1]
-
-
-def _after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> AttemptPlan | None:
-    diagnosis, request = rejected.diagnosis, attempt.request
-    cause = type(diagnosis or rejected.refusal).__name__
-    if isinstance(diagnosis, PoolExhausted):
-        # Waiting helps if others filled the cache, but not if the request's own choices did.
-        window, needed = attempt.limits.window, request.choices * (attempt.room or 0)
-        overfills = request.choices > 1 and (not window or attempt.prompt.count.tokens + needed > window)
-        if overfills:
-            return AttemptPlan(cause, attempt.cures, differs_from=request)
-        return AttemptPlan(
-            cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
-        )
-    if (cures := cure(attempt, rejected)) is None:
-        return None
-    if diagnosis is None and cures.is_cap_cautious != attempt.cures.is_cap_cautious:
-        cause = Overflow.__name__
-    plan = AttemptPlan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
-    if isinstance(diagnosis, Overflow) and (lighter := without_largest_medium(attempt, diagnosis)):
-        last_resort = replace(plan, cures=lighter)
-        is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_SHRINKS
-        return last_resort if is_time else replace(plan, otherwise=last_resort)
-    return plan
 
 
 def _after_reply(attempt: Attempt, report: ReplyReport) -> AttemptPlan | None:

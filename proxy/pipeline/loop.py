@@ -13,11 +13,11 @@ from dataclasses import replace
 
 from proxy.errors import Failure
 from proxy.pipeline.attempt import Attempt, Job, Rejected, Replied, Result, Round, Unavailable
+from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
 from proxy.pipeline.conversations import Sent
 from proxy.pipeline.decision import (
-    AttemptPlan,
     best_of,
     casts_doubt_on_server,
     decide,

@@ -1,0 +1,31 @@
+"""What the loop is told about its next attempt."""
+
+from dataclasses import dataclass, field
+
+from proxy.dialects.request import Request
+from proxy.pipeline.attempt import Attempt, Cures
+from proxy.upstream.server import Server
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptPlan:
+    """How to make the next attempt."""
+
+    cause: str = ""
+    """Why the request is replayed, for the log and the metrics."""
+    cures: Cures = field(default_factory=Cures)
+    avoid: frozenset[Server] = frozenset()
+    probes: bool = False
+    """There is a sign that the server has changed."""
+    pause: float = 0
+    differs_from: Request | None = None
+    """The replay is pointless if it would send this request again."""
+    least_room: int = 0
+    """The replay is pointless if its reply would have less room than this."""
+    otherwise: "AttemptPlan | None" = None
+    """For when this one can do no better than the last attempt."""
+
+    def is_met_by(self, attempt: Attempt) -> bool:
+        """Whether the attempt can do better than the last, which is known only once it has been shaped."""
+        is_same = self.differs_from is not None and attempt.request.body == self.differs_from.body
+        return not is_same and (attempt.room or 0) >= self.least_room
