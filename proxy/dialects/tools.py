@@ -20,15 +20,14 @@ def tools_of(request: Request) -> list[Any]:
 
 
 def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
-    """For each tool, the names by which it is called, and its weight at each level."""
+    """For each tool that is in the prompt, the names by which it is called, and its weight at each level."""
     return [
         (
             {text_at(each, "name") or text_at(each, "function", "name") for each in (tool, *_members(tool))},
             [request.history.weigh(json_text(_shortened(tool, level))) for level in range(len(_LEVELS))],
         )
-        if at(tool, "defer_loading") is not True
-        else (set(), [0] * len(_LEVELS))
         for tool in tools_of(request)
+        if not _is_deferred(tool)
     ]
 
 
@@ -36,9 +35,15 @@ def with_levels(request: Request, levels: Sequence[int]) -> Request:
     """Done again for each request, since keeping the result would keep the client's text in memory."""
     if not any(levels):
         return request
-    tools = list(map(_shortened, tools_of(request), levels))
+    left = iter(levels)
+    tools = [tool if _is_deferred(tool) else _shortened(tool, next(left, 0)) for tool in tools_of(request)]
     history = replace(request.history, tools=request.reader.tools_entry(tools))
     return replace(request, body=request.body | {_field(request): tools}, thread=Thread(history), raw=None)
+
+
+def _is_deferred(tool: Any) -> bool:
+    """Such a tool is not in the prompt. It has no level, since it may come and go while a cut lasts."""
+    return at(tool, "defer_loading") is True
 
 
 def _field(request: Request) -> str:

@@ -108,3 +108,21 @@ async def test_tools_that_cannot_fit_are_named_with_a_window_that_would_do():
         await Offline(8192).send(sent)
     enough = int(refusal.value.message.rstrip(".").split()[-1])
     assert (await Offline(enough).send(sent)).count.tokens < enough - 4096
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+@pytest.mark.parametrize(
+    ("before", "after"), [((), (0, 0)), ((), (5,)), ((), (20,)), ((0, 3), ()), ((0,), (9,))]
+)
+async def test_deferred_tools_come_and_go_and_the_others_stay_as_they_were(dialect, before, after):
+    proxy, history, shown = Offline(16384), [user("Go."), *work(40)], []
+    for places in (before, after):
+        tools = [tool(f"mcp_{number}", 60 * number, dialect) for number in range(20)]
+        for number, place in enumerate(places):
+            tools.insert(place, tool(f"later_{number}", 300, dialect) | {"defer_loading": True})
+        sent = (await proxy.send(body(history, tools, dialect), dialect)).request.body["tools"]
+        assert less_descriptions(sent) == less_descriptions(tools)
+        assert all(each in sent for each in tools if "defer_loading" in each)
+        shown.append([each for each in sent if "defer_loading" not in each])
+        assert sent != tools
+    assert shown[0] == shown[1]
