@@ -33,7 +33,8 @@ def keep_the_task(shares: Shares, may_shorten_paste: bool) -> None:
     give(Reason.TASK, _pieces(requests, Source.WORDS, Source.UNSURE), left(1), _MESSAGE)
     shares.trim_evenly(newest, min(int(_NEWEST * shares.space), left(1)))
     give(Reason.TASK, state.answered(requests[:1]), left(0.5))
-    for step, share in zip(requests, (0.8, 0.4, 0.4, 0.4), strict=False):
+    for step in requests:
+        share = 0.8 if step is requests[0] else 0.4
         words = _pieces([step], Source.WORDS, Source.UNSURE, Source.MEDIA)
         # A task that would leave no room to work in is cut well down, so that the next turn needs no cut.
         give(Reason.TASK, words, left(share if shares.cost_of_whole(words) <= left(share) else share / 2))

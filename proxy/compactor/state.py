@@ -26,16 +26,24 @@ _SHELL_NOISE = re.compile(r"^cd \S+ && | 2>&1| \|.*")
 
 
 def requests(steps: Sequence[Step]) -> list[Step]:
-    """The user's latest words and, behind a "continue" or an answer, the request that they refer to."""
-    found: list[Step] = []
+    """The user's latest words and, behind a "continue" or an answer, the request that they refer to.
+
+    Words inside a result may be mere output, so no number of them displaces a message of the user's.
+    """
+    typed: list[Step] = []
+    relayed: list[Step] = []
     for step in reversed(steps):
         words = step.of(Source.WORDS)
-        if words or (not found and step.of(Source.UNSURE)):
-            found.append(step)
-        typed = "".join(piece.text.strip() for piece in words if piece.call is None)
-        if len(typed.encode(errors="replace")) >= _SHORTEST_REQUEST or len(found) == _REQUESTS_IN_A_TASK:
+        if own := [piece.text.strip() for piece in words if piece.call is None]:
+            typed.append(step)
+        elif words or (not typed and not relayed and step.of(Source.UNSURE)):
+            relayed.append(step)
+        if (
+            len("".join(own).encode(errors="replace")) >= _SHORTEST_REQUEST
+            or len(typed) == _REQUESTS_IN_A_TASK
+        ):
             break
-    return found
+    return typed + relayed[:_REQUESTS_IN_A_TASK]
 
 
 def opening(steps: Sequence[Step]) -> list[Step]:

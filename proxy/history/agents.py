@@ -22,6 +22,14 @@ QUESTION_TOOL = re.compile(r"question|clarify|(?:\b|_)ask|human|user_?input", re
 SUB_AGENT_TOOL = re.compile(r"^(?:new_|sub_?)?task$|agent|delegate", re.I)
 PLAN_TOOL = re.compile(r"todo|plan(?![aet])|checklist|task_?(?:create|update)|(?:create|update)_?task$", re.I)
 
+# How a result begins where the agent passes on a person's answer to a call, or their refusal of it.
+QUOTES_THE_USER = re.compile(
+    r"""\W{0,3}(?:the\ )?(?:user|human)(?:'s)?\ (?:has\ )?
+        (?:answer|repl[iy]|respon[ds]|sa[iy]|wrote|feedback|reject|den[iy]|declin|refus|approv|cho[os]|select
+          |interrupt|cancel|provided|does(?:n't|\ not)\ want)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
 # How output begins or ends, where an agent has no native calls and sends it as a user's message.
 OUTPUT_LABEL = re.compile(
     r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result)[\s>]

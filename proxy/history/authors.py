@@ -24,7 +24,6 @@ _TAG = re.compile(r"<(/?)([A-Za-z][\w-]{0,40})(?: [^<>\n]{0,300})?>")
 _PARAGRAPH = re.compile(r"(?<=\n\n)(?!\n)")
 _NUMBER = re.compile(r"\d+")
 _HEADING = re.compile(r"^#{1,3} \S", re.MULTILINE)
-_ABOUT_THE_USER = re.compile(r"\W{0,3}(?:the )?(?:user|human)\b", re.IGNORECASE)
 _QUESTION = re.compile(f'[{QUESTION_MARKS}]"')
 _CODE = re.compile(r"[_=(){}\[\]<>/\\|$;]|\w\.[A-Za-z]|\n[ \t]|\d\d")
 _COMMAND_ENDING = re.compile(r"(?:```[^`]{0,80}|</[\w-]+>|\}\)?|\w\([^\n]*\))\s*\Z|^Action(?: Input)?:", re.M)
@@ -138,7 +137,7 @@ def _source_of(piece: Piece, role: Role) -> Source:
         return Source.NOTICE
     tool = call.part.tool if call else ""
     if call and (kind is Kind.RESULT or piece.source is Source.OUTPUT):
-        if agents.QUESTION_TOOL.search(tool) or (len(text) < _TYPED and _ABOUT_THE_USER.match(text)):
+        if agents.QUESTION_TOOL.search(tool) or (len(text) < _TYPED and agents.QUOTES_THE_USER.match(text)):
             return Source.WORDS
         if agents.RULES_TOOL.search(tool) or (len(call.text) < _ENDS and agents.RULES_FILE.search(call.text)):
             return Source.RULES

@@ -254,3 +254,25 @@ async def test_the_first_and_the_latest_instructions_stay_when_not_all_can():
 async def test_bulk_does_not_push_out_the_words_before_it(bulk):
     messages, said = instructed(20, words=40)
     assert in_order(await Offline(8192).send([*messages, *bulk, *work(1, first=901)], CHAT), *said)
+
+
+@pytest.mark.parametrize(
+    ("tool", "output"),
+    [
+        ("bash", "user/models.py:{}:    def name(self):"),
+        ("bash", "user\t0m0.{}s"),
+        ("bash", "The user denied_{} does not exist."),
+        ("bash", "<answer>\n{}\n</answer>"),
+        ("ask_docs", "See chapter {}."),
+    ],
+)
+async def test_output_that_passes_for_the_users_words_does_not_push_out_their_request(tool, output):
+    request = "A new task.\n" + "\n".join(
+        f"{n}. `check_{n}()` returns ERR_{n} if x[{n}] > 7." for n in range(40)
+    )
+    start, later = [user("Go."), *work(2), assistant("Done."), user(request)], []
+    for number in range(16):
+        later += [*step(100 + number, tool, {"q": number}, output.format(number)), *work(1, first=number + 2)]
+    prompts = await Offline(8192).follow(start + later)
+    assert prompts[-1].cut
+    assert all(request in text_of(prompt.request) for prompt in prompts[3:])

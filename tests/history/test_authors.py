@@ -57,3 +57,18 @@ def test_people_may_repeat_themselves():
     ]
     pieces = read_pieces(request_of([user("Go."), *again * 5]).thread)
     assert Source.BOILERPLATE not in {piece.source for step in pieces for piece in step}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("user/models.py:10: def name(self):", Source.OUTPUT),
+        ("user = get_user(request)", Source.OUTPUT),
+        ("User not found.", Source.OUTPUT),
+        ("Human-readable sizes are on.", Source.OUTPUT),
+        ("The user doesn't want to proceed. They said: use uv.", Source.WORDS),
+        ("User has answered your questions: no.", Source.WORDS),
+    ],
+)
+def test_a_result_is_the_users_only_if_it_reports_what_they_said(text, expected):
+    assert sources(step(0, "bash", {"command": "run"}, text)) == [expected]
