@@ -16,7 +16,7 @@ from lab.processes import Server, free_port, running
 
 LLAMA_BUILD = "9222"
 TRL_VERSION = "1.21.0"
-MODELS = ("noise", "caller", "hybrid", "smol")
+MODELS = ("noise", "caller", "hybrid", "tagged", "smol")
 MODELS_VERSION = 1  # raise it when make_models.py writes something else
 
 

@@ -12,6 +12,8 @@ caller  Like noise, but under the qwen2_5 template it answers a request that has
         call's string argument has a random length, about 300 tokens on average.
 hybrid  Like noise, with a recurrent layer before its attention (LFM2). The server can rewind its cache only
         to a checkpoint.
+tagged  Like noise, with the tags of the Qwen, GLM, gpt-oss, Gemma 4, Mistral and Llama templates as single
+        tokens, as real models have them. The server's thinking budget and its grammar for calls need that.
 
 Only smol downloads weights. This is a script with its own environment, to keep numpy out of the project's.
 """
@@ -44,6 +46,24 @@ TINY = {
 }
 HYBRID = {"num_hidden_layers": 2, "num_key_value_heads": [0, 1]}  # a layer with no heads is recurrent
 CONVOLUTION = 3
+# A server prints a visible tag like any other text, and hides a control tag unless its parser asks for it.
+VISIBLE_TAGS = (
+    *("<think>", "</think>", "<tool_call>", "</tool_call>"),
+    *("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
+    *("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'),
+)
+CONTROL_TAGS = (
+    *("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>"),
+    *("<|start|>", "<|end|>", "<|message|>", "<|channel|>", "<|constrain|>", "<|call|>", "<|return|>"),
+    *("<|turn>", "<turn|>", "<|think|>", "<|tool>", "<tool|>", "<|tool_response>", "<tool_response|>"),
+    *("[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]", "[INST]", "[/INST]"),
+    *("[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
+    *("[TOOL_RESULTS]", "[/TOOL_RESULTS]"),
+    *("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|eom_id|>", "<|python_tag|>"),
+)
+TAG_TYPES = dict.fromkeys(VISIBLE_TAGS, gguf.TokenType.USER_DEFINED) | dict.fromkeys(
+    CONTROL_TAGS, gguf.TokenType.CONTROL
+)
 
 
 def download(name: str) -> Path:
@@ -91,11 +111,14 @@ def add_tokenizer(out: gguf.GGUFWriter, config: Config) -> None:
     tokenizer = read_json("tokenizer.json")
     vocab = tokenizer["model"]["vocab"]
     tokens = sorted(vocab, key=vocab.get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    types = {token["content"]: gguf.TokenType.CONTROL for token in tokenizer["added_tokens"]}
+    if config["vocab_size"] > len(tokens):
+        tokens += TAG_TYPES
+        types |= TAG_TYPES
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("smollm")
     out.add_token_list(tokens)
-    out.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens])
+    out.add_token_types([types.get(token, gguf.TokenType.NORMAL) for token in tokens])
     out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     out.add_bos_token_id(config["bos_token_id"])
     out.add_eos_token_id(config["eos_token_id"])
@@ -171,11 +194,14 @@ def main(name: str, folder: Path) -> None:
     config = (
         read_json("config.json") | ({} if name == "smol" else TINY) | (HYBRID if name == "hybrid" else {})
     )
+    if name == "tagged":
+        config["vocab_size"] += len(TAG_TYPES)
     tensors = {
         "smol": trained_tensors,
         "noise": noise_tensors,
         "caller": caller_tensors,
         "hybrid": hybrid_tensors,
+        "tagged": noise_tensors,
     }[name]
     write_model(folder / f"{name}.gguf", config, tensors(config))
     shutil.copyfile(download("tokenizer.json"), folder / "tokenizer.json")

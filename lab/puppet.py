@@ -1,0 +1,143 @@
+"""A real llama-server whose model says what a Python function decides.
+
+    with puppet(lambda prompt: "I should greet.\\n</think>\\n\\nHello.", "qwen3_8", "-c", "4096") as server:
+        ...
+
+The function, called a script, gets the prompt as the template rendered it and returns the model's raw text.
+Everything else is the server's own: the window, the cache, the parsers of thinking and calls, and the three
+APIs. If the server forces another token, as a grammar or a thinking budget does, the script is asked again
+with the text so far. A script that never gives way then writes until the window is full.
+
+It works by preloading `puppet.cpp` into the server, so it needs Linux and g++.
+"""
+
+import hashlib
+import re
+import shutil
+import socketserver
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from lab.cache import LabError, cached
+from lab.llama import LLAMA_BUILD, llama_server, model_path, server_binary, template_path
+from lab.processes import Server
+
+Script = Callable[[str], str]
+
+_SOURCE = Path(__file__).with_name("puppet.cpp")
+
+
+@dataclass
+class _Model:
+    script: Script
+    prompts: list[str] = field(default_factory=list)
+    error: Exception | None = None
+
+    def reply_to(self, prompt: str) -> str:
+        self.prompts.append(prompt)
+        try:
+            return self.script(prompt)
+        except Exception as error:  # This is not the caller's thread, so it is raised when the block ends.
+            self.error = self.error or error
+            return ""
+
+
+@dataclass(frozen=True)
+class Puppet(Server):
+    _model: _Model
+
+    def play(self, script: Script) -> None:
+        """Follow `script` from the next request on, and forget the prompts so far."""
+        self._model.script, self._model.prompts = script, []
+
+    @property
+    def prompts(self) -> list[str]:
+        """Every prompt that the current script was asked about, oldest first."""
+        return list(self._model.prompts)
+
+    def tokens_written(self) -> int:
+        """The tokens of all finished replies since the server started, by the server's own count."""
+        metrics = httpx.get(f"{self.url}/metrics", timeout=60, trust_env=False, verify=False).text
+        return int(float(re.findall(r"^llamacpp:tokens_predicted_total (\S+)", metrics, re.MULTILINE)[0]))
+
+    def count(self, text: str) -> int:
+        """The tokens that the model needs to write `text`."""
+        body = {"content": text}
+        answer = httpx.post(f"{self.url}/tokenize", json=body, timeout=60, trust_env=False, verify=False)
+        return len(answer.json()["tokens"])
+
+
+@contextmanager
+def puppet(script: Script, template: str, *flags: str, port: int | None = None) -> Iterator[Puppet]:
+    """A server that is ready to answer. `flags` go to llama-server."""
+    model = _Model(script)
+    with _listening(model) as socket_path:
+        env = {"LD_PRELOAD": str(_library()), "PUPPET_SOCKET": socket_path}
+        with llama_server("tagged", template, "--no-warmup", "--metrics", *flags, port=port, env=env) as real:
+            try:
+                yield Puppet(real.port, real.process, real.log_path, model)
+            finally:
+                if model.error:
+                    raise model.error
+
+
+def prepare(*templates: str) -> None:
+    """Fetch and build all that `puppet` needs, for a command that is about to lose its network."""
+    _library()
+    model_path("tagged")
+    for template in templates:
+        template_path(template)
+
+
+def rest_of(reply: str, prompt: str) -> str | None:
+    """What is left of `reply` if the prompt ends with a part of it, as when a reply is being continued."""
+    start = prompt.rfind(reply[:24])
+    if reply and start >= 0 and reply.startswith(prompt[start:]):
+        return reply[len(prompt) - start :]
+    # The start of the reply was changed or left out, so the end of the prompt has to place it.
+    trimmed = prompt.rstrip()
+    for size in (400, 200, 100, 60, 40):
+        tail = trimmed[-size:]
+        if (found := reply.find(tail)) >= 0:
+            return reply[found + len(tail) :].removeprefix(prompt[len(trimmed) :])
+    return None
+
+
+@contextmanager
+def _listening(model: _Model) -> Iterator[str]:
+    """Answer the preloaded library on a Unix socket, and give the socket's path."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            self.wfile.write(model.reply_to(self.rfile.read().decode(errors="replace")).encode())
+
+    with (
+        tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as folder,
+        socketserver.UnixStreamServer(f"{folder}/script", Handler) as listener,
+    ):
+        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"{folder}/script"
+        finally:
+            listener.shutdown()
+
+
+def _library() -> Path:
+    def build(folder: Path) -> None:
+        if not shutil.which("g++"):
+            raise LabError("the scripted model needs g++, which is not on PATH")
+        headers = server_binary().parent.parent / "include"
+        flags = ("-O2", "-std=c++17", "-shared", "-fPIC", f"-I{headers}")
+        command = ["g++", *flags, str(_SOURCE), "-o", str(folder / "puppet.so"), "-ldl"]
+        if subprocess.run(command, check=False).returncode:
+            raise LabError(f"could not compile {_SOURCE}, for the reason above")
+
+    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:8]
+    return cached(f"puppet-{LLAMA_BUILD}-{digest}", build) / "puppet.so"
