@@ -99,9 +99,9 @@ async def _identify(route: Route, server: Server) -> None:
     try:
         await server.log_identity(route.headers([]))
     except (Failure, Inconclusive):
-        if server.health.is_tracked:
-            await server.health.check()
+        if server.health.has_stand_in:
+            await server.checks.check()
         else:
-            log.info("route %s: %s is not up yet; requests get 503 until it is", route.name, server.link.root)
+            log.info("route %s: %s is not up yet", route.name, server.link.root)
     else:
-        server.health.refresh()  # so that the status page counts its time up from now
+        server.checks.refresh()  # so that the status page counts its time up from now

@@ -105,10 +105,13 @@ class Pool:
         finally:
             self._stop_idle_work = None
 
-    def arrive(self, claim: Claim, now: float) -> None:
-        """Start the claim, or queue it."""
+    def stop_idle_work(self) -> None:
         if self._stop_idle_work:
             self._stop_idle_work()
+
+    def arrive(self, claim: Claim, now: float) -> None:
+        """Start the claim, or queue it."""
+        self.stop_idle_work()
         claim.arrived = now
         self._recency.arrived(claim, now)
         if not (self.is_limited and (self.running or self.waiting or self._abandoned)):

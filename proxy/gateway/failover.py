@@ -1,18 +1,16 @@
 """Taking a relayed request to the first of its route's servers that can answer it.
 
-Such a request belongs to no conversation, so it goes to the first server that is up. It moves to the next
-while the client has had nothing. One that may change something, such as a slot save, moves only if its server
-cannot have acted on it: there was no connection, or the server said that it is loading.
+Such a request belongs to no conversation, so it goes to the first server that is fit. It is sent again while
+the client has had nothing. One that may change something, such as a slot save, is sent again only if its
+server cannot have acted on it: there was no connection, or the server said that it is loading.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
-from proxy.diagnosis import Loading, diagnose
-from proxy.dialects import CHAT
-from proxy.errors import Failure
-from proxy.upstream.health import NOT_SERVING
+from proxy.errors import Failure, detached
+from proxy.upstream.checks import says_loading
+from proxy.upstream.failover import Failover
 from proxy.upstream.link import Answer, Headers, Unreachable
-from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
 Send = Callable[[Server], Awaitable[Answer | None]]
@@ -20,56 +18,36 @@ Send = Callable[[Server], Awaitable[Answer | None]]
 
 
 async def with_failover(
-    route: Route, client_headers: Headers, send: Send, may_repeat: Callable[[], bool]
+    failover: Failover,
+    headers: Headers,
+    send: Send,
+    *,
+    is_repeatable: bool = True,
+    has_begun: Callable[[], bool] = lambda: False,
 ) -> Answer | None:
-    """What `send` gives for the first server that is not down, or else for the last."""
-    left = list(route.servers)
+    """What `send` gives for the last server that is tried. `headers` are for checking a server's health."""
     while True:
-        server = next((server for server in left if server.health.is_up), left[0])
-        left.remove(server)
-        if not left:
-            return await send(server)
+        _, (server, *_) = await failover.choices()
+        outcome: Answer | Failure | None
         try:
-            return await _unless_down(server, left, route.headers(client_headers), send, may_repeat)
-        except _Down:
+            async with failover.watching(server, headers, lambda: is_repeatable and not has_begun()):
+                outcome = await send(server)
+        except Failure as failure:
+            if failure.status < 500:
+                raise
+            outcome = detached(failure)
+        if outcome is None:
+            failover.note_reply(server)
+            return None
+        if isinstance(outcome, Answer) and outcome.status < 500:
+            return outcome
+        is_lost = await failover.has_lost(server, outcome)
+        is_untouched = (
+            says_loading(outcome) if isinstance(outcome, Answer) else isinstance(outcome, Unreachable)
+        )
+        may_repeat = (is_repeatable or is_untouched) and not has_begun()
+        if may_repeat and (failover.can_go_on() if is_lost else failover.can_do_better()):
             continue
-
-
-class _Down(Exception):
-    """The server is down, and the request may go to another."""
-
-
-async def _unless_down(
-    server: Server, others: Sequence[Server], headers: Headers, send: Send, may_repeat: Callable[[], bool]
-) -> Answer | None:
-    def can_move() -> bool:
-        return may_repeat() and any(other.health.is_up for other in others)
-
-    health = server.health
-    try:
-        async with health.watching(headers, can_move):
-            try:
-                answer = await send(server)
-            except Unreachable:
-                server.went_away()
-                raise _Down from None
-    except Failure as failure:
-        if not may_repeat():  # content may have come between a failed check and its interruption
-            raise
-        if isinstance(failure, Unreachable):
-            raise _Down from None
-        if can_move() and failure.code == "upstream_timeout":
-            health.mark_down("was silent for longer than answer_timeout")
-            raise _Down from None
-        if can_move() and failure.status in NOT_SERVING and not await health.check():
-            raise _Down from None
-        raise
-    if answer is None or answer.status not in NOT_SERVING:
-        return answer
-    if isinstance(diagnose(answer.status, answer.body, {}, CHAT.fields), Loading):
-        health.mark_down("is not ready")
-    elif can_move() and server.kind.reports_outage(answer):
-        health.mark_down("can reach none of its workers")
-    elif not can_move() or await health.check():
-        return answer
-    raise _Down
+        if isinstance(outcome, Answer):
+            return outcome
+        raise failover.failure(server) if is_lost and may_repeat else outcome

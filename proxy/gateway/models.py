@@ -13,6 +13,8 @@ from dataclasses import replace
 from proxy.dialects.jsontree import Json, try_parse
 from proxy.errors import Failure, unavailable
 from proxy.gateway.failover import with_failover
+from proxy.settings import Settings
+from proxy.upstream.failover import Failover
 from proxy.upstream.kinds import GENERIC, ModelCard
 from proxy.upstream.kinds.base import card_of, entries_in, listed_as
 from proxy.upstream.link import Answer, Headers
@@ -25,11 +27,11 @@ _ASK_SECONDS = 10
 _UNAVAILABLE = {"status": {"value": "unavailable"}}
 
 
-async def all_models(router: Router, client_headers: Headers, query: str) -> Answer:
+async def all_models(settings: Settings, router: Router, client_headers: Headers, query: str) -> Answer:
     """One upstream's list keeps all that it holds. Of several, one that is down lists the route's names."""
     if len(router.routes) == 1:
         route = next(iter(router.routes.values()))
-        answer, cards = await _ask(route, client_headers, query)
+        answer, cards = await _ask(settings, route, client_headers, query)
         listing = try_parse(answer.body) if answer.status == 200 else None
         if listing is None:
             return replace(answer, body=route.redacted(answer.body))
@@ -38,7 +40,7 @@ async def all_models(router: Router, client_headers: Headers, query: str) -> Ans
 
     async def entries(route: Route) -> list[Json]:
         with suppress(Failure):
-            answer, cards = await _ask(route, client_headers, query)
+            answer, cards = await _ask(settings, route, client_headers, query)
             if answer.status != 401 and answer.status < 500:
                 return _entries(router, route, try_parse(answer.body) or {}, cards)
         return [entry | _UNAVAILABLE for entry in _entries(router, route, {}, {})]
@@ -60,7 +62,9 @@ def advertised_props(answer: Answer, window: int) -> Answer:
     return replace(answer, body=json.dumps(props).encode())
 
 
-async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answer, dict[str, ModelCard]]:
+async def _ask(
+    settings: Settings, route: Route, client_headers: Headers, query: str
+) -> tuple[Answer, dict[str, ModelCard]]:
     """The upstream's list, and what else it says of the models in it."""
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
     cards: dict[str, ModelCard] = {}
@@ -76,7 +80,7 @@ async def _ask(route: Route, client_headers: Headers, query: str) -> tuple[Answe
         except Inconclusive:
             raise unavailable(f"The upstream at {server.link.root} did not list its models.") from None
 
-    answer = await with_failover(route, client_headers, ask, may_repeat=lambda: True)
+    answer = await with_failover(Failover(settings, route, sender=object()), headers, ask)
     assert answer
     return answer, cards
 

@@ -20,6 +20,7 @@ from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
 from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
 from proxy.settings import Settings
+from proxy.upstream.failover import Failover
 from proxy.upstream.link import Answer, Dropped, Headers, broken_off, timed_out
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
@@ -67,11 +68,20 @@ class Passthrough:
 
     async def _serve(self, scope: Scope, body: bytes, caller: Caller) -> None:
         if scope["method"] == "GET" and scope["path"] in _LISTS:
-            return await caller.answer(await all_models(self.router, scope["headers"], query_of(scope)))
+            return await caller.answer(
+                await all_models(self.settings, self.router, scope["headers"], query_of(scope))
+            )
         route, body = await asyncio.to_thread(self._route, scope, body)
-        send, is_repeatable = partial(self._send, scope, route, body, caller), _is_repeatable(scope)
+        # An agent that only asks about the server, as many do when they start, is told at once that it is
+        # away.
+        is_held = scope["method"] == "POST" and not self.settings.dry_run
+        sender = hash((scope["path"], body))
         answer = await with_failover(
-            route, scope["headers"], send, lambda: is_repeatable and not caller.started
+            Failover(self.settings, route, sender, on_hold=(lambda: None) if is_held else None),
+            route.headers(scope["headers"]),
+            partial(self._send, scope, route, body, caller),
+            is_repeatable=_is_repeatable(scope),
+            has_begun=lambda: caller.started,
         )
         return await (caller.answer(answer) if answer else caller.finish())
 
@@ -114,7 +124,7 @@ class Passthrough:
                     await caller.start(response.status, response.headers)
 
             # A stream's headers come before its prefill, and once the client has them the request can't move.
-            if not (_is_completion(scope) and len(route.servers) > 1):
+            if not _is_completion(scope):
                 await start()
             async for chunk in response.chunks():
                 await start()

@@ -14,6 +14,8 @@ class AttemptPlan:
     cause: str = ""
     """Why the request is replayed, for the log and the metrics."""
     cures: Cures = field(default_factory=Cures)
+    moves: bool = False
+    """The request is placed afresh, on any server but those to `avoid`."""
     avoid: frozenset[Server] = frozenset()
     probes: bool = False
     """There is a sign that the server has changed."""

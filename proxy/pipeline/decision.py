@@ -7,14 +7,13 @@ best that there is.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from proxy.diagnosis import Overflow
 from proxy.dialects.base import ReplyReport
-from proxy.pipeline.attempt import Attempt, Failed, Lost, Rejected, Replied, Result, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Failed, Lost, Rejected, Replied, Round, Unavailable
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.rejections import after_rejection
-from proxy.upstream.health import NOT_SERVING
 from proxy.upstream.server import Server
 
 MAX_ATTEMPTS = 8
@@ -22,55 +21,49 @@ _MAX_LOST = 3
 _AT_THE_WINDOW = 0.98
 
 
-def decide(
-    rounds: Sequence[Round], servers: Sequence[Server], larger: Sequence[Server] = ()
-) -> AttemptPlan | None:
-    """The plan for a replay, or None if it is time to answer the client.
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Where else the request could go after its last round."""
 
-    `larger` are those of the servers that may have a larger window than the last one tried.
-    """
-    attempt, result = rounds[-1].attempt, rounds[-1].result
-    if isinstance(result, Unavailable):
-        return elsewhere(rounds, servers)
-    if len(rounds) - _count(rounds, Unavailable) >= MAX_ATTEMPTS:
+    servers: Sequence[Server] = ()
+    """All those of its route."""
+    larger: Sequence[Server] = ()
+    """Those that may have a larger window than the last one tried."""
+    has_peer: bool = False
+    """The last error may be its server's fault, and there is another server to try."""
+    is_dry_run: bool = False
+
+
+def decide(rounds: Sequence[Round], options: Options) -> AttemptPlan | None:
+    """The plan for a replay, or None if it is time to answer the client."""
+    if isinstance(rounds[-1].result, Unavailable):
+        return AttemptPlan(Unavailable.__name__, moves=True)
+    served = [past for past in rounds if not isinstance(past.result, Unavailable)]
+    if options.is_dry_run or len(served) >= MAX_ATTEMPTS:
         return None
+    result = served[-1].result
     if isinstance(result, Failed) and result.failure.code == "context_length_exceeded":
-        untried = set(larger).difference(past.server for past in rounds)
-        return AttemptPlan(Overflow.__name__, avoid=frozenset(servers) - untried) if untried else None
+        untried = set(options.larger).difference(past.server for past in served)
+        avoid = frozenset(options.servers) - untried
+        return AttemptPlan(Overflow.__name__, moves=True, avoid=avoid) if untried else None
+    plan = _on_the_same_server(served)
+    if plan is None and options.has_peer:
+        return AttemptPlan("ServerError", moves=True)
+    return plan
+
+
+def _on_the_same_server(rounds: Sequence[Round]) -> AttemptPlan | None:
+    attempt, result = rounds[-1].attempt, rounds[-1].result
     if attempt is None:
         return None
-    plan = None
     if isinstance(result, Rejected):
-        plan = after_rejection(attempt, result, rounds)
-    elif isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
+        return after_rejection(attempt, result, rounds)
+    if isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
         # Usually an idle connection that the upstream closed just as we took it up.
-        plan = AttemptPlan("Dropped", attempt.cures, probes=True)
-    elif isinstance(result, Replied) and result.answer and _count(rounds, Replied) == 1:
-        plan = _after_reply(attempt, result.report)
-    return plan and replace(plan, avoid=_down(rounds))
-
-
-def elsewhere(rounds: Sequence[Round], servers: Sequence[Server]) -> AttemptPlan | None:
-    """The plan for another server, if the last one was down and there is one that has not been."""
-    if not isinstance(rounds[-1].result, Unavailable) or (down := _down(rounds)).issuperset(servers):
-        return None
-    return AttemptPlan(Unavailable.__name__, avoid=down)
-
-
-def outage_shown_by(done: Round) -> str | None:
-    """In words for the log, if the round shows a fault that a health check would miss."""
-    if isinstance(done.result, Failed) and done.result.failure.code == "upstream_timeout":
-        return "was silent for longer than answer_timeout"
-    if isinstance(done.result, Rejected) and done.server.kind.reports_outage(done.result.answer):
-        return "can reach none of its workers"
+        return AttemptPlan("Dropped", attempt.cures, probes=True)
+    if isinstance(result, Replied) and result.answer and _count(rounds, Replied) == 1:
+        return _after_reply(attempt, result.report)
     return None
-
-
-def casts_doubt_on_server(result: Result) -> bool:
-    """Whether a server that has died or hangs would give this result. One that is well may too."""
-    if isinstance(result, Rejected):
-        return result.answer.status in NOT_SERVING
-    return isinstance(result, Lost) or (isinstance(result, Failed) and result.failure.status in NOT_SERVING)
 
 
 def best_of(rounds: Sequence[Round]) -> Round:
@@ -106,10 +99,6 @@ def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
     if report.hit_limit:
         return is_ours or total >= _AT_THE_WINDOW * budget.window
     return total >= (budget.reply_window or math.inf)
-
-
-def _down(rounds: Sequence[Round]) -> frozenset[Server]:
-    return frozenset(past.server for past in rounds if isinstance(past.result, Unavailable))
 
 
 def _count(rounds: Sequence[Round], kind: type) -> int:

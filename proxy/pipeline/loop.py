@@ -8,30 +8,26 @@ The phases return values. Only this module writes them down, in the request's jo
 """
 
 import asyncio
-from collections.abc import Sequence
+import math
 from dataclasses import replace
+from functools import partial
 
 from proxy.errors import Failure
-from proxy.pipeline.attempt import Attempt, Job, Rejected, Replied, Result, Round, Unavailable
+from proxy.pipeline.attempt import Attempt, Job, Result, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.commit import commit
 from proxy.pipeline.conversations import Sent
-from proxy.pipeline.decision import (
-    best_of,
-    casts_doubt_on_server,
-    decide,
-    elsewhere,
-    outage_shown_by,
-)
+from proxy.pipeline.decision import Options, best_of, decide
 from proxy.pipeline.examination import examine
 from proxy.pipeline.fallback import for_fallback
+from proxy.pipeline.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
 from proxy.pipeline.outcome import Journal
-from proxy.pipeline.placement import counted_in_load, larger_than, place, with_routing_key
+from proxy.pipeline.placement import larger_than, place, with_routing_key
 from proxy.pipeline.quirks import with_overflow_noted
 from proxy.pipeline.sending import admit, failed, send
 from proxy.pipeline.shaping import OnWait, shape, unchanged
-from proxy.upstream.link import broken_off
+from proxy.upstream.failover import Failover
 from proxy.upstream.server import Server
 
 
@@ -53,86 +49,32 @@ async def run(job: Job, journal: Journal, caller: Caller | None) -> Result:
 
 
 async def _attempts(job: Job, jobs: dict[Server, Job], journal: Journal, caller: Caller | None) -> None:
-    # A fallback may cost money, so it gets only what a client is waiting for.
-    fallback = job.route.fallback if caller and not job.settings.dry_run else None
-    routes = [job.route, fallback] if fallback else [job.route]
-    servers = [server for route in routes for server in route.servers]
+    failover, server = failover_for(job, caller), None
     plan: AttemptPlan | None = AttemptPlan()
-    server = None
     while plan:
         if plan.pause:
             await asyncio.sleep(plan.pause)
-        if server is None or server in plan.avoid:  # cures hold for one server, so their replays stay
-            route, server = place(job, routes, plan.avoid)
-            jobs[server] = (
-                await for_fallback(job, route, caller.model) if caller and route is fallback else job
-            )
+        if server is None or plan.moves:  # cures hold for one server, so their replays stay
             journal.reported = None
+            route, choices = await failover.choices(plan.avoid)
+            server = place(job, route, choices)
+            is_fallback = route is not job.route
+            jobs[server] = await for_fallback(job, route, caller.model) if caller and is_fallback else job
             journal.note_place(job, route, server)
-        if len(servers) == 1:
-            done = await _round(job, server, plan, journal, caller)
-            _note_health(done)
-        else:
-            others = [other for other in servers if other is not server and other not in plan.avoid]
-            done = await _watched_round(jobs[server], server, others, plan, journal, caller)
+        placed = jobs[server]
+        done = await watched(
+            failover, placed, server, caller, partial(_round, placed, server, plan, journal, caller)
+        )
         if done is None:
-            plan = plan.otherwise and replace(plan.otherwise, avoid=plan.avoid)
-            continue
-        journal.rounds.append(done)
-        if job.settings.dry_run:
-            plan = elsewhere(journal.rounds, servers)
+            plan = plan.otherwise
         else:
-            larger = larger_than(jobs[server], server) if len(servers) > 1 else ()
-            plan = decide(journal.rounds, servers, larger)
+            journal.rounds.append(done)
+            plan = decide(journal.rounds, _options(placed, done, failover, caller))
 
 
-async def _watched_round(
-    job: Job,
-    server: Server,
-    others: Sequence[Server],
-    plan: AttemptPlan,
-    journal: Journal,
-    caller: Caller | None,
-) -> Round | None:
-    """A round that ends as Unavailable if its server goes down while one of `others` can take over."""
-
-    def has_content() -> bool:
-        return bool(caller and caller.relay and caller.relay.has_content)
-
-    def can_move() -> bool:
-        return not has_content() and any(other.health.is_up for other in others)
-
-    health = server.health
-    with counted_in_load(job, server):
-        try:
-            async with health.watching(job.headers, can_move):
-                done = await _round(job, server, plan, journal, caller)
-        except Failure as failure:  # content may have come between the check and the interruption
-            return Round(server, None, failed(broken_off() if has_content() else failure))
-        if done and not isinstance(done.result, Unavailable) and can_move() and await _has_gone_down(done):
-            return replace(done, result=failed(health.failure()))
-    _note_health(done)
-    return done
-
-
-def _note_health(done: Round | None) -> None:
-    """What a round shows of its server. Of a server that may not be checked, nothing else is known."""
-    if done is None:
-        return
-    health, result = done.server.health, done.result
-    if isinstance(result, Unavailable):
-        health.mark_down("is not ready")
-    elif isinstance(result, Replied | Rejected) and not casts_doubt_on_server(result):
-        health.mark_up()
-    elif isinstance(result, Rejected) and not health.is_tracked:
-        health.mark_down(f"answers {result.answer.status}")
-
-
-async def _has_gone_down(done: Round) -> bool:
-    if outage := outage_shown_by(done):
-        done.server.health.mark_down(outage)
-        return True
-    return casts_doubt_on_server(done.result) and not await done.server.health.check()
+def _options(job: Job, done: Round, failover: Failover, caller: Caller | None) -> Options:
+    has_peer = may_repeat(caller) and may_be_the_servers_fault(done.result) and failover.can_do_better()
+    return Options(job.route.servers, larger_than(job, done.server), has_peer, job.settings.dry_run)
 
 
 async def _round(
@@ -181,7 +123,10 @@ async def _dry_run(job: Job, server: Server, journal: Journal, caller: Caller | 
 async def _probe(job: Job, server: Server, plan: AttemptPlan, caller: Caller | None) -> None:
     model = server.model(job.request.model)
     model.routes.add(job.route.name)
-    await server.probe(model, job.account_id, job.headers, _on_wait(caller), now=plan.probes)
+    # Only a prompt that comes near the window could be cut for a window that the server no longer has.
+    is_near = 2 * job.request.history.weight > (model.survey.window or math.inf)
+    now = plan.probes or (is_near and not server.kind.loads_on_demand)
+    await server.probe(model, job.account_id, job.headers, _on_wait(caller), now=now)
 
 
 async def _shape(

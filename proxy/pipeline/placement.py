@@ -1,16 +1,11 @@
-"""Which server an attempt goes to. Nothing here waits or asks.
+"""Which of the servers that are fit for a request gets it. Nothing here waits or asks.
 
-In order of preference:
-
-1. the server that has the conversation's cache, if it is up; or the one that it had to leave, if that is
-   back and the move evens the load
-2. the least loaded of the route's servers that are up, and of those, one with room for the prompt
-3. the same among the fallback's servers
-4. a server that was down when it was last asked, since it may be back
+A conversation stays with the server that has its cache. It returns to one that it had to leave, if that evens
+the load. A new one goes to the least loaded server that has room for its prompt.
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
@@ -20,17 +15,10 @@ from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
 
-def place(job: Job, routes: Sequence[Route], avoid: Collection[Server]) -> tuple[Route, Server]:
-    """`routes` is the job's own, and then any fallback. At least one server must be left."""
-    if len(routes) == len(job.route.servers) == 1:
-        return job.route, job.route.servers[0]
-    left = [(route, server) for route in routes for server in route.servers if server not in avoid]
-    route, first = next(((route, server) for route, server in left if server.health.is_up), left[0])
-    up = [server for server in route.servers if server.health.is_up and server not in avoid]
-    return route, _choose(job, route, up) if len(up) > 1 else first
-
-
-def _choose(job: Job, route: Route, servers: Sequence[Server]) -> Server:
+def place(job: Job, route: Route, servers: Sequence[Server]) -> Server:
+    """`route` is the job's own or its fallback, and `servers` are some of that route's."""
+    if len(servers) == 1:
+        return servers[0]
     conversation, now = job.conversation, monotonic()
     home, origin = conversation.server, conversation.displaced_from
     if home and home in servers:

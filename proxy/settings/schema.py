@@ -25,12 +25,13 @@ from proxy.settings.values import (
     Table,
     Tokens,
     Urls,
+    Wait,
     Window,
 )
 
 DEFAULT_ROUTE = "default"
 _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
-_INHERITED = {"completion_reserve_tokens", "compaction_threshold", "summarize", "strip_params"}
+_INHERITED = {"completion_reserve_tokens", "compaction_threshold", "summarize", "mend_replies", "strip_params"}
 
 
 class UpstreamSettings(BaseModel):
@@ -57,6 +58,7 @@ class UpstreamSettings(BaseModel):
     completion_reserve_tokens: Tokens = Field(4096, description="room kept for a reply that has no cap")
     compaction_threshold: float = Field(1.0, gt=0, le=1, description="the share of the budget that may fill")
     summarize: Flag = Field(False, description="have the model write a summary at each cut")
+    mend_replies: Flag | None = Field(None, description="mend replies that an agent can't use")
     strip_params: Params = Field((), description="parameters to leave out of every request")
 
     @cached_property
@@ -110,6 +112,12 @@ class Settings(UpstreamSettings):
     keep_alive_after: Seconds = Field(100, description="seconds of silence before keep-alives start")
     answer_timeout: Seconds = Field(14400, description="seconds to wait for a reply to begin")
     stall_timeout: Seconds = Field(600, description="seconds that a reply or an upload may stand still")
+    restart_timeout: Wait = Field(
+        600, description="seconds that requests wait for a server that has gone away"
+    )
+    fallback_after: Wait = Field(
+        20, description="seconds that a route's servers get to be back before its fallback"
+    )
     summary_timeout: Seconds = Field(60, description="seconds to wait for the model's summary")
     shutdown_grace: Seconds = Field(30, description="seconds that running replies get after SIGTERM")
     dry_run: Flag = Field(False, description="log what would change, and forward the original")

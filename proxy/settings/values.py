@@ -100,6 +100,7 @@ Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) 
 
 Flag = Annotated[bool, Trimmed]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Tokens = Annotated[int, BeforeValidator(_tokens), Field(ge=0)]
 SomeTokens = Annotated[int, BeforeValidator(_tokens), Field(gt=0)]
 Window = Annotated[int, BeforeValidator(_tokens), Field(ge=256)]

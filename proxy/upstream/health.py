@@ -1,141 +1,121 @@
-"""Whether a server is up, and since when. Requests show that of any server, and checks show it sooner.
+"""The one rule for whether a server is up. It holds for a lone server, for several and for a fallback.
 
-A prefill may be silent for an hour, so silence on a request proves nothing. Instead the server gets a cheap
-question every two seconds while it is down, while a request that could move waits on it, and while someone
-watches the status page. The question wakes no sleeping server and loads no model.
+A server is up until there is evidence against it, and then it is in one of two states:
+
+    down          It refuses connections, says that it can't serve, or hangs. Its requests go to another
+                  server, or wait for it. It is up again as soon as it answers a check or a request.
+    passed over   It takes requests and does them no good. Other servers are preferred for a while. This never
+                  leads to a fallback, and a server that has no peer keeps its requests.
+
+Slow is not down. A prefill may be silent for an hour, and some servers answer nothing while they write. Only
+a known kind of server can be found to hang, since it is known to answer a check at once however busy it is.
+
+This module keeps the state. The evidence comes from requests (`failover.py`) and from checks (`checks.py`).
 """
 
-import asyncio
 import logging
+import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 
 from proxy.errors import Failure
-from proxy.upstream.link import Answer, Dropped, Headers, Unreachable
+from proxy.upstream.link import Unreachable
 
 log = logging.getLogger("elbowroom")
 
-CHECK_EVERY_SECONDS = 2.0
-HUNG_AFTER_SECONDS = 10.0
+PASSED_OVER_SECONDS = 60.0
 NOT_SERVING = (502, 503, 504)
 """The statuses of a server that is loading, and of a gateway whose server is gone."""
+REFUSES, DROPS, HANGS, LOADING = "is not answering", "drops connections", "hangs", "is loading its model"
+UNHEARD = (REFUSES, DROPS, HANGS)
+"""The outages that any answer ends."""
+
+_RELAPSE_SECONDS = 60
+_LONGEST_RETRY_AFTER = 30
 
 
 class Health:
-    def __init__(
-        self, url: str, ask: Callable[[Headers], Awaitable[Answer]], on_recovery: Callable[[], object]
-    ) -> None:
-        self.is_tracked = False
-        """Requests can go around the server, so it must be checked while it is down."""
-        self.may_ask: Callable[[], bool] = lambda: False
-        """Whether it may be checked only so that its health can be shown."""
-        self.fault: str | None = None
+    def __init__(self, url: str, on_change: Callable[[], object]) -> None:
+        self.on_change = on_change
+        """Called when the server goes down, and when it is back."""
+        self.has_stand_in = False
+        """Its requests can go to another server, or to a fallback."""
+        self.outage: str | None = None
+        """Why it is down, in words that follow its address."""
         self.since: float | None = None
         """When it was first found as it is now. None until anything is known of it."""
         self.last_known: float | None = None
         """When a request or a check last showed its state."""
-        self._url, self._ask, self._on_recovery = url, ask, on_recovery
-        self._headers: Headers = []
-        self._waiting: dict[asyncio.Timeout, Callable[[], bool]] = {}
-        self._monitor: asyncio.Task[None] | None = None
-        self._refresh: asyncio.Task[bool] | None = None
-        self._is_closed = False
+        self.was_reached = False
+        self.replied_at = -math.inf
+        self._url = url
+        self._away_since = self._back_since = -math.inf
+        self._passed_over, self._passed_over_until = "", -math.inf
+        self._first_refusal = self._last_refusal = -math.inf
+
+    @property
+    def is_down(self) -> bool:
+        return self.outage is not None
+
+    @property
+    def fault(self) -> str | None:
+        """Why it is down or passed over."""
+        return self.outage or (self._passed_over if time.monotonic() < self._passed_over_until else None)
 
     @property
     def is_up(self) -> bool:
-        """A server is taken to be up until it is found not to be."""
         return self.fault is None
 
-    @asynccontextmanager
-    async def watching(self, headers: Headers, can_move: Callable[[], bool]) -> AsyncIterator[None]:
-        """Interrupt the block with Unreachable if the server is found to be down while `can_move` holds."""
-        self._headers = headers
-        try:
-            async with asyncio.timeout(None) as scope:
-                self._waiting[scope] = can_move
-                self._start_monitor()
-                try:
-                    yield
-                finally:
-                    self._waiting.pop(scope, None)
-        except TimeoutError:
-            if scope.expired():
-                raise self.failure() from None
-            raise
-
-    def failure(self) -> Failure:
-        return Unreachable(503, "unavailable", f"The upstream at {self._url} is down.", retry_after=2)
+    @property
+    def away_since(self) -> float:
+        """When its outage began. For a server that was never reached, that is infinitely long ago."""
+        return self._away_since if self.was_reached else -math.inf
 
     def mark_down(self, reason: str) -> None:
-        self.last_known = time.time()
-        if self.is_up:
-            if self.is_tracked:
-                log.warning("%s %s, and is passed over until it is well", self._url, reason)
-            elif self.since:  # the start-up log has said so of one that was never up
-                log.warning("%s %s", self._url, reason)
-            self.fault, self.since = reason, self.last_known
-        self._start_monitor()
+        now, self.last_known = time.monotonic(), time.time()
+        # A router with no worker passes its checks and fails each request. That is all one outage.
+        is_relapse = self.replied_at < self._away_since and now - self._back_since < _RELAPSE_SECONDS
+        if is_news := not self.is_down:
+            if self.has_stand_in or self.since:  # the start-up log has said so of one that was never up
+                log.log(logging.DEBUG if is_relapse else logging.WARNING, "%s %s", self._url, reason)
+            self.since = self.last_known
+        has_been_started = reason == LOADING and self.outage == REFUSES
+        if (is_news and not is_relapse) or has_been_started:
+            self._away_since = now
+        self.outage, self.was_reached = reason, self.was_reached or reason == LOADING
+        if is_news:
+            self.on_change()
 
     def mark_up(self) -> None:
-        self.last_known = time.time()
-        if self.fault or self.since is None:
+        """It has answered something."""
+        self.last_known, self.was_reached = time.time(), True
+        if self.is_down or self.since is None:
             self.since = self.last_known
-        if self.fault:
-            self.fault = None
-            self._on_recovery()
+        if self.is_down:
+            self.outage, self._back_since = None, time.monotonic()
+            self.on_change()
             log.info("%s is well again", self._url)
 
-    def refresh(self) -> asyncio.Task[bool] | None:
-        """Start a check for someone who is watching, if one is allowed and due."""
-        is_due = time.time() - (self.last_known or 0) >= CHECK_EVERY_SECONDS / 2
-        if not (is_due and self.may_ask()) or self._is_closed or (self._refresh and not self._refresh.done()):
-            return None
-        self._refresh = asyncio.create_task(self.check())
-        return self._refresh
+    def mark_replied(self) -> None:
+        """It has done a request's work, which is more than a check can show."""
+        self.mark_up()
+        self.replied_at, self._passed_over_until = time.monotonic(), -math.inf
 
-    async def check(self) -> bool:
-        """Ask the server now, and say whether it is up."""
-        if fault := await self._fault():
-            self.mark_down(fault)
-            self.fault = fault  # one that was not answering may be loading by now
-            for scope in [scope for scope, can_move in self._waiting.items() if can_move()]:
-                del self._waiting[scope]
-                scope.reschedule(0)
-        else:
-            self.mark_up()
-        return self.is_up
+    def pass_over(self, reason: str) -> None:
+        if self.is_up:
+            log.warning("%s %s, and is passed over for a while", self._url, reason)
+            self.since = self.last_known = time.time()
+        self._passed_over, self._passed_over_until = reason, time.monotonic() + PASSED_OVER_SECONDS
 
-    async def close(self) -> None:
-        self._is_closed = True
-        for task in (self._monitor, self._refresh):
-            if task:
-                task.cancel()
-                await asyncio.wait([task])
+    def failure(self) -> Failure:
+        advice = " It may still be starting." if self.outage == REFUSES and not self.was_reached else ""
+        message = f"The upstream at {self._url} {self.fault or 'went down'}.{advice}"
+        return Unreachable(503, "unavailable", message)
 
-    async def _fault(self) -> str | None:
-        for _ in range(2):  # the server may close an idle connection just as we take it up
-            try:
-                async with asyncio.timeout(HUNG_AFTER_SECONDS):
-                    status = (await self._ask(self._headers)).status
-            except Dropped:
-                continue
-            except TimeoutError:
-                return "hangs"
-            except Failure:
-                return "is not answering"
-            return f"answers {status}" if status in NOT_SERVING else None
-        return "drops connections"
-
-    def _start_monitor(self) -> None:
-        if not self._is_closed and (self._monitor is None or self._monitor.done()):
-            self._monitor = asyncio.create_task(self._keep_checking())
-
-    def _awaits_recovery(self) -> bool:
-        return not self.is_up and (self.is_tracked or self.may_ask())
-
-    async def _keep_checking(self) -> None:
-        while self._waiting or self._awaits_recovery():
-            await asyncio.sleep(CHECK_EVERY_SECONDS)
-            if self._awaits_recovery() or any(can_move() for can_move in self._waiting.values()):
-                await self.check()
+    def retry_after(self) -> int:
+        """For a client that is refused now. Agents try only a few times, so each wait is twice the last."""
+        now = time.monotonic()
+        if now - self._last_refusal > 2 * _LONGEST_RETRY_AFTER:
+            self._first_refusal = now
+        self._last_refusal = now
+        return min(2 + int(now - self._first_refusal), _LONGEST_RETRY_AFTER)

@@ -92,6 +92,11 @@ class Link:
         self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
         self.query = parts.query
         self.on_unreachable: Callable[[], object] = lambda: None
+        self.on_work: Callable[[], object] = lambda: None
+        self.working: set[httpx.Request] = set()
+        """The POST requests that are at the upstream now."""
+        self.drops = 0
+        """How many exchanges the upstream has broken off."""
         self._url = lru_cache(maxsize=32)(self._make_url)  # httpx is slow to parse one
         is_secure = parts.scheme == "https"
         via = (
@@ -114,6 +119,9 @@ class Link:
         should therefore have a new one.
         """
         request = httpx.Request(method, self._url(path), headers=headers, content=body, extensions=_TIMEOUTS)
+        if method == "POST":
+            self.working.add(request)
+            self.on_work()
         try:
             response = await self._transports[reuse_connection].handle_async_request(request)
             try:
@@ -125,7 +133,10 @@ class Link:
             if isinstance(error, httpx.ConnectTimeout) or isinstance(cause, aiohttp.ClientConnectorError):
                 self.on_unreachable()
                 raise self._unreachable(cause) from None
+            self.drops += 1
             raise Dropped from None
+        finally:
+            self.working.discard(request)
 
     async def fetch(self, method: str, path: str, headers: Headers, body: bytes = b"") -> Answer:
         async with self.open(method, path, headers, body) as response:

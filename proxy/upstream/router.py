@@ -28,11 +28,11 @@ class Router:
             route.fallback = self.routes.get(route.settings.fallback or "")
             if len(choice := [*route.servers, *(route.fallback.servers if route.fallback else ())]) > 1:
                 for server in choice:
-                    server.health.is_tracked = True
+                    server.health.has_stand_in = True
         for server in self._servers.values():
             named = [self.routes[name].settings for name in server.route_names]
             takes_keys = any(route.secrets or route.forward_authorization for route in named)
-            server.health.may_ask = partial(_may_ask, server, takes_keys)
+            server.checks.may_ask = partial(_may_ask, server, takes_keys)
 
     def find(self, model: str) -> Route | None:
         name = self._settings.route_for(model)
@@ -52,11 +52,12 @@ class Router:
         """Someone is looking at the status. A slow health check goes on, and shows the next time."""
         for server in self._servers.values():
             server.watched_at = time.monotonic()
-        if checks := [check for server in self._servers.values() if (check := server.health.refresh())]:
+        if checks := [check for server in self._servers.values() if (check := server.checks.refresh())]:
             await asyncio.wait(checks, timeout=_QUICK_CHECK_SECONDS)
 
     def close_queues(self) -> None:
         for server in self._servers.values():
+            server.checks.stop_holding()
             for pool in server.pools.values():
                 pool.close()
 

@@ -7,9 +7,11 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from cachetools import TTLCache
 
 from proxy.admission.pool import DEFAULT_SLOTS, CacheKind, Pool
 from proxy.dialects.jsontree import at, try_parse
@@ -19,10 +21,11 @@ from proxy.lru import LRU
 from proxy.misses import CacheWatch
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
-from proxy.upstream.health import Health
+from proxy.upstream.checks import Checks
+from proxy.upstream.health import REFUSES, UNHEARD, Health
 from proxy.upstream.kinds import GENERIC, ServerKind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
-from proxy.upstream.link import Answer, Dropped, Headers, Link
+from proxy.upstream.link import Dropped, Headers, Link
 from proxy.upstream.load import Load
 from proxy.upstream.model import Model
 from proxy.upstream.probe import Inconclusive, Probe, Unanswered, escaped
@@ -31,8 +34,9 @@ log = logging.getLogger("elbowroom")
 
 _MODELS = 64
 _CREDENTIALS = 256
+_SENDERS, _HARM_SECONDS = 512, 300
 # A local server is restarted with other settings all the time, and answers in a millisecond.
-_FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "unknown": 60, "listed": 600}
+_FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "local": 1, "unknown": 60, "listed": 600}
 _GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
 _WATCHED_SECONDS = 10
 _SLOTS_SECONDS = 30  # it answers between two batches
@@ -71,13 +75,21 @@ class Server:
         self.load = Load()
         self.watched_at = -math.inf
         """When someone last looked at the status."""
-        self.health = Health(link.root, self._ask_health, self._came_back)
-        link.on_unreachable = lambda: self.health.mark_down("is not answering")
+        self.health = Health(link.root, self._health_changed)
+        self.checks = Checks(link, self.health, lambda: self.kind)
+        self.failures: TTLCache[Hashable, list[float]] = TTLCache(_SENDERS, _HARM_SECONDS)
+        """When it last failed each sender's requests, unless it has answered one of them since."""
+        self.crashed_under: TTLCache[Hashable, bool] = TTLCache(_SENDERS, _HARM_SECONDS)
+        """The senders whose requests it had when it went down."""
+        link.on_unreachable = lambda: self.health.mark_down(REFUSES)
+        link.on_work = self.checks.keep_watch
         self._max_queue = max_queue
         self._caches: WeakKeyDictionary[Pool, CacheWatch] = WeakKeyDictionary()
         self._announced: tuple[ServerKind, Survey] | None = None
         self._generic_until: LRU[int, float] = LRU(_CREDENTIALS)
         self._probes, self._counts = _Backoff(), _Backoff()
+        self._list_waits = False
+        """Its model list alone went unanswered, so it is never asked for that beside a request."""
         self._retry: asyncio.Task[None] | None = None
 
     @property
@@ -112,17 +124,19 @@ class Server:
             self._generic_until[credentials] = now + _GENERIC_SECONDS
         if kind is not GENERIC or not (is_unwell or probe.statuses & {401, 403}):
             self.kind = kind
+        if probe.statuses and not is_unwell and self.health.outage in (None, *UNHEARD):
+            self.health.mark_up()
         return kind
 
     def went_away(self) -> None:
         """Whatever answers next at this address may be of another kind."""
         self._generic_until.clear()
 
-    async def _ask_health(self, headers: Headers) -> Answer:
-        return await self.link.fetch("GET", self.kind.health_path, headers)
-
-    def _came_back(self) -> None:
-        """It may have been restarted as another server, so the next request asks what it is."""
+    def _health_changed(self) -> None:
+        """It may be restarted as another server, so the next request asks what it is."""
+        self.checks.note_change()
+        for pool in self.pools.values():
+            pool.stop_idle_work()
         self.went_away()
         self._probes.reset()
         self._counts.reset()
@@ -139,9 +153,11 @@ class Server:
         """
         probed, source = model.account(account_id).probed, self._source(model.survey)
         is_due = probed is None or time.monotonic() - probed >= _FRESH_SECONDS[source]
-        if not (is_due or (now and source in ("llama", "volatile"))):
+        if not (is_due or (now and source in ("llama", "volatile", "local"))):
             return
-        if not self._probes.seconds:
+        if self.kind is GENERIC and source == "unknown" and self._may_be_disturbed():
+            return
+        if not self._probes.seconds or (self._list_waits and self._probes.is_over):
             await self._probe(model, account_id, Probe(self.link, headers, on_load, is_urgent=now))
         elif self._probes.is_over and (self._retry is None or self._retry.done()):
             self._retry = asyncio.create_task(self._probe_again(model, account_id, headers))
@@ -149,7 +165,15 @@ class Server:
     def _source(self, known: Survey) -> str:
         if known.is_llama:
             return "llama"
-        return "volatile" if self.kind.is_volatile else "listed" if known.window else "unknown"
+        if self.kind.is_volatile or not known.window:
+            return "volatile" if self.kind.is_volatile else "unknown"
+        # No provider serves plain HTTP. A router's windows take a question to each of its workers.
+        return "local" if self.link.root.startswith("http://") and not self.kind.routing_header else "listed"
+
+    def _may_be_disturbed(self) -> bool:
+        """llama-cpp-python lists no window, and ends a running reply for whoever asks for its model list."""
+        is_known = any(model.survey.window for model in self.models.values())
+        return bool(self.link.working) and self.link.root.startswith("http://") and not is_known
 
     async def _probe(self, model: Model, account_id: int, probe: Probe) -> None:
         try:
@@ -157,7 +181,8 @@ class Server:
             self._take(model, await kind.survey(probe, model.name, model.survey))
         except Unanswered:
             self._probes.extend()
-            if not model.survey.window:
+            self._list_waits = self.kind is GENERIC and bool(probe.statuses)
+            if not (model.survey.window or self._list_waits):
                 with suppress(Inconclusive):
                     self._take(model, await GENERIC.survey(probe, model.name, model.survey))
         except Inconclusive:
@@ -227,7 +252,7 @@ class Server:
         return slots if isinstance(slots, list) else []
 
     async def close(self) -> None:
-        await self.health.close()
+        await self.checks.close()
         if self._retry:
             self._retry.cancel()
             await asyncio.wait([self._retry])

@@ -1,6 +1,7 @@
 """The transport under httpx: aiohttp, which takes half the CPU of httpx's own for each request and chunk."""
 
 import asyncio
+import socket
 from functools import partial
 
 import aiohttp
@@ -9,6 +10,9 @@ from aiohttp.connector import Connection
 from httpx_aiohttp import AiohttpTransport
 
 _IDLE_SECONDS = 4  # llama-server closes a connection after 5
+# A connection ends after 90 s without a sign of the other machine. macOS calls the first option
+# TCP_KEEPALIVE.
+_TCP_KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 
 def transport(*, is_secure: bool, proxy: str | None, reuse_connections: bool) -> AiohttpTransport:
@@ -16,7 +20,9 @@ def transport(*, is_secure: bool, proxy: str | None, reuse_connections: bool) ->
         # Loading the certificates takes time and memory that plain HTTP has no use for.
         trust = httpx.create_ssl_context() if is_secure else False
         idle = _IDLE_SECONDS if reuse_connections else None
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, force_close=not idle, ssl=trust)
+        connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=idle, force_close=not idle, ssl=trust, socket_factory=_probing_socket
+        )
         made = aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response
         )
@@ -26,6 +32,16 @@ def transport(*, is_secure: bool, proxy: str | None, reuse_connections: bool) ->
 
     # `verify` is for a session that the transport makes itself. Ours brings its own certificates.
     return AiohttpTransport(verify=False, client=session, proxy=httpx.Proxy(proxy) if proxy else None)
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A machine that loses power closes no connection, so TCP has to find out that it is gone."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _TCP_KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 class _Response(aiohttp.ClientResponse):

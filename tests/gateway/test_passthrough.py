@@ -63,7 +63,7 @@ async def test_a_connection_that_closes_as_it_is_reused_is_replaced(upstream, se
 async def test_an_upstream_that_fails_gets_an_error_that_says_how(upstream, serve):
     upstream.will([End.RESET], [End.RESET], at="/v1/embeddings")
     upstream.will([Gate()], at="/tokenize")
-    proxy, impatient = await serve(), await serve(answer_timeout=0.05)
+    proxy, impatient = await serve(restart_timeout=0), await serve(answer_timeout=0.05)
 
     answers = [await proxy.post("/v1/embeddings", {}), await impatient.post("/tokenize", {})]
     await upstream.stop()

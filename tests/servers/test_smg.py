@@ -88,7 +88,8 @@ async def test_a_provider_gets_no_routing_key(smg, serve):
 async def test_a_fleet_with_no_worker_left_gives_way_to_the_fallback(smg, cloud, serve):
     smg.usually = own_error(500, "call_upstream_connection_failed")
     fleet = {"upstream": smg.url, "models": "*", "fallback": "cloud"}
-    answer = await (await serve(routes={"fleet": fleet, "cloud": {"upstream": cloud.url}})).ask(CHAT)
+    proxy = await serve(routes={"fleet": fleet, "cloud": {"upstream": cloud.url}}, fallback_after=0)
+    answer = await proxy.ask(CHAT)
     assert CHAT.text(answer) == TEXT and "fallback:cloud" in changes(answer)
     assert KEY not in cloud.asked[0].headers
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from proxy.settings import Settings
-from proxy.upstream import health
+from proxy.upstream import checks
 from proxy.upstream.router import Router
 from tests.status.seeing import once, status
 from tests.support import acts
@@ -15,7 +15,7 @@ from tests.support.wires import CHAT
 
 @pytest.fixture(autouse=True)
 def eager_checks(monkeypatch):
-    monkeypatch.setattr(health, "CHECK_EVERY_SECONDS", 0.005)
+    monkeypatch.setattr(checks, "CHECK_EVERY_SECONDS", 0.005)
 
 
 async def server_of(proxy):
@@ -24,7 +24,7 @@ async def server_of(proxy):
 
 async def test_a_server_that_stops_is_down_from_its_first_503_until_it_is_back(serve, upstream, log):
     upstream.as_llama(4096)
-    proxy = await serve()
+    proxy = await serve(restart_timeout=0)
     await proxy.ask(CHAT)
     up = await server_of(proxy)
     await upstream.stop()
@@ -56,7 +56,7 @@ async def test_a_watcher_sees_an_idle_server_stop_and_asks_only_for_its_health(s
 
 async def test_a_server_that_is_loading_is_not_up(serve, upstream):
     upstream.unscripted = acts.reject("Loading model", 503, type="unavailable_error")
-    proxy = await serve()
+    proxy = await serve(restart_timeout=0)
     assert (await proxy.ask(CHAT)).status_code == 503
     assert (await server_of(proxy))["health"] == "down"
 

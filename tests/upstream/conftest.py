@@ -1,12 +1,12 @@
 import pytest
 
-from proxy.upstream import health
+from proxy.upstream import checks
 from tests.support.upstream import Upstream
 
 
 @pytest.fixture
 def eager_checks(monkeypatch):
-    monkeypatch.setattr(health, "CHECK_EVERY_SECONDS", 0.005)
+    monkeypatch.setattr(checks, "CHECK_EVERY_SECONDS", 0.005)
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ async def test_a_router_is_asked_about_the_model_and_counts_with_it(upstream, se
 async def test_until_the_upstream_is_up_the_answer_is_503(wire, upstream, serve):
     upstream.as_llama(4096)
     await upstream.stop()
-    proxy = await serve()
+    proxy = await serve(restart_timeout=0)
 
     refused = await proxy.ask(wire)
     await upstream.start()
@@ -63,8 +63,9 @@ async def test_until_the_upstream_is_up_the_answer_is_503(wire, upstream, serve)
     ready = await proxy.ask(wire, wire.work(30))
 
     for answer in (refused, loading):
-        assert (answer.status_code, answer.headers.get("retry-after")) == (503, "2")
-        assert wire.error(answer)["message"]
+        assert answer.status_code == 503 and "retry-after" in answer.headers
+    assert "is not answering" in wire.error(refused)["message"]
+    assert "is loading" in wire.error(loading)["message"]
     assert wire.text(ready) == TEXT
     assert "replay" not in kinds(ready)
 

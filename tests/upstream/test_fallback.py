@@ -18,7 +18,7 @@ def routes(upstream, cloud, eager_checks):
 
 
 async def test_a_conversation_goes_to_the_fallback_and_returns(wire, routes, upstream, cloud, serve, log):
-    proxy = await serve(routes=routes)
+    proxy = await serve(routes=routes, fallback_after=0)
     before = await proxy.ask(wire, wire.work(30))
     assert cloud.received == []
 
@@ -63,7 +63,7 @@ async def test_the_fallback_gets_the_clients_name_and_not_the_local_one(routes, 
 
 async def test_the_fallback_waits_until_every_server_is_down(routes, upstream, second, cloud, serve):
     routes["local"]["upstream"] = [upstream.url, second.url]
-    proxy = await serve(routes=routes)
+    proxy = await serve(routes=routes, fallback_after=0)
     await upstream.stop()
     assert (CHAT.text(await proxy.ask(CHAT)), cloud.received) == (TEXT, [])
     await second.stop()
@@ -96,7 +96,7 @@ async def test_what_the_fallback_counts_is_not_held_against_the_local_server(
     routes, upstream, cloud, serve, log
 ):
     cloud.usually = lambda request: acts.reply(prompt=2 * request.tokens)
-    proxy = await serve(routes=routes)
+    proxy = await serve(routes=routes, fallback_after=0)
     await proxy.ask(CHAT, CHAT.work(4))
     await upstream.stop()
     await proxy.ask(CHAT, CHAT.work(5))

@@ -5,7 +5,7 @@ import asyncio
 import httpx
 import pytest
 
-from proxy.upstream import health
+from proxy.upstream import checks
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import eventually, soon
@@ -59,7 +59,7 @@ async def test_a_stream_that_has_only_its_headers_leaves_a_hung_server(proxy, up
     upstream.will(acts.stream(gate := Gate()), at="/infill")
     answer = asyncio.create_task(proxy.post("/infill", {"stream": True}))
     await soon(gate.reached.wait())
-    monkeypatch.setattr(health, "HUNG_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr(checks, "HUNG_AFTER_SECONDS", 0.01)
     upstream.unscripted = [Gate()]
     assert (await answer).json() == FROM_SECOND
 
@@ -81,9 +81,15 @@ async def test_an_answer_that_has_begun_stays(proxy, upstream, second):
     assert second.at("/infill") == []
 
 
-async def test_the_error_of_a_server_that_is_well_is_passed_on(proxy, upstream, second):
-    upstream.will(BAD_GATEWAY, at="/v1/embeddings")
-    assert ((await proxy.post("/v1/embeddings", {})).status_code, second.received) == (502, [])
+async def test_a_server_that_passes_its_checks_and_fails_a_request_twice_loses_it(proxy, upstream):
+    upstream.will(BAD_GATEWAY, acts.reject("Compute error.", 500), at="/v1/embeddings")
+    assert (await proxy.post("/v1/embeddings", {})).json() == FROM_SECOND
+    assert (await proxy.post("/tokenize", {"content": "a"})).json() == {"tokens": [0]}
+
+
+async def test_an_error_about_the_request_is_passed_on(proxy, upstream, second):
+    upstream.will(acts.reject("No input."), at="/v1/embeddings")
+    assert ((await proxy.post("/v1/embeddings", {})).status_code, second.received) == (400, [])
 
 
 async def test_a_server_is_taken_back_when_it_is_well(proxy, upstream, log):
@@ -118,7 +124,9 @@ async def test_a_slot_save_waits_for_a_server_that_is_found_to_be_down(proxy, up
     answer = asyncio.create_task(proxy.post(f"{SLOT}?action=save", {}))
     await soon(gate.reached.wait())
     upstream.unscripted = LOADING
-    assert not await proxy.server.router.routes["default"].servers[0].health.check()
+    server = proxy.server.router.routes["default"].servers[0]
+    await server.checks.check()
+    assert server.health.is_down
     gate.open()
     assert ((await answer).json(), second.received) == ({"from": "first"}, [])
 

@@ -50,7 +50,7 @@ async def test_a_name_that_no_route_takes_goes_nowhere(whole, routes, upstream, 
 
 
 async def test_nothing_about_a_local_model_reaches_the_cloud(wire, routes, upstream, cloud, serve):
-    proxy = await serve(routes=routes)
+    proxy = await serve(routes=routes, restart_timeout=0)
 
     assert wire.text(await proxy.ask(wire, wire.work(30))) == TEXT
     await proxy.post("/tokenize", {"content": "private"})

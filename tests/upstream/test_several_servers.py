@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.upstream import health
+from proxy.upstream import checks
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import changes, eventually, soon
@@ -109,7 +109,7 @@ async def test_a_hung_server_loses_the_requests_that_it_holds(streamed, proxy, u
     upstream.will(lambda request: acts.stream(streamed.events(Said(), request.json)[0], gate))
     answer = proxy.begin(streamed)
     await soon(gate.reached.wait())
-    monkeypatch.setattr(health, "HUNG_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr(checks, "HUNG_AFTER_SECONDS", 0.01)
     upstream.unscripted = [Gate()]
 
     assert streamed.text(await answer) == TEXT
@@ -170,7 +170,7 @@ async def test_a_server_that_is_back_gets_its_share_again(proxy, upstream, secon
     await everyone(2)
 
     assert (agents_on(upstream), agents_on(second)) == ("acac", "bdabcdbd")
-    assert log.warnings == [f"{upstream.url} is not answering, and is passed over until it is well"]
+    assert log.warnings == [f"{upstream.url} is not answering"]
 
 
 async def test_when_all_are_down_the_first_that_is_back_is_used_at_once(upstream, second, serve):
