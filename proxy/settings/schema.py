@@ -31,7 +31,13 @@ from proxy.settings.values import (
 
 DEFAULT_ROUTE = "default"
 _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
-_INHERITED = {"completion_reserve_tokens", "compaction_threshold", "summarize", "mend_replies", "strip_params"}
+_INHERITED = {
+    "completion_reserve_tokens",
+    "compaction_threshold",
+    "summarize",
+    "mend_replies",
+    "strip_params",
+}
 
 
 class UpstreamSettings(BaseModel):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.pipeline import decision
+from proxy.pipeline import rejections
 from proxy.pipeline.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.acts import Gate
@@ -17,7 +17,7 @@ WRITING = {"is_processing": True, "speculative": False, "next_token": [{"n_decod
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(decision, "_FIRST_PAUSE", 0.0001)
+    monkeypatch.setattr(rejections, "_FIRST_PAUSE", 0.0001)
 
 
 def prompt(name, tokens):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.pipeline import decision
+from proxy.pipeline import rejections
 from proxy.upstream import server
 from tests.servers.mocks import LMStudio
 from tests.support import acts
@@ -74,7 +74,7 @@ async def test_an_empty_reply_to_a_prompt_that_fits_is_passed_on(wire, studio, s
 
 
 async def test_a_cache_that_filled_beside_another_request_is_waited_for(studio, serve, monkeypatch):
-    monkeypatch.setattr(decision, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(rejections, "_FIRST_PAUSE", 0)
     studio.loaded["m"] = 32768
     studio.will(acts.after(gate := Gate(), LMStudio.FULL))
     proxy = await serve(upstream=studio.url)
