@@ -147,17 +147,18 @@ def text_of(request):
 class Offline:
     """Budget and compactor, as a proxy would run them for a server whose count is the estimate."""
 
-    def __init__(self, window, reserve=4096, threshold=1.0, ask=None):
+    def __init__(self, window, reserve=4096, threshold=1.0, ask=None, can_continue=False):
         self.window, self.policy, self.cuts, self.ask = window, Policy(reserve, threshold), Cuts(), ask
-        self.calibration = Calibration()
+        self.calibration, self.can_continue = Calibration(), can_continue
 
-    async def send(self, body, dialect=CHAT):
+    async def send(self, body, dialect=CHAT, **fields):
         async def count(request):
             return request.history.weight
 
         request = request_of(body, dialect)
         terms = (self.policy, self.calibration, self.cuts, 0, self.window, request.cap)
-        return await Fitter(*terms, count_exactly=count, summarize=self.ask).fit(request)
+        fields |= {"count_exactly": count, "summarize": self.ask, "can_continue": self.can_continue}
+        return await Fitter(*terms, **fields).fit(request)
 
     async def follow(self, messages, dialect=CHAT):
         return [await self.send(turn, dialect) for turn in turns(messages)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 _AMPLE_HISTORY = 49152  # beyond this much history, a large cap gets all the room it asks for
 _WORKING_SPACE = 8192
+_SHORT_REPLY = 256  # enough for most calls, and for a longer reply to get under way
 _FIRST_RESERVE = 4096  # under an input limit that turns out to be the window
 
 
@@ -29,6 +30,12 @@ class Budget:
     """What the prompt and the reply share. It differs from `window` only where that is an input limit."""
     usual_limit: int
     """The largest prompt that leaves the reserve that a small fixed part would."""
+    is_lendable: bool = False
+    """A reply that meets the window can be continued, so the files in use may have most of its room."""
+    suffix: int = 0
+    """The tokens of a carried draft or a note, which follow the prompt."""
+    after_suffix: int = 0
+    """The room that the reply must have after them."""
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
@@ -51,6 +58,27 @@ class Budget:
         if self.trigger - self.fixed - pinned >= min(self.trigger // 8, _WORKING_SPACE // 4):
             return self
         return replace(self, reserve=self.least_reserve, trigger=self.limit)
+
+    def followed_by(self, suffix: int, raised: int) -> "Budget":
+        """A suffix is a part of the reply, so it uses up the reserve before it moves the trigger."""
+        if not suffix:
+            return self
+        wanted = suffix + max(raised, _SHORT_REPLY)
+        return replace(
+            self,
+            reserve=max(self.reserve, wanted),
+            least_reserve=max(self.least_reserve, wanted),
+            trigger=min(self.trigger, self.window - wanted),
+            suffix=suffix,
+            after_suffix=wanted - suffix,
+        )
+
+    @property
+    def lent_limit(self) -> int:
+        """The largest prompt, when the files in use need the reserve."""
+        if not self.is_lendable:
+            return self.limit
+        return max(self.window - max(self.suffix + self.after_suffix, _SHORT_REPLY), self.limit)
 
     @property
     def limit(self) -> int:

@@ -4,7 +4,8 @@ The model reads the real conversation with the bulk taken out. Each message that
 role and its own words, and each gap has a marker.
 
     steps       a history as steps and pieces, and what each piece would cost
-    calls       what a tool call was made on
+    files       what the history has shown of each file
+    overwrites  finding the calls by which a cut would damage a file
     state       finding what the agent works from: its task, its plan, its files, its open errors
     needs       the order in which the room is given out
     shares      how much of each step and piece stays

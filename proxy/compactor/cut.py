@@ -10,6 +10,7 @@ from enum import Enum, IntEnum, auto
 
 from proxy.compactor import clip
 from proxy.compactor.clip import Span
+from proxy.history.authors import Piece, Source
 from proxy.history.thread import Thread
 from proxy.history.view import Change, Edit, Kind, Part, Role
 
@@ -115,6 +116,18 @@ class Cut:
             for position in range(step.start, step.stop):
                 fates[position] = (Fate.SHORTENED if position in shortened else Fate.WHOLE, step.reason)
         return fates
+
+    def shown(self, piece: Piece) -> str:
+        """What the prompt holds of this piece, with a line break in the place of each gap."""
+        step = next((step for step in self.steps if step.start <= piece.position < step.stop), None)
+        if step is None:
+            return piece.text if piece.position >= self.made_at else ""
+        gaps = step.gaps.get((piece.position, piece.number), ())
+        if gaps and piece.source is Source.CALL:
+            return ""
+        edges = [0, *(max(edge - piece.start, 0) for gap in gaps for edge in gap), len(piece.text)]
+        kept = (piece.text[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True))
+        return "\n".join(filter(None, kept))
 
     def edits(self, thread: Thread, end: int | None = None) -> list[Edit]:
         """What the history holds under this cut, up to the index `end`."""

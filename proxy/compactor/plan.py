@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxy.compactor import clip, needs
-from proxy.compactor.calls import ToolCall
 from proxy.compactor.cut import Cut, KeptStep, Reason
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
 from proxy.compactor.shares import MARKER, WHOLE, Shares
 from proxy.compactor.steps import Step, read_steps
 from proxy.compactor.transcript import Transcript
 from proxy.history.agents import PLAN_TOOL
+from proxy.history.calls import ToolCall
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens

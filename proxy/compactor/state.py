@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from proxy.compactor.calls import FILE_NAME
 from proxy.compactor.steps import Step
 from proxy.history import agents
 from proxy.history.authors import Piece, Source, is_prose
+from proxy.history.calls import FILE_NAME
 from proxy.history.view import Kind
 
 _SHORTEST_REQUEST = 40  # bytes; "continue" is shorter in any language
@@ -120,10 +120,12 @@ def reports(steps: Sequence[Step]) -> list[Piece]:
             outputs = [piece for piece in step.results.get(made, ()) if piece.source is Source.OUTPUT]
             if agents.SUB_AGENT_TOOL.search(tool):
                 found |= {piece.text: piece for piece in outputs if piece.text not in found}
-            elif outputs and not (tool and call.is_command) and not agents.PLAN_TOOL.search(tool):
+            elif outputs and not (tool and call.script) and not agents.PLAN_TOOL.search(tool):
                 # A call that holds a prompt may name a file, yet its result is not that file's text.
                 is_prompt = tool and "\\n" not in call.text and len(call.text) > 200 and is_prose(call.text)
-                prose = [piece for piece in outputs if (is_prompt or not call.files) and is_prose(piece.text)]
+                prose = [
+                    piece for piece in outputs if (is_prompt or not call.accesses) and is_prose(piece.text)
+                ]
                 found |= {piece.text: piece for piece in prose if piece.text not in found}
     return list(found.values())
 
@@ -137,7 +139,7 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
         if (asked := asked + bool(step.of(Source.WORDS))) > _REQUESTS_IN_A_TASK:
             break
         for made, call in reversed(step.calls.items()):
-            if not call.is_command:
+            if not call.script:
                 continue
             command = _SHELL_NOISE.sub("", call.target)
             for piece in (one for one in reversed(step.results.get(made, ())) if one.source is Source.OUTPUT):
@@ -158,7 +160,11 @@ def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
     edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)  # how many steps ago
     for age, step in reversed(list(enumerate(recent))):
         edits = [call for call in step.calls.values() if "\\n" in call.text or "\n" in call.text]
-        edited |= {name: min(age, edited.get(name, age)) for call in edits for name in call.files}
+        edited |= {
+            name: min(age, edited.get(name, age))
+            for call in edits
+            for name in FILE_NAME.findall(" ".join(one.path for one in call.accesses))
+        }
     ranked: list[tuple[float, list[Piece]]] = []
     seen: set[str] = set()
     for age, step in enumerate(recent):
@@ -170,7 +176,10 @@ def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
                 if call.tool + call.text in seen or agents.PLAN_TOOL.search(call.tool):
                     continue  # what it shows is out of date
                 seen.add(call.tool + call.text)
-                ages = [age + edited.get(name, age + 50) for name in call.files]
-                worth += (0.3 if call.is_command else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
+                ages = [
+                    age + edited.get(name, age + 50)
+                    for name in FILE_NAME.findall(" ".join(one.path for one in call.accesses))
+                ]
+                worth += (0.3 if call.script else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
             ranked.append((worth / (sum(step.weights[piece] for piece in pieces) + 200) ** 0.3, pieces))
     return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]

@@ -7,10 +7,10 @@ from functools import cached_property
 from statistics import median_low
 
 from proxy.compactor import clip
-from proxy.compactor.calls import ToolCall
 from proxy.compactor.clip import Span
 from proxy.compactor.cut import Place
 from proxy.history.authors import Piece, Source, read_pieces
+from proxy.history.calls import ToolCall
 from proxy.history.thread import Thread
 from proxy.history.view import Kind
 
@@ -53,7 +53,7 @@ class Step:
     def results(self) -> dict[Piece | None, list[Piece]]:
         """All that each call brought in, and under None what came with no call."""
         found = defaultdict(list)
-        for piece in self.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA):
+        for piece in self.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA, Source.RULES):
             found[piece.call].append(piece)
         return found
 

@@ -22,6 +22,37 @@ QUESTION_TOOL = re.compile(r"question|clarify|(?:\b|_)ask|human|user_?input", re
 SUB_AGENT_TOOL = re.compile(r"^(?:new_|sub_?)?task$|agent|delegate", re.I)
 PLAN_TOOL = re.compile(r"todo|plan(?![aet])|checklist|task_?(?:create|update)|(?:create|update)_?task$", re.I)
 
+SHELL_TOOL = re.compile(r"(?:ba|z)?sh|shell|console|terminal|\w*bash\w*", re.I)
+SEARCH_TOOL = re.compile(r"grep|glob|search|find|list|^ls$|tree|dir", re.I)
+
+# How code that the model writes calls a tool, in Codex's `exec`.
+INNER_CALL = re.compile(r"\btools\.(\w{1,80})\(")
+
+# The names of arguments, and what a tool's name or its action argument says of an edit.
+COMMAND_KEYS = ("command", "cmd", "commands", "script", "CommandLine")
+FOLDER_KEYS = ("workdir", "cwd", "directory", "Cwd")
+ACTION_KEYS = ("command", "mode", "action", "operation")
+PATH_KEY = re.compile(r"\w*(?:path|file|file_?name)|uri", re.I)
+FILES_KEY = re.compile(r"\w*(?:paths|files)", re.I)
+CONTENT_KEY = re.compile(r"\w*(?:contents?|text)|data|code|body|source", re.I)
+NEW_KEY = re.compile(r"new|replace", re.I)
+EDIT_KEY = re.compile(
+    r"old\w*|search\w*|find|\w*(?:diff|patch|edit|chunk|replacement|change)s?|append|insert\w*|cell\w*"
+    r"|target_?content|anchor|after|before",
+    re.I,
+)
+EDIT_ACTION = re.compile(r"^a$|append|insert|delete|remove|move|rename|undo|symbol", re.I)
+QUERY_KEY = re.compile(r"pattern|query|regex|glob", re.I)
+RANGE_KEY = re.compile(
+    r"offset|limit|start|end|head|tail|pages?|\w*(?:lines?|ranges?)|line(?!_?count)\w*", re.I
+)
+START_KEY = re.compile(r"offset|start|range|from|^line$", re.I)
+
+# How an agent labels a file that it attaches to a user's message: opencode, Claude Code, Cline and pi.
+ATTACHED_FILE = re.compile(
+    r"""(?:Called the Read tool with [^\n]{0,60}?[pP]ath":\s*|<file\w* (?:path|name)=)"([^"\n]{1,400})(?=")"""
+)
+
 # How a result begins where the agent passes on a person's answer to a call, or their refusal of it.
 QUOTES_THE_USER = re.compile(
     r"""\W{0,3}(?:the\ )?(?:user|human)(?:'s)?\ (?:has\ )?

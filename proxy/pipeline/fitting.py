@@ -44,6 +44,12 @@ class Fitter:
     input_limit: int | None = None
     media_cost: int | None = None
     """The weight of an image or a file that has not been counted, or None to go by the conversation's."""
+    can_continue: bool = False
+    """A reply that meets the window can be continued, so the reserve may be lent to the files in use."""
+    suffix: int = 0
+    """The tokens of a carried draft or a note. A cut leaves room for them, and `raised_reserve` beyond."""
+    needed: frozenset[str] = frozenset()
+    """The paths of files that the model must see whole, if they can fit."""
 
     async def fit(self, request: Request) -> Prompt:
         """Recall and compact, for use with no upstream. Raises a Failure if nothing makes the prompt fit."""
@@ -189,7 +195,8 @@ class Fitter:
         budgets = [Budget.of(policy, self.window, fixed, cap, raised)] if self.window else []
         if self.input_limit:
             budgets.append(Budget.for_input(policy, self.input_limit, self.window, fixed, raised))
-        return min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
+        budget = min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
+        return replace(budget, is_lendable=self.can_continue).followed_by(self.suffix, raised)
 
     def _doubt_matters(self, count: Count, budget: Budget) -> bool:
         """Whether the estimate's error could change what is sent, or who may run beside it."""

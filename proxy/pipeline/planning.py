@@ -40,7 +40,7 @@ def is_worth_a_prefill(smaller: Prompt, current: Prompt, thread: Thread) -> bool
     """A new cut costs the server's cache, so it must be needed, or else save enough."""
     budget = current.budget
     assert budget
-    if is_retry(current, thread):
+    if is_retry(current, thread) and not budget.suffix:
         fits = current.count.lowest < budget.window
     else:
         fits = current.count.high <= budget.window - max(budget.reserve, 1)

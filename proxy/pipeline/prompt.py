@@ -30,15 +30,16 @@ class Prompt:
 
     @property
     def reply_room(self) -> int | None:
-        """What the window leaves for the reply. Doubt about the count never takes the reserve."""
+        """What the window leaves after the prompt and any suffix. Doubt never takes the reserve."""
         if self.budget is None or self.budget.reply_window is None:
             return None
         window, count = self.budget.reply_window, self.count
-        return max(
+        room = max(
             window - count.highest,
             min(self.budget.reserve, window - count.high),
             min(self.budget.least_reserve, window - count.lowest),
         )
+        return room - self.budget.suffix
 
     @property
     def is_too_long(self) -> bool:

@@ -4,7 +4,8 @@ import random
 import pytest
 
 from proxy.dialects import CHAT, DIALECTS, RESPONSES
-from proxy.history.repair import NO_CALL, NO_RESULT, pair_calls, repair_arguments
+from proxy.history.markers import NO_CALL, NO_RESULT
+from proxy.history.repair import pair_calls, repair_arguments
 from tests.agents import assistant, call, calling, random_history, request_of, result, text_of, user
 
 

@@ -1,0 +1,141 @@
+"""What a history has shown of each file, and which of those texts still hold."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from proxy.compactor.steps import Step
+from proxy.history import agents, lines
+from proxy.history.authors import Piece, Source
+from proxy.history.files import Access, Verb, is_same, normal
+from proxy.history.view import Kind
+
+_LONGEST_NOTICE = 700  # characters that a tool takes to say "unchanged" or "no such file"
+_REFUSAL = re.compile(
+    r"(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b|.{0,300}no such file", re.IGNORECASE
+)
+
+
+@dataclass(eq=False, slots=True)
+class View:
+    """One call's dealing with one file, or one attachment of it."""
+
+    access: Access
+    step: Step
+    pieces: list[Piece]
+    """Those that hold the file's text: a read's result, or the call that writes or edits."""
+
+    @property
+    def position(self) -> int:
+        return self.pieces[0].position
+
+    @property
+    def text(self) -> str:
+        return "\n".join(piece.text for piece in self.pieces)
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.access.verb is not Verb.EDIT and not self.access.span
+
+
+class Files:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.views: defaultdict[str, list[View]] = defaultdict(list)
+        """By path, in order. A read that gave a stub repeats the views that the stub points at."""
+        self.touched: list[tuple[Step, str, Access]] = []
+        """Each access in order, with the path under which its file is known here."""
+        self.stubs: dict[Piece, list[Piece]] = {}
+        """Each result that only points at earlier text, as "unchanged, see above" does, with that text."""
+        self._paths: defaultdict[str, list[str]] = defaultdict(list)
+        self._results: dict[tuple[str, str], list[Piece]] = {}
+        for step in steps:
+            for call in step.calls:
+                self._read_call(step, call)
+            for view in _attachments(step):
+                self._touch(step, view.access).append(view)
+
+    def find(self, path: str) -> str:
+        """The spelling under which this file is known."""
+        known = self._paths[posixpath.basename(path)]
+        return path if path in known else next((one for one in reversed(known) if is_same(one, path)), path)
+
+    def current(self, path: str) -> list[View]:
+        """The views that together give the file as it is now: the last whole one, and what followed it."""
+        found: list[View] = []
+        spans = set()
+        for view in reversed(self.views.get(path, ())):
+            if view.access.span not in spans:
+                found.append(view)
+            if view.is_whole_file:
+                break
+            spans |= {view.access.span} - {""}
+        return found[::-1]
+
+    def pieces(self, path: str) -> list[Piece]:
+        return [piece for view in self.current(path) for piece in view.pieces]
+
+    def outdated(self) -> set[Piece]:
+        """The texts whose place a later read or a rewrite has taken."""
+        shown = (piece for views in self.views.values() for view in views for piece in view.pieces)
+        return set(shown).difference(*map(self.pieces, self.views))
+
+    def _touch(self, step: Step, access: Access) -> list[View]:
+        path = self.find(access.path)
+        if path not in self.views:
+            self._paths[posixpath.basename(path)].append(path)
+        self.touched.append((step, path, access))
+        return self.views[path]
+
+    def _read_call(self, step: Step, piece: Piece) -> None:
+        call = step.calls[piece]
+        result = [one for one in step.results.get(piece, ()) if one.source in _SHOWN and one.text.strip()]
+        text = "".join(one.text for one in result)
+        is_refused = any(one.part.failed for one in result) or bool(_REFUSAL.match(text[:_LONGEST_NOTICE]))
+        for access in call.accesses:
+            views = self._touch(step, access)
+            if access.verb is not Verb.READ:
+                if call.script or not is_refused:  # a script may fail after it has written
+                    views.append(View(access, step, [piece]))
+            elif pointed_at := self._pointed_at(access, text):
+                self.stubs |= dict.fromkeys(step.results.get(piece, ()), pointed_at)
+            elif len(text) > _LONGEST_NOTICE or (len(lines.contents(text)) > 1 and not is_refused):
+                views.append(View(access, step, result))
+        if not (call.accesses or call.script or agents.PLAN_TOOL.search(call.name)) and result:
+            earlier = self._results.get((call.name, call.text), [])
+            if _is_stub(text, earlier):
+                self.stubs |= dict.fromkeys(result, earlier)
+            else:
+                self._results[call.name, call.text] = result
+
+    def _pointed_at(self, access: Access, text: str) -> list[Piece]:
+        """The earlier text that this result of a read stands for, if it is a stub."""
+        views = self.current(self.find(access.path)) if len(text) <= _LONGEST_NOTICE else []
+        alike = [view for view in views if not access.span or view.access.span == access.span]
+        pieces = [piece for view in alike for piece in view.pieces]
+        return pieces if _is_stub(text, pieces) else []
+
+
+_SHOWN = (Source.OUTPUT, Source.RULES, Source.UNSURE)
+
+
+def _is_stub(text: str, earlier: list[Piece]) -> bool:
+    """In any wording: it is a few lines that are shorter than the earlier text, and are not from it."""
+    if len(text) > _LONGEST_NOTICE or len(text) >= sum(len(piece.text) for piece in earlier):
+        return False
+    own = lines.contents(text)
+    shared = [line for line in own if any(line in piece.text for piece in earlier)]
+    return len(own) < 8 and 2 * sum(map(len, shared)) <= sum(map(len, own)) and not lines.number(text)
+
+
+def _attachments(step: Step) -> Iterator[View]:
+    """A file's text follows its label in the same message, up to the next label."""
+    view = None
+    for piece in step.pieces:
+        if piece.part.kind is not Kind.TEXT or piece.source in (Source.REPLY, Source.CALL):
+            continue
+        if label := agents.ATTACHED_FILE.search(piece.text, 0, _LONGEST_NOTICE):
+            yield (view := View(Access(Verb.READ, normal(label[1])), step, [piece]))
+        elif view and piece.position == view.position and len(view.text) < _LONGEST_NOTICE < len(piece.text):
+            view.pieces.append(piece)

@@ -1,0 +1,77 @@
+"""Finding the calls by which a cut would damage a file.
+
+An agent's own read-before-write guard is met by a read that the model no longer sees. So a call that replaces
+a file is safe only if each line that the history holds of that file is in the prompt, or in the call itself.
+"""
+
+from dataclasses import dataclass
+
+from proxy.compactor.cut import Cut
+from proxy.compactor.files import Files, View
+from proxy.compactor.steps import read_steps
+from proxy.history import lines, markers
+from proxy.history.authors import Piece, Source
+from proxy.history.calls import ToolCall
+from proxy.history.files import Verb
+from proxy.history.thread import Thread
+from proxy.history.view import Role
+
+
+@dataclass(frozen=True, slots=True)
+class Danger:
+    paths: frozenset[str] = frozenset()
+    """The files that the call replaces, and that the model does not see whole."""
+    has_marker: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.paths) or self.has_marker
+
+
+def danger(thread: Thread | None, cut: Cut, tool: str, arguments: str) -> Danger:
+    """What is wrong with a call that answers this history under this cut. It is false for a safe call.
+
+    The history is read only for a call that replaces a file or holds a marker.
+    """
+    if thread is None or not (cut.gone or cut.shortened):
+        return Danger()
+    call = ToolCall(tool, arguments)
+    return Danger(_unseen_files(thread, cut, call), _has_copied_marker(thread, call))
+
+
+def _unseen_files(thread: Thread, cut: Cut, call: ToolCall) -> frozenset[str]:
+    if not (paths := [access.path for access in call.accesses if access.verb is Verb.WRITE]):
+        return frozenset()
+    files, written = Files(read_steps(thread)), _lines_of_call(call)
+    return frozenset(path for path in paths if unseen_lines(files.current(files.find(path)), cut) - written)
+
+
+def unseen_lines(views: list[View], cut: Cut) -> set[str]:
+    """The lines of these views that none of them shows under the cut. One read may fill another's gap."""
+    pieces = [piece for view in views for piece in view.pieces]
+    hidden = [_lines(piece, piece.text) for piece in pieces if cut.shown(piece) != piece.text]
+    return (
+        set[str]().union(*hidden).difference(*(_lines(piece, cut.shown(piece)) for piece in pieces if hidden))
+    )
+
+
+def _lines(piece: Piece, text: str) -> set[str]:
+    if piece.source is Source.CALL and text:
+        return _lines_of_call(ToolCall(piece.part.tool, text))
+    return lines.contents(text)
+
+
+def _lines_of_call(call: ToolCall) -> set[str]:
+    """A line of a patch counts with and without its margin."""
+    texts = [call.script] if call.script else map(str, call.arguments.values())
+    found = {line.strip() for text in texts for line in text.split(lines.separator(text))}
+    return (found | {line[1:].strip() for line in found if line.startswith("+")}) - {""}
+
+
+def _has_copied_marker(thread: Thread, call: ToolCall) -> bool:
+    """A marker that a file or the user has shown is the client's own text, and may be written."""
+    found = set(markers.MARKER.findall(call.text))
+    history = thread.history
+    for index, entry in enumerate(history.entries if found else ()):
+        if entry.role is not Role.ASSISTANT:
+            found = {mark for mark in found if not any(mark in part.text for part in history.parts(index))}
+    return bool(found)

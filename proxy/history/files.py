@@ -1,0 +1,39 @@
+"""What a call does to a file, and telling when two paths name the same one."""
+
+import posixpath
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Verb(Enum):
+    READ = auto()
+    WRITE = auto()  # replaces the whole file with text that the model has written
+    EDIT = auto()  # changes it in any other way
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    verb: Verb
+    path: str
+    span: str = ""
+    """How a read asks for a part of the file. It is empty for a read of the whole."""
+    first_line: int | None = 1
+    """The line at which a read starts, if that is known."""
+
+
+def normal(path: str, folder: str = "") -> str:
+    """One spelling for a path that was given in this folder."""
+    path = path.strip().removeprefix("file://").replace("\\", "/")
+    return posixpath.normpath(path if _is_absolute(path) else posixpath.join(folder, path))
+
+
+def is_same(one: str, other: str) -> bool:
+    """The working folder is not known, so a relative path matches any absolute one that ends in it."""
+    short, long = sorted((one, other), key=len)
+    if _is_absolute(long) and not _is_absolute(short):
+        return long.endswith("/" + short.replace("../", ""))
+    return short == long or (short.startswith("~/") and long.endswith(short[1:]))
+
+
+def _is_absolute(path: str) -> bool:
+    return path.startswith(("/", "~", "$")) or path[1:3] == ":/"
