@@ -18,6 +18,7 @@ COMMANDS = {
         "lab.bench.questions",
         "ask about a long chat, and see whether the answer comes back",
     ),
+    "bench replies": ("lab.bench.replies", "finish tasks in which the model's replies go wrong"),
     "bench agents": ("lab.bench.agents", "time many agents behind Elbowroom and other routers"),
     "bench cache": ("lab.bench.prompt_cache", "find the llama-server flags that keep each agent's cache"),
     "bench sharing": ("lab.bench.sharing", "measure waits and cache hits of agents on one llama-server"),

@@ -22,10 +22,11 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lab.cache import LabError, cached, uv
+from lab.cache import LabError, cached, conda, uv
 
 ROOT = Path(__file__).parent.parent
 ISOLATED = "LAB_LOOPBACK_ONLY"
+PYTHON = "3.11"
 
 
 @dataclass(frozen=True)
@@ -125,11 +126,18 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def pypi_environment(name: str, *requirements: str, python: str = "3.11") -> Path:
-    """The `bin` folder of a cached environment that holds `requirements` and nothing of ours."""
+def pypi_environment(name: str, *requirements: str, python: str = PYTHON) -> Path:
+    """The `bin` folder of a cached environment that holds `requirements` and nothing of ours.
+
+    A Python other than the project's comes from conda-forge.
+    """
 
     def build(folder: Path) -> None:
-        uv("venv", "--quiet", "--no-project", "--python", python, folder)
+        interpreter: str | Path = python
+        if python != PYTHON:
+            prefix = cached(f"python-{python}", lambda prefix: conda(f"python {python}.*", prefix))
+            interpreter = prefix / "bin" / "python"
+        uv("venv", "--quiet", "--no-project", "--python", interpreter, folder)
         uv("pip", "install", "--no-config", "--compile-bytecode", "--python", folder, *requirements)
 
     digest = hashlib.sha256(repr((python, requirements)).encode()).hexdigest()[:8]

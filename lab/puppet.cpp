@@ -2,11 +2,14 @@
 //
 // It follows the tokens that each sequence reads. When the server is about to sample, it raises the logit of
 // the script's next token. The script is asked again whenever the server reads any other token than that one.
+// Since the model's own opinion is not needed, its layers are computed only once.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -25,11 +28,13 @@ struct Sequence {
     Tokens read;
     std::deque<llama_token> to_say;
     bool has_script = false;
+    bool has_sampled = false;  // This is true once the token that follows `read` has been counted.
 };
 
 static std::map<llama_seq_id, Sequence> sequences;
 static std::map<int, llama_seq_id> sequence_of_row;
 static std::map<const void *, Tokens> saved;  // The prompts in the server's RAM cache, by their buffer.
+static std::vector<float> first_logits;       // They choose the token where a grammar forbids the script's.
 
 static std::string text_of(const llama_vocab *vocab, const Tokens &tokens) {
     // Given no buffer, the function returns the size that it needs, negated.
@@ -58,6 +63,18 @@ static std::string ask_script(const std::string &prompt) {
     return reply;
 }
 
+static void count_token() {
+    static int file = open(getenv("PUPPET_COUNTER"), O_WRONLY);
+    static uint64_t written = 0;
+    written++;
+    if (pwrite(file, &written, sizeof written, 0) < 0) abort();
+}
+
+ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t scheduler, ggml_cgraph *graph) {
+    REAL(ggml_backend_sched_graph_compute_async);
+    return first_logits.empty() ? real(scheduler, graph) : GGML_STATUS_SUCCESS;
+}
+
 int32_t llama_decode(llama_context *context, llama_batch batch) {
     REAL(llama_decode);
     int32_t status = real(context, batch);
@@ -67,6 +84,7 @@ int32_t llama_decode(llama_context *context, llama_batch batch) {
                               sequence.read.size() == size_t(batch.pos[row]);
         if (sequence.has_script) sequence.to_say.pop_front();
         else sequence.to_say.clear();
+        sequence.has_sampled = false;
         sequence.read.resize(batch.pos[row]);
         sequence.read.push_back(batch.token[row]);
     }
@@ -80,7 +98,10 @@ float *llama_get_logits_ith(llama_context *context, int32_t row) {
     const llama_vocab *vocab = llama_model_get_vocab(llama_get_model(context));
     Sequence &sequence = sequences[sequence_of_row[row]];
     if (!sequence.has_script) sequence.to_say = tokens_of(vocab, ask_script(text_of(vocab, sequence.read)));
-    sequence.has_script = true;
+    if (!sequence.has_sampled) count_token();
+    sequence.has_script = sequence.has_sampled = true;
+    if (first_logits.empty()) first_logits.assign(logits, logits + llama_vocab_n_tokens(vocab));
+    std::copy(first_logits.begin(), first_logits.end(), logits);
     logits[sequence.to_say.empty() ? llama_vocab_eos(vocab) : sequence.to_say.front()] = 1000;
     return logits;
 }

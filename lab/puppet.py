@@ -12,10 +12,10 @@ It works by preloading `puppet.cpp` into the server, so it needs Linux and g++.
 """
 
 import hashlib
-import re
 import shutil
 import socketserver
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -52,6 +52,7 @@ class _Model:
 @dataclass(frozen=True)
 class Puppet(Server):
     _model: _Model
+    _counter: Path
 
     def play(self, script: Script) -> None:
         """Follow `script` from the next request on, and forget the prompts so far."""
@@ -63,9 +64,8 @@ class Puppet(Server):
         return list(self._model.prompts)
 
     def tokens_written(self) -> int:
-        """The tokens of all finished replies since the server started, by the server's own count."""
-        metrics = httpx.get(f"{self.url}/metrics", timeout=60, trust_env=False, verify=False).text
-        return int(float(re.findall(r"^llamacpp:tokens_predicted_total (\S+)", metrics, re.MULTILINE)[0]))
+        """Since the server started. Unlike the server's metrics, it includes replies that were stopped."""
+        return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
 
     def count(self, text: str) -> int:
         """The tokens that the model needs to write `text`."""
@@ -78,11 +78,20 @@ class Puppet(Server):
 def puppet(script: Script, template: str, *flags: str, port: int | None = None) -> Iterator[Puppet]:
     """A server that is ready to answer. `flags` go to llama-server."""
     model = _Model(script)
-    with _listening(model) as socket_path:
-        env = {"LD_PRELOAD": str(_library()), "PUPPET_SOCKET": socket_path}
+    with (
+        tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as folder,
+        _listening(model, f"{folder}/script"),
+    ):
+        counter = Path(folder, "counter")
+        counter.touch()
+        env = {
+            "LD_PRELOAD": str(_library()),
+            "PUPPET_SOCKET": f"{folder}/script",
+            "PUPPET_COUNTER": str(counter),
+        }
         with llama_server("tagged", template, "--no-warmup", "--metrics", *flags, port=port, env=env) as real:
             try:
-                yield Puppet(real.port, real.process, real.log_path, model)
+                yield Puppet(real.port, real.process, real.log_path, model, counter)
             finally:
                 if model.error:
                     raise model.error
@@ -111,20 +120,17 @@ def rest_of(reply: str, prompt: str) -> str | None:
 
 
 @contextmanager
-def _listening(model: _Model) -> Iterator[str]:
-    """Answer the preloaded library on a Unix socket, and give the socket's path."""
+def _listening(model: _Model, path: str) -> Iterator[None]:
+    """Answer the preloaded library on a Unix socket."""
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             self.wfile.write(model.reply_to(self.rfile.read().decode(errors="replace")).encode())
 
-    with (
-        tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as folder,
-        socketserver.UnixStreamServer(f"{folder}/script", Handler) as listener,
-    ):
+    with socketserver.UnixStreamServer(path, Handler) as listener:
         threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"{folder}/script"
+            yield
         finally:
             listener.shutdown()
 
