@@ -59,6 +59,7 @@ SIGNATURES = (
     Signature(lambda _: PoolExhausted(), _POOL_EXHAUSTED),
     Signature(lambda _: Loading(), _LOADING),
     Signature(lambda _: MisplacedSystem(), histories.MISPLACED_SYSTEM),
+    Signature(sizes.read_lost_query, sizes.LOST_QUERY, unless=sizes.FROM_A_TEMPLATE),
     Signature(sizes.read_no_room, sizes.NO_ROOM),
     Signature(sizes.read_cap, sizes.CAP_TOO_LARGE, unless=sizes.NOT_THE_CAP_ALONE),
     Signature(sizes.read_overflow, sizes.OVERFLOW, unless=sizes.OUT_OF_MEMORY, codes=sizes.OVERFLOW_CODES),

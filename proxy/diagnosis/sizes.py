@@ -109,6 +109,11 @@ _SHARED_LIMIT = wording(r"context|model[_ -]len|seq(?:uence)?[_ ]len|n_ctx|total
 # vLLM works out a missing cap as the window less the prompt, and then rejects its own result.
 NO_ROOM = wording(r"max_tokens must be at least 1, got (?:-\d|0)")
 
+# Ollama drops the oldest messages of a prompt that is too long, and then misses the user's. Elsewhere these
+# words come from a chat template, which says so, and are about the history as it was sent.
+LOST_QUERY = wording(r"no user query found")
+FROM_A_TEMPLATE = wording(r"jinja|template|raise_exception")
+
 CAP_TOO_LARGE = wording(
     rf"{_CAP} ~ (?:too (?:large|high|big)|exceed|less than|<=|at most|above|range|between|limited|> %|范围)",
     rf"{_CAP} ~ (?:(?:cannot|can't|not) be|is) (?:greater|larger|more|higher) than",
@@ -139,6 +144,22 @@ def read_overflow(evidence: Evidence) -> Overflow:
 
 def read_no_room(evidence: Evidence) -> Overflow | None:
     return None if any(cap < 1 for cap in evidence.caps) else Overflow(None, None)
+
+
+def read_lost_query(evidence: Evidence) -> Overflow | None:
+    """It is an overflow only if the request did hold words of the user's."""
+    history = evidence.sent.get("messages") or evidence.sent.get("input")
+    has_query = any(map(_is_query, history)) if isinstance(history, list) else bool(history)
+    return Overflow(None, None) if has_query else None
+
+
+def _is_query(message: object) -> bool:
+    match message:
+        case {"role": "user", "content": str(text)}:
+            return not text.lstrip().startswith("<tool_response>")
+        case {"role": "user", "content": list(parts)}:
+            return any(isinstance(part, dict) and part.get("type") != "tool_result" for part in parts)
+    return False
 
 
 def read_cap(evidence: Evidence) -> CapTooLarge | None:

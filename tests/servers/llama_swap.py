@@ -19,6 +19,7 @@ class LlamaSwap:
     def __init__(self, servers):
         self.servers = servers
         """The URL for each model's name."""
+        self.aliases = {}
         self.running = None
         self.loads = []
         self.unloads_before_replies = False
@@ -32,18 +33,19 @@ class LlamaSwap:
         if path == "/running":
             running = [{"model": self.running, "state": "ready"}] if self.running else []
             return web.json_response({"running": running})
-        for name in self.servers:
+        for name in (*self.servers, *self.aliases):
             if path.startswith(prefix := f"/upstream/{name}/"):
                 return await self._forward(request, name, path.removeprefix(prefix[:-1]), body)
         if not path.startswith("/v1/"):
             return web.Response(status=404, text="404 page not found")
-        if (name := json.loads(body).get("model")) not in self.servers:
+        if (name := json.loads(body).get("model")) not in (*self.servers, *self.aliases):
             return web.json_response({"error": "could not find a model"}, status=400)
         if self.unloads_before_replies:
             self.running = None
         return await self._forward(request, name, path, body)
 
     async def _forward(self, request, name, path, body):
+        name = self.aliases.get(name, name)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         if name != self.running:
             self.running = name

@@ -54,6 +54,17 @@ async def test_no_swap_is_made_only_to_confirm_a_window(swap, upstream, serve):
     assert len(upstream.at("/props")) == 1
 
 
+async def test_an_alias_follows_its_model_and_a_change_of_model(swap, upstream, serve, log):
+    swap.aliases["coder"] = "m"
+    proxy = await serve(upstream=swap.url)
+    await proxy.ask(CHAT, model="coder")
+    upstream.window = 8192
+    await proxy.ask(CHAT, model="coder")
+    swap.aliases["coder"] = "org/large 1"
+    await proxy.ask(CHAT, model="coder")
+    assert [line["window"] for line in log.requests] == [4096, 8192, 32768]
+
+
 async def test_another_server_behind_it_gives_its_listed_window(swap, upstream, serve, log):
     upstream.slots, upstream.models = None, ["its own name"]
     await (await serve(upstream=swap.url)).ask(CHAT)

@@ -36,6 +36,8 @@ class Survey:
     """Changes with the model file, the template and the build."""
     process: Process = field(default=Process(), compare=False)
     """A restart or a sleep empties the cache, and leaves all that was learned true."""
+    is_alias: bool = field(default=False, compare=False)
+    """The server runs the model under another name."""
 
 
 @dataclass(frozen=True, slots=True)

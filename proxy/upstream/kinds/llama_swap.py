@@ -30,8 +30,14 @@ class LlamaSwap(ServerKind):
         if not is_segment(model):
             return Survey()
         # A swap that only confirms the window may be undone by another agent before the request is sent.
-        if known.window and not probe.is_urgent and model not in await _ready(probe):
+        # `/running` lists no aliases, so only the model's own server can say what an alias stands for now.
+        may_stand = known.window and not (probe.is_urgent or known.is_alias)
+        if may_stand and model not in await _ready(probe):
             return replace(known, process=Process(is_stopped=True))
+        found = await self._load(probe, model)
+        return replace(found, is_alias=model not in await _ready(probe))
+
+    async def _load(self, probe: Probe, model: str) -> Survey:
         root, configured = self.llama_root(model), card_of((await self.entries(probe)).get(model, {}))
         if (found := read_props(await probe.load(f"{root}/props"))).is_llama:
             return found
