@@ -5,6 +5,7 @@ import logging
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.clock import PatientLoop
 from tests.support.proxy import Log, Proxy, eventually
 from tests.support.upstream import Upstream
 from tests.support.wires import STREAMED, WHOLE
@@ -14,6 +15,10 @@ _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [Health
 settings.register_profile("seeded", derandomize=True, **_UNTIMED)
 settings.register_profile("thorough", derandomize=False, max_examples=2000, **_UNTIMED)
 settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    return {"patient": PatientLoop}
 
 
 @pytest.fixture(params=[*WHOLE, *STREAMED], ids=str)
