@@ -44,6 +44,24 @@ def too_long(window: int, prompt: int, advice: str = "") -> Failure:
     return Failure(400, "context_length_exceeded", message, "messages")
 
 
+class TooLarge(Failure):
+    """A request that is beyond what the proxy can hold.
+
+    Its history only grows, so an agent would get 413 for ever. On an overflow, it summarises its history.
+    """
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        message = (
+            "This model's maximum context length is exceeded, as the prompt is too long for Elbowroom. "
+            f"{reason} Please reduce the length of the messages."
+        )
+        super().__init__(400, "context_length_exceeded", message, "messages")
+
+    def for_other_paths(self) -> Failure:
+        return Failure(413, "request_too_large", self.reason)
+
+
 def unavailable(message: str) -> Failure:
     return Failure(503, "unavailable", message, retry_after=2)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from proxy.errors import Failure, invalid
+from proxy.errors import Failure, TooLarge, invalid
 from proxy.history.arguments import refuse_constant
 
 Json = dict[str, Any]
@@ -32,7 +32,7 @@ _TYPE_NAMES = {
 def parse(data: bytes) -> Json:
     """The request's object."""
     if len(data) > 2 * MAX_VALUES and sum(data.count(mark) for mark in b"[{,") > MAX_VALUES:
-        raise Failure(413, "request_too_large", f"The request holds over {MAX_VALUES:,} brackets and commas.")
+        raise TooLarge(f"The request holds over {MAX_VALUES:,} brackets and commas.")
     body = _parse_anything(data) if len(data) > LARGE else _parse_small(data)
     if not isinstance(body, dict):
         raise invalid(f"The request body must be a JSON object, not {_TYPE_NAMES[type(body)]}.")

@@ -16,7 +16,7 @@ from typing import Any
 
 from proxy.dialects.base import Dialect, read_content
 from proxy.dialects.jsontree import Json, WrongType, at, check_depth, json_text, optional, required, too_deep
-from proxy.errors import Failure, invalid
+from proxy.errors import TooLarge, invalid
 from proxy.history.entry import entry_of
 from proxy.history.view import Entry, History, Kind, Part, Role
 
@@ -46,7 +46,7 @@ class Reader:
         if not items and not dialect.is_hosted(body):
             raise invalid(f"'{dialect.fields.history}' must not be empty.", dialect.fields.history)
         if len(items) > MAX_ENTRIES:
-            raise Failure(413, "request_too_large", f"The history holds over {MAX_ENTRIES:,} messages.")
+            raise TooLarge(f"The history holds over {MAX_ENTRIES:,} messages.")
         self._memory.make_room(len(items))
         return History(
             tools=self.tools_entry(tools or []),

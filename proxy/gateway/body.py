@@ -7,35 +7,46 @@ from contextlib import contextmanager
 
 from starlette.types import Receive
 
-from proxy.errors import Failure, invalid
+from proxy.errors import Failure, TooLarge, invalid
 from proxy.pipeline.caller import ClientLeft
 from proxy.upstream.link import Headers
 
-MAX_BODY = 64 << 20
+MAX_BODY = 512 << 20  # agents resend every screenshot, and one a minute comes to 340 MiB in eight hours
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _SMALL_BODY = 1 << 20
+_UNPACKED_AT_ONCE = 4 << 20
+_RETRY_AFTER = 15  # seconds; agents try only a few times, and a reply that holds memory takes a while
 
 
 class BodyMemory:
-    """The bytes of all the bodies in memory. Large ones leave an eighth, so they can't shut out the rest."""
+    """The bytes of all the bodies in memory. Large ones can't take the eighth that is for small ones."""
 
     def __init__(self, limit: int) -> None:
-        self.held = 0
+        self._leases: set[BodyLease] = set()
         self._limit = limit
+        self.held = 0
 
     def check(self, size: int, own: int = 0) -> None:
         """Raise a Failure unless a body of this size fits, of which `own` bytes are held already."""
-        limit = self._limit if size <= _SMALL_BODY else self._limit - self._limit // 8
-        if self.held > own and self.held - own + size > limit:
+        total, kept = self.held - own + size, self._limit // 8
+        if total <= self._limit - kept:
+            return
+        large = sum(lease.size for lease in self._leases if lease.size > _SMALL_BODY)
+        if size <= _SMALL_BODY:
+            fits = total <= self._limit or total - large <= kept or self.held == own
+        else:
+            fits = large == (own if own > _SMALL_BODY else 0)  # one large body may pass the bound alone
+        if not fits:
             message = "The bodies of the requests under way have filled max_body_memory. Try again shortly."
-            raise Failure(503, "overloaded", message, retry_after=2)
+            raise Failure(503, "overloaded", message, retry_after=_RETRY_AFTER)
 
     @contextmanager
     def lease(self) -> Iterator["BodyLease"]:
-        lease = BodyLease(self)
+        self._leases.add(lease := BodyLease(self))
         try:
             yield lease
         finally:
+            self._leases.remove(lease)
             self.held -= lease.size
 
 
@@ -47,7 +58,8 @@ class BodyLease:
         self._bodies = bodies
 
     def expect(self, size: int) -> None:
-        _check_size(size)
+        if size > MAX_BODY:
+            raise TooLarge(f"The request's body is larger than {MAX_BODY >> 20} MiB.")
         self._bodies.check(size, self.size)
 
     def grow_to(self, size: int) -> None:
@@ -77,23 +89,22 @@ async def read_body(receive: Receive, headers: Headers, stall_seconds: float, le
         more = message.get("more_body", False)
     body = b"".join(chunks)
     if encoding not in (b"", b"identity"):
-        body = await asyncio.to_thread(_decompressed, body)
-        lease.grow_to(len(body))
+        del chunks
+        body = await _decompressed(body, lease)
     return body
 
 
-def _decompressed(body: bytes) -> bytes:
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-    try:
-        plain = inflater.decompress(body, MAX_BODY + 1)
-    except zlib.error:
-        raise invalid("The request's body is not compressed as its Content-Encoding says.") from None
-    _check_size(len(plain))
-    if not inflater.eof:
-        raise invalid("The request's compressed body is cut off.")
-    return plain
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY:
-        raise Failure(413, "request_too_large", f"The request's body is larger than {MAX_BODY >> 20} MiB.")
+async def _decompressed(packed: bytes, lease: BodyLease) -> bytes:
+    """A few bytes may unpack to very many, so the lease grows with each piece."""
+    inflater, pieces, size = zlib.decompressobj(_GZIP_OR_ZLIB), [], 0
+    while not inflater.eof:
+        try:
+            piece = await asyncio.to_thread(inflater.decompress, packed, _UNPACKED_AT_ONCE)
+        except zlib.error:
+            raise invalid("The request's body is not compressed as its Content-Encoding says.") from None
+        if not (piece or inflater.eof):
+            raise invalid("The request's compressed body is cut off.")
+        pieces.append(piece)
+        packed, size = inflater.unconsumed_tail, size + len(piece)
+        lease.grow_to(size)
+    return b"".join(pieces)

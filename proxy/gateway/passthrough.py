@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
-from proxy.errors import Failure
+from proxy.errors import Failure, TooLarge
 from proxy.gateway import completions
 from proxy.gateway.body import BodyMemory, read_body
 from proxy.gateway.connection import buffer_of, hang_up_of
@@ -61,6 +61,8 @@ class Passthrough:
             pass
         except (Exception, asyncio.CancelledError) as error:
             failure = failure_for(error)
+            if isinstance(failure, TooLarge):
+                failure = failure.for_other_paths()
             if caller.started:
                 caller.hang_up()
             else:

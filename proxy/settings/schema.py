@@ -114,7 +114,7 @@ class Settings(UpstreamSettings):
     client_keys: SecretTable = Field({}, description="keys that clients must present, as agent=key")
     allowed_origins: Names = Field((), description="web origins that may call the proxy")
     max_queue: int = Field(256, ge=0, description="requests that may wait for one server's cache")
-    max_body_memory: int = Field(256, ge=1, description="MiB that all requests' bodies may take together")
+    max_body_memory: int = Field(1024, ge=1, description="MiB that all requests' bodies may take together")
     keep_alive_after: Seconds = Field(100, description="seconds of silence before keep-alives start")
     answer_timeout: Seconds = Field(14400, description="seconds to wait for a reply to begin")
     stall_timeout: Seconds = Field(600, description="seconds that a reply or an upload may stand still")

@@ -168,7 +168,7 @@ async def test_a_refused_upload_that_never_ends_loses_the_connection(serve, monk
     monkeypatch.setattr(connection, "IDLE_SECONDS", 0.5)
     proxy = await serve()
     line = await proxy.dial(posting(CHAT.path, b"{", length=1 << 40))
-    await line.until(b'"request_too_large"}}')
+    await line.until(b'"context_length_exceeded"}}')
     line.writer.write(b" ")
     with suppress(ConnectionError):
         await line.rest()
