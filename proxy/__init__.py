@@ -19,6 +19,7 @@ These packages decide. They are synchronous and know no socket:
     param_filter  rules for rejected parameters
     diagnosis     what an upstream's error means
     repairs       the flaws for which a history is refused, and which repairs to try
+    recovery      what has been learned, for whom and until when
     relay         the state of a streamed reply
     admission     sharing one KV cache
     misses        why a server read a prompt again

@@ -35,14 +35,8 @@ class Limits:
             self.counts_cap or other.counts_cap,
         )
 
-    def without_those_below(self, prompt_tokens: int) -> "Limits":
-        """What is left once a prompt of this size has been answered."""
-        window, prompt = (
-            None if limit and limit < prompt_tokens else limit for limit in (self.window, self.prompt)
-        )
-        if (window, prompt) == (self.window, self.prompt):
-            return self
-        return Limits(window, prompt, self.cap, self.counts_cap)
+    def forbids(self, prompt_tokens: int) -> bool:
+        return (least(self.window, self.prompt) or prompt_tokens) < prompt_tokens
 
 
 NO_LIMITS = Limits()

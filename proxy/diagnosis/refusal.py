@@ -26,8 +26,6 @@ _ELSEWHERE = wording(
     r"--jinja|signature|enable_thinking must",
     r"(?:unsupported|unrecognized) (?:param|request argument)|'tools': array|too many tools",
 )
-# Positions and ids differ between two refusals of one flaw.
-_VARYING = re.compile(r"[\w-]*\d[\w-]*")
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,6 @@ class Refusal:
     """It calls the request bad, and blames nothing outside the history and the tools."""
     is_too_large: bool
     """The body has more bytes than a gateway takes."""
-
-    @property
-    def fingerprint(self) -> int:
-        """Equal for two refusals that make the same complaint."""
-        return hash(_VARYING.sub("", self.text))
 
 
 def read_refusal(status: int, payload: bytes, sent: Json, fields: Fields) -> Refusal | None:

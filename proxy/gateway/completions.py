@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -33,7 +32,7 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     model = server.model(text_at(fields, "model"))
     model.routes.add(route.name)
     await server.probe(model, account_id(headers), headers, lambda: None, now=False)
-    model.size_pool(route.settings.context_window, time.monotonic())
+    model.size_pool(route.settings.context_window)
     claim = await _claim(server, model, headers, fields)
     async with holding(model.pool, claim, partial(read_progress, server, model, headers)):
         model.cache.note_request(NO_CONVERSATION)

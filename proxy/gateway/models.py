@@ -6,7 +6,6 @@ llama-server use for it. No model is loaded.
 
 import asyncio
 import json
-import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -102,7 +101,7 @@ def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Model
 def _card(route: Route, name: str, card: ModelCard) -> ModelCard:
     """With what the settings say, and what requests for the model have shown."""
     if known := route.place().models.get(name):
-        window = card.window or known.widest_limits(None, time.monotonic()).window
+        window = card.window or known.widest_limits(None).window
         images = known.survey.takes_images if card.takes_images is None else card.takes_images
         card = replace(card, window=window, takes_images=images)
     return replace(

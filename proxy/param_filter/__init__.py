@@ -1,11 +1,10 @@
 """Rules that strip, rename or set the optional fields of a request.
 
-`fields` says what may never go, `rules` changes a body without mutating it, and `book` remembers what an
-upstream has taught us. Nothing here does IO or knows a dialect.
+`fields` says what may never go, and `rules` changes a body without mutating it. Nothing here does IO or
+knows a dialect.
 """
 
-from proxy.param_filter.book import LearnedRules
 from proxy.param_filter.fields import Fields
 from proxy.param_filter.rules import Rule, apply_rules, strip_rule
 
-__all__ = ["Fields", "LearnedRules", "Rule", "apply_rules", "strip_rule"]
+__all__ = ["Fields", "Rule", "apply_rules", "strip_rule"]

@@ -25,6 +25,12 @@ _ROUTING = _names(
     " data_retention data_residency inference_geo no-log"
 )
 
+# These can go, but while they are there another endpoint, with other limits, may answer.
+_STEERING = _names(
+    "service_tier speed transforms plugins preset betas anthropic_beta api_base base_url api_key api_version"
+    " custom_llm_provider region tags options num_ctx"
+)
+
 # Optional objects that may carry a shape or a routing preference beside settings that can go.
 _CARRIERS = _names("text output_config extra_body nvext generation_config generationConfig")
 
@@ -90,6 +96,17 @@ def is_needed(path: Path, holder: dict[str, Any]) -> bool:
     if len(path) == 1 and path[0] in _CARRIERS and isinstance(value, dict):
         return any(_sets_shape_or_routing(key) for key in value)
     return path[-1] == "name" and holder.get("role") == "function"
+
+
+def routing_of(body: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a request that may decide which endpoint behind the upstream answers it."""
+    holders = {"": body} | {name: body[name] for name in _CARRIERS if isinstance(body.get(name), dict)}
+    return {
+        f"{name}.{key}": value
+        for name, holder in holders.items()
+        for key, value in holder.items()
+        if (key in _ROUTING or key in _STEERING) and value is not None
+    }
 
 
 def _sets_shape_or_routing(key: str) -> bool:

@@ -6,7 +6,7 @@ fields and fingerprints of values, so it can be kept, logged and shown without g
 
 import hashlib
 import json
-import re
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -15,20 +15,16 @@ from proxy.param_filter.fields import EVERY_DIALECT, is_needed
 from proxy.param_filter.paths import Json, Path, edit, format_path, parse_path
 
 _MAX_LABEL = 96
-_ENUM_LIKE = re.compile(r"[a-z_]{1,12}|\d{1,3}[a-z]")
+_SALT = secrets.token_bytes(16)  # without one, a short value could be found by trying words
 
 
 def fingerprint(value: Any) -> str:
-    """A short text that stands for a value: the value itself if it is a number or a word, else a hash."""
-    if isinstance(value, str) and _ENUM_LIKE.fullmatch(value):
-        return f"'{value}'"
+    """A hash that stands for a value. Even a short word or a number may be a name or a password."""
     try:
         text = json.dumps(value, sort_keys=True)
     except (RecursionError, ValueError):
-        return "#unreadable"
-    if not isinstance(value, str | list | dict) and len(text) <= 12:
-        return text
-    return "#" + hashlib.sha256(text.encode()).hexdigest()[:12]
+        return "unreadable"
+    return hashlib.blake2b(text.encode(), digest_size=8, key=_SALT).hexdigest()
 
 
 def is_on(value: Any) -> bool:
@@ -50,7 +46,9 @@ class Condition:
 
     def __str__(self) -> str:
         name = "streaming" if self.field == "stream" else self.field
-        return f"{'with' if self.on else 'without'} {name}" + (f" {self.value}" if self.value else "")
+        if self.value:
+            return f"with the same {name}"
+        return f"{'with' if self.on else 'without'} {name}"
 
 
 @dataclass(frozen=True)
@@ -100,10 +98,10 @@ class Rule:
         if self.rename_to is not None:
             action = f"rename {path} to {self.rename_to}"
         elif self.set_to is not None:
-            action = f"set {path} to {fingerprint(self.set_to)}"
+            action = f"set {path} to {str(self.set_to).lower()}"
         else:
             action = f"strip {path}"
-        limits = [f"when it is {self.only_value}"] if self.only_value else []
+        limits = ["for the value that was refused"] if self.only_value else []
         limits += [f"in {self.only_role} messages"] if self.only_role else []
         limits += map(str, self.conditions)
         return f"{action}, only {' and '.join(limits)}" if limits else action

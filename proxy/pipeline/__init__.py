@@ -6,6 +6,6 @@ shaping   makes an attempt on its `terms`, with `capping` for its reply and
 fitting   for its `prompt`, which counts what the compactor and `planning` decide
 sending   admits it, sends it, and relays the reply to the `caller`
 decision  says what comes next, with `cures` for a rejection, after its `examination`
-commit    stores what was learned
+commit    stores the counts, and `learning` the lessons
 outcome   describes it all, for the header, the log and the metrics
 """

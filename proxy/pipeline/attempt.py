@@ -1,6 +1,6 @@
 """The values that pass between the phases. None of them changes once it is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
@@ -13,6 +13,8 @@ from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import ReadProgress
+from proxy.recovery.lessons import UnconfirmedGuess
+from proxy.recovery.scope import Scopes
 from proxy.repairs import Repair, Search
 from proxy.settings import Settings
 from proxy.upstream.link import Answer, Headers
@@ -37,6 +39,11 @@ class Job:
     conversation: Conversation
     cuts: Cuts
 
+    @property
+    def scopes(self) -> Scopes:
+        """Those whose lessons hold for it."""
+        return Scopes.of(self.request, self.account_id, self.conversation.id)
+
 
 @dataclass(frozen=True, slots=True)
 class Cures:
@@ -46,11 +53,11 @@ class Cures:
     search: Search | None = None
     """For the repairs that a refused history needs."""
     left_out: frozenset[Repair] = frozenset()
-    """Repairs that leave out media for their size. They are kept for the conversation."""
+    """Repairs that leave out media for their size. They are guesses."""
     stated: Limits = NO_LIMITS
-    """By an error. They are kept for the account."""
+    """By an error. They are kept for requests like this one."""
     guessed: Limits = NO_LIMITS
-    """They are kept for the conversation."""
+    """They are kept for the conversation, once it has needed them twice."""
     once: Limits = NO_LIMITS
     """They are not kept."""
     anchor: Anchor | None = None
@@ -61,6 +68,12 @@ class Cures:
     """Raised, after a reply that was cut off."""
     is_cap_cautious: bool = False
     """The cap is to fit the window even if the estimate is too low."""
+    rejections: int = 0
+    """How many attempts have been rejected so far."""
+
+    @property
+    def has_guessed_size(self) -> bool:
+        return bool(self.left_out) or self.guessed != NO_LIMITS
 
     @property
     def repairs(self) -> frozenset[Repair]:
@@ -108,6 +121,8 @@ class Rejected:
     """If it may be about the history."""
     search: Search | None = None
     """Its next step, if there are repairs left to try."""
+    earlier_guess: UnconfirmedGuess = field(default_factory=UnconfirmedGuess)
+    """The guess after which the conversation's last request was answered."""
 
 
 @dataclass(frozen=True, slots=True)

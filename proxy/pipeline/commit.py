@@ -1,14 +1,9 @@
-"""Storing what a request has taught, once, when it ends. Each lesson goes to those for whom it holds.
-
-A cure is kept only if it led to a reply. Whatever was kept before gives way to a reply that contradicts it.
-"""
+"""Storing what a request has shown, once, when it ends: its size, its turn and its lessons."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from proxy.budget.calibration import is_far_below
-from proxy.budget.limits import Limits
 from proxy.diagnosis import Overflow
 from proxy.dialects.base import ReplyReport
 from proxy.misses import Miss
@@ -16,8 +11,8 @@ from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied
 from proxy.pipeline.cache_misses import note_turn
 from proxy.pipeline.conversations import Turn
 from proxy.pipeline.decision import best_of, was_cut_off
+from proxy.pipeline.learning import learn_from_reply, learn_from_size, learn_stated_sizes, plateau_of
 from proxy.pipeline.planning import unanswered_message
-from proxy.pipeline.shaping import runs_its_own_model
 
 log = logging.getLogger("elbowroom")
 
@@ -29,22 +24,17 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
     """Returns the answered prompt's size, if the upstream's count can be believed, and its cache misses."""
     if not rounds:
         return None, ()
-    now = time.monotonic()
     for past in rounds:
         if past.attempt:
-            _keep_regardless(job, past, past.attempt, now)
+            _keep_regardless(job, past, past.attempt)
     best = best_of(rounds)
     if not (best.attempt and isinstance(best.result, Replied)):
         if _was_too_long(best.result):
             job.cuts.refuse(unanswered_message(job.request.thread))
         return None, ()
     attempt, report = best.attempt, best.result.report
-    _keep_cures(job, attempt, now)
+    learn_from_reply(job, attempt)
     attempt.model.unreported_cuts.pop(job.conversation.id, None)
-    if runs_its_own_model(best.server, attempt.model):
-        attempt.model.account(job.account_id).repairs.watch_for_checksums(
-            job.request, now, job.conversation.id
-        )
     job.conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
     if sent := _believed_size(job, attempt, report):
         _keep_size(job, attempt, sent)
@@ -61,40 +51,19 @@ def _was_too_long(result: Result) -> bool:
     return isinstance(result, Failed) and result.failure.code == "context_length_exceeded"
 
 
-def _keep_regardless(job: Job, past: Round, attempt: Attempt, now: float) -> None:
+def _keep_regardless(job: Job, past: Round, attempt: Attempt) -> None:
     """What is true whether or not the request was answered in the end."""
-    stated, budget = attempt.cures.stated, attempt.prompt.budget
-    if stated.window or stated.prompt:
-        attempt.model.account(job.account_id).limits.learn(Limits(stated.window, stated.prompt), now)
+    learn_stated_sizes(job, attempt)
+    budget = attempt.prompt.budget
     if isinstance(past.result, Lost | Unavailable):
         attempt.model.expire_probes()
     elif isinstance(past.result, Replied) and budget and was_cut_off(attempt, past.result.report):
         job.conversation.raise_reserve(budget.doubled_reserve)
 
 
-def _keep_cures(job: Job, attempt: Attempt, now: float) -> None:
-    model, cures = attempt.model, attempt.cures
-    account = model.account(job.account_id)
-    for repair in cures.repairs:
-        is_shared = cures.search and cures.search.holds_for_others(repair)
-        account.repairs.learn(repair, now, None if is_shared else job.conversation.id)
-    account.limits.learn(cures.stated, now)
-    model.guesses(job.account_id, job.conversation.id).limits.learn(cures.guessed, now)
-    for rule in cures.rules:
-        if account.rules.learn(rule):
-            log.warning(
-                "route %s, model %a: rejected a parameter; from now on: %s",
-                *(job.route.name, model.name[:80], rule.describe()),
-            )
-
-
 def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
     model, conversation = attempt.model, job.conversation
-    account = model.account(job.account_id)
-    account.limits.answered(actual)
-    model.guesses(job.account_id, conversation.id).limits.answered(actual)
-    if not model.survey.is_llama and actual > (model.survey.window or actual):
-        account.exceeds_listed_window = True
+    learn_from_size(job, model, actual)
     model.errors.append((attempt.prompt.estimate - actual) / actual)
     history, window = attempt.request.history, attempt.limits.window
     model.calibrations[job.route.settings.tokenizer].learn(history, actual, window)
@@ -113,10 +82,11 @@ def _believed_size(job: Job, attempt: Attempt, report: ReplyReport) -> int | Non
     if is_short := is_far_below(size, history, count):
         _warn_of_truncation(job, attempt, size)
     if not attempt.model.survey.is_llama:  # which refuses a prompt that is too long
-        guesses = attempt.model.guesses(job.account_id, job.conversation.id)
-        before, guesses.plateau = guesses.plateau.window, guesses.plateau.after(size, history)
-        is_short = is_short or guesses.plateau.is_short
-        if guesses.plateau.window not in (None, before):
+        before = plateau_of(job, attempt.model)
+        plateau = before.after(size, history)
+        attempt.model.lessons.learn(job.scopes.conversation, plateau)
+        is_short = is_short or plateau.is_short
+        if plateau.window not in (None, before.window):
             job.conversation.anchor = None  # the counts that led up to this were short already
             _warn_of_truncation(job, attempt, size)
     return None if is_short else size

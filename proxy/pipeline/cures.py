@@ -33,7 +33,7 @@ def cure(attempt: Attempt, rejected: Rejected) -> Cures | None:
             if prompt.count.tokens > _NEAR_THE_WINDOW * prompt.budget.window:
                 return replace(cures, once=cures.once & Limits(int(_SHRINK_TO * prompt.count.tokens)))
         case None if rejected.answer.status in _BAD_REQUEST and _cap_may_not_fit(attempt):
-            return replace(cures, stated=cures.stated & Limits(counts_cap=True), is_cap_cautious=True)
+            return replace(cures, guessed=cures.guessed & Limits(counts_cap=True), is_cap_cautious=True)
         case None if is_too_large:
             return _fewer_bytes(attempt)
     return replace(cures, search=rejected.search) if rejected.search else None
@@ -52,6 +52,7 @@ def without_largest_medium(attempt: Attempt, overflow: Overflow) -> Cures | None
         search=cures.search,
         left_out=cures.left_out | {Repair(table.REFUSED_MEDIUM, largest.digest)},
         stated=cures.stated & stated,
+        rejections=cures.rejections,
     )
 
 
@@ -88,8 +89,11 @@ def _make_room(attempt: Attempt, overflow: Overflow) -> Cures:
     if overflow.is_input_limit:
         cap, cures = 0, replace(cures, stated=cures.stated & Limits(prompt=named))
     else:
-        stated = Limits(named, counts_cap=cap > 0 and (named is None or size < named))
-        cures = replace(cures, stated=cures.stated & stated, is_cap_cautious=True)
+        stated = Limits(named, counts_cap=cap > 0 and size < (named or 0))
+        guessed = Limits(counts_cap=named is None and _cap_may_not_fit(attempt))
+        cures = replace(
+            cures, stated=cures.stated & stated, guessed=cures.guessed & guessed, is_cap_cautious=True
+        )
     if overflow.prompt_tokens:
         counted = prompt.estimator.after(attempt.request.history, size, named)
         cures = replace(cures, anchor=counted.anchor, media_cost=None)

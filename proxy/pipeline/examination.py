@@ -13,6 +13,8 @@ from proxy.diagnosis import BrokenText, Diagnosis, MisplacedSystem, Refusal, Unp
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.pipeline.attempt import Attempt, Failed, Job, Rejected, Result
+from proxy.pipeline.decision import MAX_ATTEMPTS
+from proxy.pipeline.learning import earlier_guess
 from proxy.repairs import Repair, Search, repaired, table
 from proxy.repairs.flaw import Flaw
 from proxy.upstream.link import Answer
@@ -30,13 +32,15 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
 
 
 async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
-    """The result. If it may be a refusal of the history, it now holds the repairs to try next."""
-    if not isinstance(result, Rejected) or type(result.diagnosis) not in _DIAGNOSED:
+    """The result. A rejection now holds the conversation's earlier guess, and any repairs to try next."""
+    if not isinstance(result, Rejected):
         return result
-    if (refusal := _read(result.answer, attempt.request)) is None:
+    result = replace(result, earlier_guess=earlier_guess(job, attempt.model))
+    if type(result.diagnosis) not in _DIAGNOSED or (refusal := _read(result.answer, attempt.request)) is None:
         return result
-    search, diagnosed = attempt.cures.search or Search(attempt.request), _DIAGNOSED[type(result.diagnosis)]
-    step = await asyncio.to_thread(search.after, refusal, diagnosed)
+    search = attempt.cures.search or Search(attempt.request, result.earlier_guess.repairs)
+    diagnosed, attempts_left = _DIAGNOSED[type(result.diagnosis)], MAX_ATTEMPTS - attempt.cures.rejections - 1
+    step = await asyncio.to_thread(search.after, refusal, diagnosed, attempts_left)
     if attempt.model.survey.is_llama:
         template = Template(server.link, server.kind.llama_root(attempt.model.name), job.headers)
         is_refused = refusal.may_be_any_flaw
@@ -54,15 +58,15 @@ async def _search_with_template(
     template: Template, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
 ) -> Search | None:
     """The search at its end, with repairs that render, or None if there are none."""
-    for _ in range(_MOST_STEPS):
+    for steps_left in range(_MOST_STEPS, 0, -1):
         if refusal is None:
             break
         certain = replace(refusal, is_complaint=True, may_be_any_flaw=True)
-        if (step := await asyncio.to_thread(search.after, certain, diagnosed)) is None:
+        if (step := await asyncio.to_thread(search.after, certain, diagnosed, steps_left)) is None:
             break
         request = repaired(step.request, step.repairs)[0]
         if (answer := await template.refusal_of(request)) is None:
-            return replace(step, named=await _fewest(template, step), guess=frozenset())
+            return replace(step, named=await _fewest(template, step), kept=frozenset(), guess=frozenset())
         search, refusal = step, _read(answer, request)
     return None
 

@@ -4,7 +4,6 @@ It works from the attempt's `terms`, and leaves the learning to the commit.
 """
 
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,7 +34,7 @@ Ask = Callable[[Prompt], Awaitable[str | None]]
 async def shape(job: Job, server: Server, cures: Cures, earlier: Attempt | None, on_wait: OnWait) -> Attempt:
     """The next attempt. `on_wait` is called before a step that may take minutes. Raises a Failure."""
     model = server.model(job.request.model)
-    model.size_pool(job.route.settings.context_window, time.monotonic())
+    model.size_pool(job.route.settings.context_window)
     terms = Terms.of(job, model, cures)
     request, repairs = _repair(job.request, terms, server)
     request, filtered = _filter(request, terms.rules, model)

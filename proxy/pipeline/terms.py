@@ -1,11 +1,11 @@
 """The terms of one attempt: all that is configured, discovered, learned or being tried, for it alone."""
 
-import time
 from dataclasses import dataclass
 
 from proxy.budget.limits import Limits
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Cures, Job
+from proxy.pipeline.learning import plateau_of
 from proxy.repairs import Repair
 from proxy.upstream.model import Model
 
@@ -29,10 +29,10 @@ class Terms:
 
     @classmethod
     def of(cls, job: Job, model: Model, cures: Cures) -> "Terms":
-        now, settings = time.monotonic(), job.route.settings
-        account, guesses = model.account(job.account_id), model.guesses(job.account_id, job.conversation.id)
-        stated = model.limits(account, settings.context_window, now) & cures.stated
-        guessed = guesses.current(now) & cures.guessed
+        settings, lessons, scopes = job.route.settings, model.lessons, job.scopes
+        stated = model.stated_limits(scopes, settings.context_window) & cures.stated
+        plateau = plateau_of(job, model).window
+        guessed = lessons.limits(scopes.conversation) & Limits(plateau) & cures.guessed
         limits = stated & guessed & cures.once
         cap = job.request.cap or settings.max_output_tokens
         return cls(
@@ -41,8 +41,8 @@ class Terms:
             stated,
             guessed,
             limits,
-            is_truncating=limits.window is not None and limits.window == guesses.plateau.window,
-            rules=(*job.route.rules, *account.rules.active(), *cures.rules),
-            repairs=cures.repairs | account.repairs.active(now, job.conversation.id),
+            is_truncating=limits.window is not None and limits.window == plateau,
+            rules=(*job.route.rules, *lessons.recall(Rule, scopes.alike), *cures.rules),
+            repairs=cures.repairs.union(lessons.recall(Repair, scopes.alike, scopes.conversation)),
             cap=limits.cap.lower(cap) if cap and limits.cap else cap,
         )

@@ -5,14 +5,12 @@
     wordings    the words that point to it
     targets     which of many images or patterns to repair
     search    which repairs to try next, from the flaws that the request has and the refusals so far
-    book      those that worked, for later requests
 
 A request is repaired before it is compacted, so a cut is made for the repaired history and found again by it.
 """
 
-from proxy.repairs.book import LearnedRepairs
 from proxy.repairs.flaw import Repair
 from proxy.repairs.search import Search
 from proxy.repairs.table import repaired
 
-__all__ = ["LearnedRepairs", "Repair", "Search", "repaired"]
+__all__ = ["Repair", "Search", "repaired"]

@@ -9,12 +9,12 @@ from proxy.dialects.request import Request
 
 
 class Guess(Enum):
-    """Whether a flaw is suspected when the refusal's words don't point to it."""
+    """Whether a flaw is suspected when the refusal's words don't point to it, and what its repair loses."""
 
     NEVER = auto()
-    LOSSLESS = auto()  # its repair loses nothing
-    LOSSY = auto()  # the model loses sight of something, so a guess holds for its own conversation only
-    SCHEMA = auto()  # its repair loosens a tool's schema
+    LOSSLESS = auto()
+    LOSSY = auto()  # the model loses sight of something
+    SCHEMA = auto()  # the server no longer enforces a part of a tool's schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Flaw:
     fix: Callable[..., Request]
     """Takes the request and, if the flaw has `targets`, a set of them."""
     says: re.Pattern[str] | None = None
-    """Words that point to this flaw."""
+    """Words that state this flaw. Its repair then holds for others too, so a lossy one needs strict words."""
     unless: re.Pattern[str] | None = None
     """Words that rule it out."""
     near: re.Pattern[str] | None = None
@@ -34,11 +34,16 @@ class Flaw:
     guess: Guess = Guess.NEVER
     targets: Callable[[Request, str], Iterable[Hashable]] | None = None
     """What to repair, given the request and the refusal's words: numbers, keywords and hashes, never text."""
+    is_one_of_many: bool = False
+    """Even words that state it leave open which target is at fault. Each is a guess, the likeliest first."""
 
-    def repairs(self, request: Request, words: str = "") -> frozenset["Repair"]:
-        return frozenset(
-            Repair(self, target) for target in (self.targets(request, words) if self.targets else [None])
-        )
+    @property
+    def is_lossless(self) -> bool:
+        return self.guess is Guess.LOSSLESS
+
+    def repairs(self, request: Request, words: str = "") -> list["Repair"]:
+        targets = self.targets(request, words) if self.targets else [None]
+        return [Repair(self, target) for target in dict.fromkeys(targets)]
 
 
 @dataclass(frozen=True, slots=True)

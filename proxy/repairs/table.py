@@ -30,30 +30,40 @@ _schema = partial(Flaw, "schema", unless=says.ANSWER_SCHEMA, near=says.SCHEMA, g
 
 # The rows that are also called for by name: with no refusal, or after a diagnosis of their own.
 BILLING_LINE = Flaw("checksum", checksum.blank_billing_line)
-CHECKSUM = Flaw("checksum", checksum.blank_checksums, targets=lambda *_: ())
 BROKEN_TEXT = Flaw("text", Request.with_whole_text)
 BROKEN_ARGUMENTS = Flaw("arguments", _editing(histories.repair_arguments))
 UNPAIRED_CALLS = _lossless("pairs", _pair_calls, says.ORDER)
 MISPLACED_SYSTEM = _lossless("system", turns.one_system_message, says.SYSTEM)
 TOO_MANY_IMAGES = Flaw(
-    "media", media.at_most_images, says.IMAGE_COUNT, says.IMAGE_SIZE, targets=targets.limit
+    "media",
+    media.at_most_images,
+    says.IMAGE_COUNT,
+    says.IMAGE_SIZE,
+    targets=targets.possible_limits,
+    is_one_of_many=True,
 )
-REFUSED_MEDIUM = Flaw("media", media.without_these, says.BAD_IMAGE, says.ANY_IMAGE, targets=targets.medium)
+REFUSED_MEDIUM = _lossy(
+    "media",
+    media.without_these,
+    says.BAD_IMAGE,
+    near=says.MEDIUM,
+    targets=targets.likeliest_media,
+    is_one_of_many=True,
+)
 
 FLAWS = (
     BILLING_LINE,
-    CHECKSUM,
     BROKEN_TEXT,
     BROKEN_ARGUMENTS,
     # What a message holds
     _lossless("items", content.typed_items, says.ITEM),
-    _lossy("items", content.common_items, says.UNKNOWN_ITEM),
+    _lossy("items", content.common_items, says.UNKNOWN_ITEM, near=says.ODD_ITEM),
+    Flaw("media", media.without_media_in_results, says.TEXT_RESULTS),
+    Flaw("media", media.without_kinds, says.NO_MEDIA, targets=targets.refused_kinds),
+    Flaw("media", media.at_most_images, says.IMAGE_COUNT, says.IMAGE_SIZE, targets=targets.stated_limit),
     TOO_MANY_IMAGES,
     REFUSED_MEDIUM,
-    _lossy("media", media.without_media_in_results, says.TEXT_RESULTS, near=says.IMAGE),
-    _lossy("media", media.without_files, says.NO_FILES),
-    _lossy("parts", content.common_parts, says.UNKNOWN_PART),
-    _lossy("media", media.without_images, says.NO_IMAGES, near=says.IMAGE),
+    _lossy("parts", content.common_parts, says.UNKNOWN_PART, near=says.ODD_PART),
     # Whose turn it is
     MISPLACED_SYSTEM,
     Flaw("system", turns.no_system_message, says.NO_SYSTEM),
@@ -82,8 +92,8 @@ FLAWS = (
     _schema(schemas.without_unanchored_patterns, says.UNANCHORED),
     _schema(schemas.without_large_bounds, says.LARGE_BOUND),
     _schema(schemas.without_constraints, says.SCHEMA, targets=targets.named_constraints),
-    _schema(schemas.without_wildcards, says.UNKNOWN_SCHEMA),
-    _schema(schemas.without_patterns, says.PATTERN, targets=targets.patterns),
+    _schema(schemas.spelled_out, says.UNKNOWN_SCHEMA),
+    _schema(schemas.without_constraints, says.PATTERN, targets=targets.patterns, is_one_of_many=True),
     _schema(schemas.without_constraints, targets=targets.bounds),
 )
 

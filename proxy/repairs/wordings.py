@@ -1,24 +1,57 @@
-"""The words that point to each flaw. They only say what to try first, so they can be loose and incomplete."""
+"""The words that point to each flaw.
+
+Most only say what to try first, so they can be loose and incomplete. Words for which something is hidden from
+other conversations too must state that a whole kind is refused. Where they miss, each item is guessed at.
+"""
 
 from proxy.diagnosis.evidence import wording
+from proxy.dialects.rewrites.media import MediaKind
 
 _ORDER = r"alternat|consecutive|successive|in a row|interleav|(?:role|message)s? order|order of (?:role|mess)"
 _IMAGE = r"(?:image|picture|screenshot|multi[ -]?modal|\bvision|visual)"
-_NO_VISION = rf"{_IMAGE} ~ (?:support|allow|enabled)|(?:support|accept|not an?) ~ {_IMAGE}|text[ -]only"
 _PART = r"(?:content|part|block|chunk)s?(?:\[\d*\])?[ ._]types?|'type' must|unknown variant"
-_OUTPUT = r"(?:output|result) ~ text"
+_ONLY_TEXT_OUTPUT = r"(?:output|result)s? (?:of (?:a )?tool calls? )?(?:must|should|can) (?:only )?be ~ text"
 _EMPTY = r"empty|blank|whitespace|at least (?:one|1) (?:part|item|char|block)"
 _PREFILL = r"prefill|pre-fill|(?:last|final) (?:message|role|turn)|end (?:with|in|on) ~ (?:user|assistant)"
 _CALL = r"(?:tool|call|function)"
 
+_UNQUALIFIED = r"(?: (?:by|for|on|with|in) (?:(?:this|the)(?: \w+)? )?(?:model|llama)|\s*\.?\s*$| ?[.;-] )"
+_NOT = r"(?:not|n't|no \w+ found that) (?:\w+ly |yet )?"
+
+
+def _takes_no(nouns: str) -> tuple[str, ...]:
+    """Phrases that refuse the nouns as such. "GIF images" and "images above 5 MB" are only some of them."""
+    kind = rf"['`]?(?:input_)?(?:{nouns})(?:[ _](?:inputs?|content|messages?|modality))?['`]?"
+    return (
+        rf"{_NOT}(?:support|accept|take)s? {kind}{_UNQUALIFIED}",
+        rf"(?:^|[.:] ){kind} (?:is|are) (?:{_NOT}(?:supported|enabled)|unsupported){_UNQUALIFIED}",
+        rf"unknown variant `(?:input_)?(?:{nouns})(?:_url)?`",
+    )
+
+
 # What a message holds
 ITEM = wording(r"\bitem\b")
-UNKNOWN_ITEM = wording(r"\bitem\b ~ (?:type|content|summary)|type of 'item")
-UNKNOWN_PART = wording(_PART, _OUTPUT)
-IMAGE = wording(_IMAGE)
-NO_IMAGES = wording(_NO_VISION, _PART)
-NO_FILES = wording(r"(?:file|document|pdf|audio|video) ~ support", _PART)
-TEXT_RESULTS = wording(_NO_VISION, _PART, _OUTPUT)
+UNKNOWN_ITEM = wording(r"type of 'item|item\['\w+'\] is|(?:unknown|unsupported) (?:input )?item type")
+ODD_ITEM = wording(r"\bitem\b ~ (?:type|content|summary)")
+ODD_PART = wording(_PART, r"(?:output|result) ~ text")
+UNKNOWN_PART = wording(_ONLY_TEXT_OUTPUT, r"'type' must be one of")
+MEDIUM = wording(_IMAGE, r"\b(?:file|document|pdf|audio|video)", _PART)
+NONE_OF_A_KIND = {
+    MediaKind.IMAGE: wording(
+        *_takes_no(r"images?|vision|multi[ -]?modal"),
+        r"not an? (?:multi[ -]?modal|vision|VLM)\b|\btext[ -]only model|model is text[ -]only",
+        r"image_url is only supported by certain models",
+    ),
+    MediaKind.AUDIO: wording(*_takes_no(r"audio")),
+    MediaKind.VIDEO: wording(*_takes_no(r"videos?")),
+    MediaKind.FILE: wording(*_takes_no(r"files?|documents?")),
+}
+NO_MEDIA = wording(*(f"(?:{says.pattern})" for says in NONE_OF_A_KIND.values()))
+TEXT_RESULTS = wording(
+    _ONLY_TEXT_OUTPUT,
+    rf"{_IMAGE} ~ only (?:allowed|supported) (?:for|in) (?:messages with role\W+user|user messages)",
+    rf"{_IMAGE}s?(?: \w+)? (?:is|are) not (?:allowed|supported) in tool (?:message|result|output)",
+)
 IMAGE_COUNT = wording(
     rf"(?:at most|too (?:many|much)|more than|up to|number of) ~ (?:{_IMAGE}|media)",
     rf"(?:only (?:\w+ )?(?:one|%)|single) {_IMAGE}",
@@ -27,11 +60,10 @@ IMAGE_COUNT = wording(
 IMAGE_SIZE = wording(r"bytes|[KM]i?B\b|pixels|dimension")
 BAD_IMAGE = wording(
     rf"{_IMAGE} ~ (?:too (?:large|big|small)|exceeds?|dimension|corrupt|truncated|(?:not |in)valid)",
-    rf"(?:decod|process|load|download|identify|read|pars)\w*(?: \w+)? {_IMAGE}",
+    rf"\b(?:decod|process|load|identify|read|pars)\w*(?: \w+)? {_IMAGE}",
     r"(?:invalid|corrupt\w*|an unsupported) image\b",
     r"image (?:format|type)|(?:media|mime)[ _]?type|image/\w",
 )
-ANY_IMAGE = wording(r"\bmodel\b ~ (?:not|n't)|mmproj|image input|unknown variant")
 
 # Whose turn it is
 ORDER = wording(_ORDER)
@@ -41,7 +73,7 @@ TWO_ASSISTANTS = wording(_ORDER, r"(?:2|two|more|multiple) assistant|assistant\W
 TWO_USERS = wording(_ORDER, r"(?:2|two|multiple) user|user\W+ after ~ user")
 USER_AFTER_RESULT = wording(_ORDER, r"user\W+(?:\w+ ){0,3}(?:after|follow) ~ tool")
 NO_USER = wording(_ORDER, r"(?:start|begin)s? with ~ user|first ~ user|no user|after a user")
-EMPTY_MESSAGE = wording(_EMPTY, r"content\W+ or ~ tool.calls|following item")
+EMPTY_MESSAGE = wording(_EMPTY, r"content\W* or ~ tool.calls|following item")
 PREFILL = wording(_PREFILL)
 THINKING_PREFILL = wording(rf"(?:{_PREFILL}) ~ think|think ~ (?:{_PREFILL})")
 
@@ -65,5 +97,5 @@ ANSWER_SCHEMA = wording(r"response_format|text\.format|output_(?:format|config)"
 REFERENCE = wording(r"\bref\b|\$defs|definitions")
 UNANCHORED = wording(r"anchor|pattern must (?:start|begin)")
 LARGE_BOUND = wording(r"repetition|(?:max|min)(?:Length|Items) ~ (?:large|exceed)")
-UNKNOWN_SCHEMA = wording(r"unrecognized schema")
+UNKNOWN_SCHEMA = wording(r"unrecognized schema", r"array schema missing items")
 PATTERN = wording(r"regex|(?:schema|invalid|unsupported) ~ pattern")

@@ -1,10 +1,11 @@
 """A route as JSON: its servers' health, its own requests, and what is known of its models."""
 
-import time
 from collections.abc import Sequence
 from statistics import median
 
 from proxy.dialects.jsontree import Json
+from proxy.param_filter import Rule
+from proxy.repairs import Repair
 from proxy.status.standing import Standing
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route
@@ -47,10 +48,10 @@ def _server(route: Route, server: Server) -> Json:
 
 
 def _model(route: Route, server: Server, model: Model, requests: Sequence[Standing]) -> Json:
-    pool, accounts, configured = model.pool, model.accounts.values(), route.settings.context_window
-    limits = model.widest_limits(configured, time.monotonic())
+    pool, configured = model.pool, route.settings.context_window
+    limits = model.widest_limits(configured)
     window, sources = limits.window, {model.survey.window: "discovered", configured: "configured"}
-    rules = (rule.describe() for account in accounts for rule in account.rules.active())
+    rules = (rule.describe() for _, rule in model.lessons.shared(Rule))
     errors = [abs(error) for error in model.errors]
     return {
         "name": model.name[:LONGEST_NAME],
@@ -68,7 +69,5 @@ def _model(route: Route, server: Server, model: Model, requests: Sequence[Standi
             "worst": round(max(errors), 4) if errors else None,
         },
         "rules": list(dict.fromkeys(rules)),
-        "repairs": sorted(
-            {str(repair) for account in accounts for repair in account.repairs.active(time.monotonic())}
-        ),
+        "repairs": sorted({str(repair) for _, repair in model.lessons.shared(Repair)}),
     }

@@ -1,37 +1,24 @@
-"""All that is known of one model on one server, and whom each part holds for.
+"""All that is known of one model on one server.
 
-    everyone           what the server says of itself, and how its tokenizer counts ordinary text
-    one account        the limits and rejections that errors state
-    one conversation   guesses
-
-All of it is forgotten when the server turns out to have changed.
+What the server says of itself, and how its tokenizer counts ordinary text, hold for everyone. Each of the
+`lessons` has a scope of its own. All of it is forgotten when the server turns out to have changed.
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from proxy.admission.pool import Pool
 from proxy.budget.calibration import Calibration
 from proxy.budget.limits import Limits
-from proxy.budget.truncation import Plateau
 from proxy.lru import LRU
 from proxy.misses import Advice, CacheWatch
-from proxy.upstream.account import Account, LearnedLimits
+from proxy.recovery.lessons import ExceedsListedWindow, Lessons
+from proxy.recovery.scope import Scopes
+from proxy.upstream.account import Account
 from proxy.upstream.kinds import Survey
 
 _ACCOUNTS = 256
 _CONVERSATIONS = 512
-
-
-@dataclass
-class Guesses:
-    limits: LearnedLimits = field(default_factory=LearnedLimits)
-    """From overflows that named no number."""
-    plateau: Plateau = field(default_factory=Plateau)
-
-    def current(self, now: float) -> Limits:
-        limits, window = self.limits.current(now), self.plateau.window
-        return limits & Limits(window) if window else limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +47,12 @@ class Model:
         self.calibrations: defaultdict[str | None, Calibration] = defaultdict(Calibration)
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
+        self.lessons = Lessons()
         self.missing_paths: set[str] = set()
         """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
         self.slots_show_progress = False
         self.unreported_cuts: LRU[int, UnreportedCut] = LRU(_CONVERSATIONS)
         """By conversation."""
-        self._guesses: LRU[tuple[int, int], Guesses] = LRU(_CONVERSATIONS)
         self._warned: set[str] = set()
 
     @property
@@ -75,26 +62,27 @@ class Model:
     def account(self, account_id: int) -> Account:
         return self.accounts.get_or_add(account_id, Account)
 
-    def guesses(self, account_id: int, conversation_id: int) -> Guesses:
-        return self._guesses.get_or_add((account_id, conversation_id), Guesses)
+    def stated_limits(self, scopes: Scopes, configured_window: int | None) -> Limits:
+        """What the settings, the server and its errors have stated for requests in these scopes."""
+        discovered = None if self.lessons.recall(ExceedsListedWindow, scopes.alike) else self.survey.window
+        learned = self.lessons.limits(scopes.alike, scopes.same_reply_mode)
+        return Limits(configured_window or discovered) & learned
 
-    def limits(self, account: Account, configured_window: int | None, now: float) -> Limits:
-        """What the settings, the server and its errors have stated."""
-        discovered = None if account.exceeds_listed_window else self.survey.window
-        return Limits(configured_window or discovered) & account.limits.current(now)
-
-    def widest_limits(self, configured_window: int | None, now: float) -> Limits:
-        """Those of the account that may do most, to show where no account is asking."""
-        each = [
-            self.limits(account, configured_window, now) for account in self.accounts.values() or [Account()]
-        ]
+    def widest_limits(self, configured_window: int | None) -> Limits:
+        """The highest limits of any key, for where no request is asking. A pinned endpoint's don't count."""
+        listed = Limits(configured_window or self.survey.window)
+        by_account = defaultdict(lambda: listed, dict.fromkeys(self.accounts, listed))
+        for scope, limits in self.lessons.shared(Limits):
+            if scope.routing is None:
+                by_account[scope.account] &= limits
+        each = list(by_account.values()) or [listed]
         windows, caps = [limits.window for limits in each], [limits.cap for limits in each if limits.cap]
         cap = max(caps, key=lambda cap: cap.allowed) if len(caps) == len(each) else None
         return Limits(max(filter(None, windows), default=None), cap=cap)
 
-    def size_pool(self, configured_window: int | None, now: float) -> None:
+    def size_pool(self, configured_window: int | None) -> None:
         """The cache is as large as the server says. If it doesn't say, the window is the best there is."""
-        if capacity := self.survey.window or self.widest_limits(configured_window, now).window:
+        if capacity := self.survey.window or self.widest_limits(configured_window).window:
             self.pool.resize(capacity, self.survey.slots or self.pool.slots, self.survey.shares_cache)
 
     def expire_probes(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from proxy.dialects.jsontree import at, try_parse
+from proxy.dialects.jsontree import at, text_at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.upstream.link import Answer, Dropped, Headers, Link
@@ -32,9 +32,11 @@ class Template:
         return None if answer.status == 200 else answer
 
     async def lacks_tools(self, model: str) -> bool:
+        """llama-server also denies tools to a template that has them and fails, so its source must agree."""
         answer = await self._ask("GET", f"/props?model={escaped(model)}")
         props = try_parse(answer.body) if answer else None
-        return at(props, "chat_template_caps", "supports_tool_calls") is False
+        is_denied = at(props, "chat_template_caps", "supports_tool_calls") is False
+        return is_denied and "tool_calls" not in text_at(props, "chat_template")
 
     async def _ask(self, method: str, path: str, body: bytes = b"") -> Answer | None:
         headers = [*self.headers, JSON]

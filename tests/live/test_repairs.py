@@ -1,5 +1,6 @@
 """Histories and schemas that a real llama-server refuses, under real chat templates."""
 
+import json
 import random
 from contextlib import ExitStack
 from functools import cache
@@ -8,6 +9,7 @@ import httpx
 import pytest
 
 from lab.llama import llama_server
+from lab.puppet import puppet
 from tests.agents import assistant, call, calling, result, system, user
 from tests.support.flawed import in_api, messy_history, picture, text, tool
 from tests.support.proxy import changes
@@ -84,6 +86,14 @@ async def test_a_template_with_no_tools_says_so(serve, url_of, whole):
     assert "no support for tool calls" in whole.error(answer)["message"]
 
 
+async def test_a_template_that_has_tools_and_fails_on_them_gives_its_own_error(serve, url_of, whole):
+    url, history = url_of("mistral_medium_3_5"), in_api(whole, [ASK, *STEP])
+
+    answer = await (await serve(upstream=url)).ask(whole, history, cap=1, tools=[tool(whole, PATH)])
+
+    assert "Not enough arguments provided to macro" in whole.error(answer)["message"]
+
+
 @pytest.mark.parametrize(
     "refused",
     [
@@ -91,8 +101,10 @@ async def test_a_template_with_no_tools_says_so(serve, url_of, whole):
         {"type": "string", "pattern": "^\\p{L}+$"},
         {"type": "array", "items": {"$ref": "#/$defs/Tag"}, "$defs": {"Tag": {"type": "string"}}},
         {"type": "array", "items": True},
+        {"type": "object", "properties": {"shape": True, "never": False}},
+        {"type": "array", "prefixItems": [True], "items": False},
     ],
-    ids=["unanchored", "unicode class", "nested definitions", "any item"],
+    ids=["unanchored", "unicode class", "nested definitions", "any item", "any property", "tuple"],
 )
 async def test_a_schema_that_the_grammar_refuses_is_loosened(serve, url_of, whole, refused):
     url, schema = (
@@ -100,9 +112,25 @@ async def test_a_schema_that_the_grammar_refuses_is_loosened(serve, url_of, whol
         {"type": "object", "properties": {"tags": {"type": "array", "items": refused}}},
     )
 
-    made = await cured(await serve(upstream=url), url, whole, [ASK], tools=[tool(whole, schema)])
+    proxy, tools = await serve(upstream=url), [tool(whole, schema)]
+    if whole is RESPONSES and "p{L}" in str(refused):
+        # The error does not name the pattern, and this build can't render a Responses request to confirm it.
+        assert changes(await proxy.ask(whole, [ASK], cap=1, tools=tools)) == ["repair:schema", "replay:2"]
+    else:
+        assert await cured(proxy, url, whole, [ASK], tools=tools) == ["repair:schema", "replay:1"]
 
-    assert made == ["repair:schema", "replay:1"]
+
+async def test_a_property_whose_schema_is_true_takes_any_value(serve):
+    reply = "I pass it on.\n</think>\n\n<tool_call>\n<function=read>\n<parameter=shape>\n{}\n</parameter>\n"
+    tools = [tool(CHAT, {"type": "object", "properties": {"shape": True}, "required": ["shape"]})]
+    with puppet(lambda _: "", "qwen3_8", "-c", "2048", "-np", "1") as server:
+        proxy = await serve(upstream=server.url)
+        for value in (5, "five", [5], {"n": 5}):
+            said = reply.format(json.dumps(value)) + "</function>\n</tool_call>"
+            server.play(lambda _, said=said: said)
+            answer = await proxy.ask(CHAT, [ASK], cap=200, tools=tools)
+            (made,) = answer.json()["choices"][0]["message"]["tool_calls"]
+            assert json.loads(made["function"]["arguments"]) == {"shape": value}
 
 
 async def test_an_image_for_a_model_without_vision(serve, url_of, whole):

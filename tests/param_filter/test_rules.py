@@ -73,7 +73,8 @@ def test_a_rule_has_a_label_and_a_description() -> None:
     assert str(TO_MAX_TOKENS) == "rename:max_completion_tokens>max_tokens"
     assert str(rule) == "set:reasoning_effort=none"
     assert rule.describe() == (
-        "set reasoning_effort to 'none', only when it is 'low' and with tools and without streaming"
+        "set reasoning_effort to none, only for the value that was refused and with tools "
+        "and without streaming"
     )
     assert len(str(strip_rule(".".join(["k" * 60] * 8)))) <= 96
 

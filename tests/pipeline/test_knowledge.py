@@ -5,7 +5,19 @@ import pytest
 from tests.support import acts
 from tests.support.provider import BETA, NO_NUMBER, Key, Provider, chat, showing, written
 from tests.support.proxy import changes, kinds
-from tests.support.wires import CHAT, TEXT, Messages, Responses, Said, assistant, named, user, words
+from tests.support.wires import (
+    CHAT,
+    CHAT_STREAM,
+    RESPONSES,
+    TEXT,
+    Messages,
+    Responses,
+    Said,
+    assistant,
+    named,
+    user,
+    words,
+)
 
 SMALL, OTHER = {"x-api-key": "small"}, {"x-api-key": "other"}
 
@@ -35,10 +47,10 @@ async def test_what_one_clients_prompt_costs_does_not_inflate_anothers(wire, cos
 
 @pytest.mark.parametrize("is_listed", [True, False])
 async def test_an_overflow_with_no_number_affects_only_its_conversation(wire, is_listed, upstream, before):
-    upstream.will(acts.reject(NO_NUMBER))
+    upstream.will(acts.reject(NO_NUMBER), acts.reply(), acts.reject(NO_NUMBER))
     proxy = await before(Provider(131_072), is_listed=is_listed)
 
-    first, later = [await proxy.ask(wire, chat("one", turns, 300)) for turns in (11, 12)]
+    first, _, later = [await proxy.ask(wire, chat("one", turns, 300)) for turns in (11, 12, 13)]
     await proxy.ask(wire, history := chat("another", 40, 300))
 
     assert {"compact", "replay"} <= kinds(first)
@@ -88,6 +100,67 @@ async def test_one_keys_reply_limit_leaves_other_keys_alone(wire, upstream, befo
     for headers in (SMALL, SMALL, OTHER):
         await proxy.ask(wire, cap=9000, headers=headers)
     assert [asked.cap for asked in upstream.asked] == [9000, 1000, 1000, 9000]
+
+
+@pytest.mark.parametrize(
+    "pin",
+    [
+        {"provider": {"only": ["small"]}},
+        {"extra_body": {"provider": {"only": ["small"]}}},
+        {"service_tier": "small"},
+        {"headers": {"x-portkey-provider": "small"}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("is_listed", [True, False])
+async def test_a_limit_of_a_pinned_endpoint_holds_only_for_requests_that_pin_it(
+    pin, is_listed, upstream, before
+):
+    proxy = await before(Provider(131_072), is_listed=is_listed)
+    upstream.usually = lambda request: Provider(
+        8000 if "small" in f"{request.json}{request.headers}" else 131_072
+    )
+
+    await proxy.ask(CHAT, chat("one", 21, 1000), **pin)
+    again = await proxy.ask(CHAT, chat("two", 21, 1000), **pin)
+    for other in ({}, {"provider": {"only": ["large"]}}):
+        await proxy.ask(CHAT, history := chat("three", 40, 1000), **other)
+        assert upstream.asked[-1].history == history
+
+    assert kinds(again) & {"cut", "shorten"} and "replay" not in kinds(again)
+    if "headers" not in pin:
+        assert "8000" not in (await proxy.get("/v1/models")).text
+
+
+async def test_a_cap_that_is_refused_only_without_streaming_does_not_bind_streams(upstream, serve):
+    refusal = acts.reject("Requests with max_tokens > 4096 must have stream=true")
+    upstream.usually = lambda asked: refusal if asked.cap > 4096 and not asked.wire.streams else acts.reply()
+    proxy = await serve()
+    for wire in (CHAT, CHAT_STREAM, CHAT):
+        assert wire.text(await proxy.ask(wire, cap=9000)) == TEXT
+    assert [asked.cap for asked in upstream.asked] == [9000, 4096, 9000, 4096]
+
+
+async def test_what_one_api_refuses_still_goes_to_another(upstream, serve):
+    upstream.will(acts.unknown_parameter("seed"))
+    proxy = await serve()
+    for wire in (CHAT, RESPONSES, CHAT):
+        await proxy.ask(wire, seed=7)
+    assert ["seed" in asked.json for asked in upstream.asked] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("value", ["hunter", "42x", 8675309])
+async def test_a_rejected_value_is_in_neither_the_log_nor_the_status(value, upstream, serve, log):
+    message = f"Unsupported value: 'flavour' does not support '{value}' with this model."
+    upstream.will(acts.reject(message, param="flavour", code="unsupported_value"))
+    proxy = await serve()
+
+    first, other = [await proxy.ask(CHAT, flavour=each) for each in (value, "plain")]
+
+    shown = (await proxy.get("/elbowroom/status.json")).text
+    assert (changes(first), changes(other)) == (["strip:flavour", "replay:1"], [])
+    assert "strip flavour" in shown and "strip flavour" in log.warnings[0]
+    assert str(value) not in f"{shown}{log.warnings}{log.requests}"
 
 
 async def test_a_reply_limit_with_no_number_lowers_only_caps_that_are_known_to_fail(upstream, before):

@@ -79,14 +79,16 @@ async def test_an_overflow_with_numbers_teaches_the_window(wire, upstream, serve
 
 
 async def test_an_overflow_without_numbers_is_replayed_at_three_quarters(wire, upstream, serve):
-    upstream.will(NO_NUMBERS)
+    upstream.will(NO_NUMBERS, acts.reply(), NO_NUMBERS)
     proxy = await serve()
 
-    for steps in (40, 41):
+    for steps in (40, 41, 42):
         assert wire.text(await proxy.ask(wire, wire.work(steps))) == TEXT
 
-    refused, *later = upstream.asked
-    assert [asked.tokens <= 0.75 * refused.tokens for asked in later] == [True, True]
+    most = 0.75 * upstream.asked[0].tokens
+    assert [asked.tokens <= most for asked in upstream.asked] == [False, True, False, True, True]
+    _, cut, _, cut_again, _ = upstream.asked
+    assert cut_again.history[: len(cut.history)] == cut.history
 
 
 async def test_a_guessed_window_that_did_not_help_is_forgotten(wire, upstream, serve):

@@ -1,8 +1,9 @@
-"""A value that changes at the top of each system prompt is held still for a local server alone."""
+"""Claude Code's checksum is held still for a local server. No other value is ever changed."""
+
+import pytest
 
 from tests.agents import system
 from tests.support import acts
-from tests.support.proxy import changes
 from tests.support.wires import CHAT
 
 BILLING = "x-anthropic-billing-header: cc_version=2.1.0; cc_entrypoint=cli; cch={};\nYou edit code."
@@ -42,19 +43,12 @@ async def test_a_provider_gets_the_billing_line_as_it_was(serve, upstream, whole
     assert await prompts(await serve(), upstream, whole, tops) == tops
 
 
-async def test_any_other_is_held_once_it_has_changed_twice_running(serve, upstream, whole):
+@pytest.mark.parametrize(
+    "line",
+    ["You work at HEAD: {0}e2d880, tokens left: 8{0}500", "nonce: {0}e4f-09ab", "Mind the cch={0}1f00 flag."],
+)
+async def test_any_other_value_reaches_the_model_however_often_it_changes(serve, upstream, whole, line):
     upstream.as_llama(8192)
-    line, proxy = "build=77aa01 nonce: {}\nYou edit code.", await serve()
-    tops = [line.format(f"{n}e4f-09ab") for n in range(6)]
+    tops = [f"{line.format(turn)}\nYou edit code." for turn in range(6)]
 
-    assert await prompts(proxy, upstream, whole, tops) == tops[:3] + [line.format("xxxxx")] * 3
-    assert (
-        changes(await proxy.ask(CHAT, [system(tops[0]), {"role": "user", "content": "Another task"}])) == []
-    )
-
-
-async def test_a_value_that_changes_now_and_then_is_left_alone(serve, upstream):
-    upstream.as_llama(8192)
-    tops = [f"You are at commit: ab12c{n // 2}" for n in range(8)]
-
-    assert await prompts(await serve(), upstream, CHAT, tops) == tops
+    assert await prompts(await serve(), upstream, whole, tops) == tops

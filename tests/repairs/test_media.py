@@ -54,16 +54,6 @@ async def test_a_servers_own_failure_costs_no_image(serve, upstream):
     assert (await (await serve()).ask(CHAT, screens(CHAT, 1))).status_code == 500
 
 
-@pytest.mark.parametrize("message", ["Invalid API parameter.", "The image's aspect ratio is above 200."])
-async def test_a_guess_that_images_are_at_fault_blinds_no_other_conversation(serve, upstream, message):
-    upstream.will(acts.reject(message))
-    proxy = await serve()
-
-    assert changes(await proxy.ask(CHAT, screens(CHAT, 1))) == ["repair:media", "replay:1"]
-    assert changes(await proxy.ask(CHAT, screens(CHAT, 2))) == ["repair:media"]
-    assert changes(await proxy.ask(CHAT, screens(CHAT, 2)[2:])) == []
-
-
 async def test_images_in_results_go_and_the_users_stay(serve, upstream, whole):
     history = [
         *screens(whole, 1),
@@ -98,7 +88,7 @@ async def test_the_oldest_images_go_in_batches(serve, upstream, whole, message):
         assert f"PIC{count - 1}-" in sent[-1].prompt
         assert sent[-1].prompt.count("PIC") + sent[-1].prompt.count(UNSEEN) == count
 
-    assert len(upstream.asked) == 13
+    assert len(upstream.asked) == (13 if "4" in message else 14)  # a guessed limit must be needed twice
     if "4" in message:
         assert sum(new.history[: len(old.history)] != old.history for old, new in pairwise(sent)) == 4
 
@@ -130,7 +120,9 @@ async def test_one_image_that_is_too_large_goes_and_the_others_stay(serve, upstr
     upstream.usually, proxy = refusing(lambda request: "HUGE" in request.prompt, message), await serve()
 
     first = await proxy.ask(whole, history)
-    later = await proxy.ask(whole, [*history, assistant("I see one."), user("Go on.")])
+    for _ in range(2):
+        history = [*history, assistant("I see one."), user("Go on.")]
+        later = await proxy.ask(whole, history)
 
     assert whole.text(first) == TEXT
     assert changes(later) == ["repair:media"]
@@ -148,7 +140,7 @@ async def test_a_history_is_cut_to_pass_a_gateway(serve, upstream, wire):
     answers = [await proxy.ask(wire, wire.work(steps)) for steps in range(20, 50)]
 
     assert all(wire.text(answer) == TEXT for answer in answers)
-    assert len(upstream.asked) == len(answers) + 1
+    assert len(upstream.asked) == len(answers) + 2
     assert TASK in upstream.asked[-1].prompt
 
 

@@ -115,7 +115,7 @@ def refusing(is_flawed, words):
 
 
 async def cured(proxy, upstream, wire, history, **fields):
-    """The changes that get this history its reply, which the second time takes one request."""
+    """The changes that get this history its reply. A request like it is then sent once."""
     first = await proxy.ask(wire, history, **fields)
     count = len(upstream.asked)
     second = await proxy.ask(wire, history, **fields)
@@ -124,17 +124,29 @@ async def cured(proxy, upstream, wire, history, **fields):
     return [change for change in changes(first) if change != "ask:usage"]
 
 
+async def guessed(proxy, wire, history, *, turns=1, **fields):
+    """The changes that get this history its reply. So many turns later, its conversation needs no replay."""
+    later = first = await proxy.ask(wire, history, **fields)
+    for _ in range(turns):
+        history = [*history, *([ASK, REPLY] if history[-1].get("role") == "assistant" else [REPLY, ASK])]
+        later = await proxy.ask(wire, history, **fields)
+    assert wire.text(first) == wire.text(later) == TEXT
+    assert changes(later) == changes(first)[:-1]
+    return [change for change in changes(first) if change != "ask:usage"]
+
+
 @pytest.mark.parametrize("flaw", FLAWS)
 async def test_a_flaw_is_repaired_whatever_it_is_called(serve, upstream, whole, flaw):
     name, history, is_flawed, wordings = FLAWS[flaw]
     proxy = await serve()
-    for number, words in enumerate([*wordings, UNHEARD_OF]):
+    for number, words in enumerate(wordings):
         upstream.usually = refusing(lambda request: is_flawed(read(request.history)), words)
 
         made = await cured(proxy, upstream, whole, in_api(whole, history), model=f"m{number}")
 
-        assert made[:-1] == [f"repair:{name}"], words
-        assert made[-1] == "replay:1" or words == UNHEARD_OF, words
+        assert made == [f"repair:{name}", "replay:1"], words
+    upstream.usually = refusing(lambda request: is_flawed(read(request.history)), UNHEARD_OF)
+    assert (await guessed(proxy, whole, in_api(whole, history)))[:-1] == [f"repair:{name}"]
 
 
 async def test_flaws_that_hide_behind_one_another_are_all_found(serve, upstream, wire):
@@ -146,7 +158,7 @@ async def test_flaws_that_hide_behind_one_another_are_all_found(serve, upstream,
         lambda request: any(check(read(request.history)) for check in checks), UNHEARD_OF
     )
 
-    made = await cured(await serve(), upstream, wire, in_api(wire, history))
+    made = await guessed(await serve(), wire, in_api(wire, history))
 
     assert made[:-1] == ["repair:system", "repair:turns", "repair:ids"]
 
@@ -155,7 +167,7 @@ async def test_a_wrong_guess_is_taken_back(serve, upstream):
     history = [system(), system("Be kind."), ASK, *step("call.0")]
     upstream.usually = refusing(lambda request: "call.0" in request.prompt, UNHEARD_OF)
 
-    assert await cured(await serve(), upstream, CHAT, history) == ["repair:ids", "replay:2"]
+    assert await guessed(await serve(), CHAT, history) == ["repair:ids", "replay:3"]
     assert upstream.asked[-1].history[:3] == history[:3]
 
 
@@ -224,6 +236,7 @@ async def test_a_schema_loses_only_what_was_refused(serve, upstream, whole, word
         "plain": {"pattern": "^[a-z]+$"},
         "ahead": {"pattern": "^(?!-).+$"},
         "link": {"format": "uri"},
+        "day": {"format": "date"},
     }
 
     def tools(limits):
@@ -231,9 +244,15 @@ async def test_a_schema_loses_only_what_was_refused(serve, upstream, whole, word
 
     upstream.usually = refusing(lambda request: json.dumps(limits[refused])[1:-1] in request.prompt, words)
 
-    await cured(await serve(), upstream, whole, [ASK], tools=tools(limits))
+    await guessed(await serve(), whole, [ASK], turns=2, tools=tools(limits))
 
-    assert upstream.asked[-1].json["tools"] == tools(limits | {refused: {}})
+    note = {
+        "long": "[It has at most 10000 characters.]",
+        "loose": "[It matches the regular expression \\S]",
+        "ahead": "[It matches the regular expression ^(?!-).+$]",
+        "link": "[It is written as uri.]",
+    }[refused]
+    assert upstream.asked[-1].json["tools"] == tools(limits | {refused: {"description": note}})
 
 
 @pytest.mark.parametrize(
@@ -245,7 +264,7 @@ async def test_a_schema_loses_only_what_was_refused(serve, upstream, whole, word
         (429, "Too many consecutive requests", 1),
         (500, "Internal server error", 1),
         (500, "Invalid diff: now finding less tool calls!", 1),
-        (400, UNHEARD_OF, 5),
+        (400, UNHEARD_OF, 8),
     ],
 )
 async def test_an_error_that_no_repair_cures_is_passed_on_and_teaches_nothing(
@@ -257,7 +276,8 @@ async def test_an_error_that_no_repair_cures_is_passed_on_and_teaches_nothing(
     answer = await proxy.ask(CHAT, history, temperature=0)
 
     assert (answer.status_code, answer.json()["error"]["message"]) == (status, words)
-    assert len({request.body for request in upstream.asked}) == len(upstream.asked) == most
+    assert len(upstream.asked) == most
+    assert len({request.body for request in upstream.asked[1:]}) == most - 1
     upstream.usually = acts.reply()
     assert changes(await proxy.ask(CHAT, history)) == []
 

@@ -177,7 +177,26 @@ def test_only_keywords_go_from_a_schema_and_never_a_parameter_of_the_same_name(w
             "required": ["pattern"],
         }
 
-    assert loosened(whole, schema(pattern="\\S", maxLength=9999)) == [tool(whole, schema())]
+    note = "A word. [It matches the regular expression \\S] [It has at most 9999 characters.]"
+    strict = schema(description="A word.", pattern="\\S", maxLength=9999)
+    assert loosened(whole, strict) == [tool(whole, schema(description=note))]
+
+
+ANYTHING = {"description": "[Any JSON value.]"}
+
+
+@pytest.mark.parametrize(
+    ("short", "spelled_out"),
+    [
+        ({"properties": {"a": True, "b": False}}, {"properties": {"a": ANYTHING}}),
+        ({"anyOf": [True, False]}, {"anyOf": [ANYTHING]}),
+        ({"type": "array"}, {"type": "array", "items": ANYTHING}),
+        ({"type": "any"}, ANYTHING),
+        ({"additionalProperties": False, "default": True}, {"additionalProperties": False, "default": True}),
+    ],
+)
+def test_a_shorthand_in_a_schema_is_spelled_out_with_the_same_meaning(short, spelled_out):
+    assert loosened(CHAT, {"properties": {"x": short}}) == [tool(CHAT, {"properties": {"x": spelled_out}})]
 
 
 @pytest.mark.parametrize("reference", ["#/$defs/Item", "#/properties/{}/$defs/Item"])

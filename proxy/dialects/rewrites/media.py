@@ -1,14 +1,36 @@
 """Images and files that an upstream won't take. A marker tells the model what it can't see."""
 
 import re
+from base64 import b64decode
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 from proxy.dialects.request import Request
 from proxy.history.view import Change, Edit, Kind
 
 _TYPE = re.compile(r'"type": "\w*?(image|screenshot|audio|video|file|document)')
-_NAMES = {"image": "An image", "screenshot": "An image", "audio": "A recording", "video": "A video"}
+_LABEL = re.compile(r"image/(png|jpeg|gif|webp)\b")
+_DATA = re.compile(r'(?:;base64,|"data": ")([A-Za-z0-9+/]{8})?')
+_UNSEEN = "You cannot see it, so don't guess what it holds."
+_FIRST_BYTES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8\xff", "gif": b"GIF8", "webp": b"RIFF"}
+
+
+class MediaKind(Enum):
+    """The values are the words that a marker begins with."""
+
+    IMAGE = "An image"
+    AUDIO = "A recording"
+    VIDEO = "A video"
+    FILE = "A file"
+
+
+_KINDS = {
+    "image": MediaKind.IMAGE,
+    "screenshot": MediaKind.IMAGE,
+    "audio": MediaKind.AUDIO,
+    "video": MediaKind.VIDEO,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,14 +39,16 @@ class Medium:
     """Of its entry in the history."""
     number: int
     """Among that entry's parts."""
-    name: str
+    kind: MediaKind
     digest: int
     characters: int
     is_result: bool
+    is_mislabelled: bool
+    """It is an image whose data does not begin as a common format of its stated type does."""
 
     @property
     def is_image(self) -> bool:
-        return self.name == _NAMES["image"]
+        return self.kind is MediaKind.IMAGE
 
 
 def media_in(request: Request) -> list[Medium]:
@@ -34,24 +58,29 @@ def media_in(request: Request) -> list[Medium]:
         for number, part in enumerate(history.parts(index) if entry.media else ()):
             if part.kind is Kind.MEDIA and part.path:
                 # The type is at one end of the block, and its data may be megabytes long.
-                kind = _TYPE.search(part.text[:200] + part.text[-200:])
-                name = _NAMES.get(kind[1] if kind else "", "A file")
-                is_result = bool(part.call_id)
-                found.append(Medium(index, number, name, hash(part.text), len(part.text), is_result))
+                ends = part.text[:200] + part.text[-200:]
+                word = _TYPE.search(ends)
+                kind = _KINDS.get(word[1] if word else "", MediaKind.FILE)
+                is_mislabelled = kind is MediaKind.IMAGE and _is_mislabelled(ends)
+                digest, size = hash(part.text), len(part.text)
+                found.append(Medium(index, number, kind, digest, size, bool(part.call_id), is_mislabelled))
     return found
+
+
+def _is_mislabelled(block: str) -> bool:
+    if (data := _DATA.search(block)) is None:
+        return False  # it is given by its address
+    label = _LABEL.search(block)
+    return not (label and data[1] and b64decode(data[1]).startswith(_FIRST_BYTES[label[1]]))
 
 
 def images_in(request: Request) -> list[Medium]:
     return [medium for medium in media_in(request) if medium.is_image]
 
 
-def without_images(request: Request) -> Request:
-    return _without(request, images_in(request), "the model does not take images")
-
-
-def without_files(request: Request) -> Request:
-    files = (medium for medium in media_in(request) if not medium.is_image)
-    return _without(request, files, "the server does not take it")
+def without_kinds(request: Request, kinds: Collection[MediaKind]) -> Request:
+    refused = (medium for medium in media_in(request) if medium.kind in kinds)
+    return _without(request, refused, "the model takes nothing of this kind")
 
 
 def without_media_in_results(request: Request) -> Request:
@@ -63,7 +92,7 @@ def without_these(request: Request, digests: Collection[int]) -> Request:
     if not any(digest in digests for digest in request.history.media):
         return request
     refused = (medium for medium in media_in(request) if medium.digest in digests)
-    return _without(request, refused, "the server refused it as too large or unreadable")
+    return _without(request, refused, "the server refused the request that had it")
 
 
 def at_most_images(request: Request, limits: Collection[int]) -> Request:
@@ -79,9 +108,7 @@ def at_most_images(request: Request, limits: Collection[int]) -> Request:
 def _without(request: Request, media: Iterable[Medium], reason: str) -> Request:
     texts: dict[int, dict[int, str]] = {}
     for medium in media:
-        marker = (
-            f"[{medium.name} is left out here: {reason}. You cannot see it, so don't guess what it holds.]"
-        )
+        marker = f"[{medium.kind.value} is left out here: {reason}. {_UNSEEN}]"
         texts.setdefault(medium.index, {})[medium.number] = marker
     indices = range(len(request.history.entries))
     edits: list[Edit] = [Change(index, texts[index]) if index in texts else index for index in indices]

@@ -1,29 +1,55 @@
 """Loosening the schemas of tools, for a server that compiles them to a grammar.
 
-Names, types, enums and required fields always stay. The schema of the answer is never touched: the client
+Names, types, enums and required fields always stay. A constraint that goes is put into words in its
+description, so that the model still knows of it. The schema of the answer is never touched: the client
 parses by it.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from proxy.dialects.jsontree import Json
+from proxy.dialects.jsontree import Json, text_at
 from proxy.dialects.request import Request
 
 LARGE_BOUND = 2000  # llama.cpp's grammars refuse to repeat a rule more often
 BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
-CONSTRAINTS = (
-    *BOUNDS,
-    *("format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
-    *("propertyNames", "patternProperties", "$schema", "$id", "examples"),
-)
+_IN_WORDS = {
+    "minLength": "It has at least {} characters.",
+    "maxLength": "It has at most {} characters.",
+    "minItems": "It has at least {} items.",
+    "maxItems": "It has at most {} items.",
+    "minProperties": "It has at least {} keys.",
+    "maxProperties": "It has at most {} keys.",
+    "minimum": "It is at least {}.",
+    "maximum": "It is at most {}.",
+    "exclusiveMinimum": "It is above {}.",
+    "exclusiveMaximum": "It is below {}.",
+    "multipleOf": "It is a multiple of {}.",
+    "format": "It is written as {}.",
+    "pattern": "It matches the regular expression {}",
+}
+CONSTRAINTS = (*_IN_WORDS, "uniqueItems", "propertyNames", "patternProperties", "$schema", "$id", "examples")
+# llama.cpp takes an empty schema to mean an object, and one with only a description to mean any value.
+_ANY_VALUE: Json = {"description": "[Any JSON value.]"}
 _DEFINITIONS = ("$defs", "definitions")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _SUBSCHEMAS = (
     *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    keyword: str
+    digest: int | None = None
+    """Of the one value that is meant, or None for any value."""
+
+    @classmethod
+    def of(cls, keyword: str, value: Any) -> "Constraint":
+        return cls(keyword, hash(repr(value)))
 
 
 def keywords_in(request: Request) -> list[tuple[str, Any]]:
@@ -36,12 +62,6 @@ def keywords_in(request: Request) -> list[tuple[str, Any]]:
 
     _map_schemas(request, lambda root: _map_nodes(root, note))
     return found
-
-
-def without_patterns(request: Request, digests: Collection[int]) -> Request:
-    return _without(
-        request, lambda key, value: key == "pattern" and isinstance(value, str) and hash(value) in digests
-    )
 
 
 def without_unanchored_patterns(request: Request) -> Request:
@@ -57,15 +77,35 @@ def without_large_bounds(request: Request) -> Request:
     )
 
 
-def without_constraints(request: Request, keywords: Collection[str]) -> Request:
-    return _without(request, lambda key, _: key in keywords)
+def without_constraints(request: Request, refused: Collection[Constraint]) -> Request:
+    def is_refused(key: str, value: Any) -> bool:
+        return key in CONSTRAINTS and (Constraint(key) in refused or Constraint.of(key, value) in refused)
+
+    return _without(request, is_refused)
 
 
-def without_wildcards(request: Request) -> Request:
-    """Remove `items: true` and `type: any`. A schema allows anything without them too."""
-    return _without(
-        request, lambda key, value: (key == "items" and value is True) or (key, value) == ("type", "any")
-    )
+def spelled_out(request: Request) -> Request:
+    """Write out the shorthands for "any value" and "no value", and the `items` of an array that has none."""
+    return _map_schemas(request, lambda root: _map_nodes(root, _spelled_out))
+
+
+def _spelled_out(node: Json) -> Json:
+    changed = dict(node)
+    if node.get("type") == "any":
+        changed = _ANY_VALUE | {key: value for key, value in node.items() if key != "type"}
+    if node.get("items") is False:
+        prefix = node.get("prefixItems")
+        changed["maxItems"] = len(prefix) if isinstance(prefix, list) else 0
+    if isinstance(node.get("items"), bool) or (node.get("type") == "array" and "items" not in node):
+        changed["items"] = _ANY_VALUE
+    for key, value in node.items():
+        if key in _MAPS and isinstance(value, dict):
+            # A property that can have no value is one that the model must not be offered.
+            allowed = {name: child for name, child in value.items() if child is not False}
+            changed[key] = {name: _ANY_VALUE if child is True else child for name, child in allowed.items()}
+        elif key in _SUBSCHEMAS and isinstance(value, list):
+            changed[key] = [_ANY_VALUE if child is True else child for child in value if child is not False]
+    return changed
 
 
 def without_broken_references(request: Request) -> Request:
@@ -140,9 +180,20 @@ def _without(request: Request, is_refused: Callable[[str, Any], bool]) -> Reques
 
 
 def _pruned(root: Json, is_refused: Callable[[str, Any], bool]) -> Json:
-    return _map_nodes(
-        root, lambda node: {key: value for key, value in node.items() if not is_refused(key, value)}
-    )
+    def prune(node: Json) -> Json:
+        kept = {key: value for key, value in node.items() if not is_refused(key, value)}
+        notes = [
+            f"[{_IN_WORDS[key].format(value)}]"
+            for key, value in node.items()
+            if key in _IN_WORDS and key not in kept and type(value) in (str, int, float)
+        ]
+        return (
+            kept | {"description": " ".join([text_at(node, "description"), *notes]).lstrip()}
+            if notes
+            else kept
+        )
+
+    return _map_nodes(root, prune)
 
 
 def _map_nodes(node: Json, change: Callable[[Json], Json]) -> Json:
