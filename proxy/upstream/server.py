@@ -22,7 +22,7 @@ from proxy.misses import CacheWatch
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
 from proxy.upstream.checks import Checks
-from proxy.upstream.health import REFUSES, UNHEARD, Health
+from proxy.upstream.health import HANGS, REFUSES, UNHEARD, Health
 from proxy.upstream.kinds import GENERIC, ServerKind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
 from proxy.upstream.link import Dropped, Headers, Link
@@ -96,6 +96,11 @@ class Server:
     def is_watched(self) -> bool:
         return time.monotonic() - self.watched_at < _WATCHED_SECONDS
 
+    @property
+    def _is_local(self) -> bool:
+        """No provider serves plain HTTP."""
+        return self.link.root.startswith("http://")
+
     def model(self, name: str) -> Model:
         return self.models.get_or_add(name, lambda: Model(name, self._pool(None)))
 
@@ -140,7 +145,10 @@ class Server:
         self.went_away()
         self._probes.reset()
         self._counts.reset()
+        may_restart = self.health.outage not in (None, HANGS) and self._is_local
         for model in self.models.values():
+            if may_restart and not model.survey.window:
+                model.adopt(model.survey)  # no probe would show that its errors no longer hold
             model.expire_probes()
 
     async def probe(
@@ -167,13 +175,13 @@ class Server:
             return "llama"
         if self.kind.is_volatile or not known.window:
             return "volatile" if self.kind.is_volatile else "unknown"
-        # No provider serves plain HTTP. A router's windows take a question to each of its workers.
-        return "local" if self.link.root.startswith("http://") and not self.kind.routing_header else "listed"
+        # A router's windows take a question to each of its workers.
+        return "local" if self._is_local and not self.kind.routing_header else "listed"
 
     def _may_be_disturbed(self) -> bool:
         """llama-cpp-python lists no window, and ends a running reply for whoever asks for its model list."""
         is_known = any(model.survey.window for model in self.models.values())
-        return bool(self.link.working) and self.link.root.startswith("http://") and not is_known
+        return bool(self.link.working) and self._is_local and not is_known
 
     async def _probe(self, model: Model, account_id: int, probe: Probe) -> None:
         try:

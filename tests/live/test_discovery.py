@@ -1,6 +1,7 @@
 """Finding a real server's window, however it runs."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 
@@ -27,6 +28,20 @@ def test_the_proxy_starts_first_and_follows_a_server_that_restarts():
             with llama_server("noise", "qwen2_5", "-c", window, port=port):
                 sizes.append(prompt_tokens(proxy))
     assert sizes[1] < 2048 < sizes[0] == sizes[2]
+
+
+def test_a_request_waits_for_a_server_that_is_killed_and_started_with_a_smaller_window():
+    port = free_port()
+    with elbowroom("--upstream", f"http://127.0.0.1:{port}") as proxy, ThreadPoolExecutor() as threads:
+        with llama_server("noise", "qwen2_5", "-c", "8192", port=port) as server:
+            assert prompt_tokens(proxy) > 2048
+            server.process.kill()
+            server.process.wait()
+        held = threads.submit(prompt_tokens, proxy)
+        while f"{server.url} is not answering" not in proxy.log():
+            assert not wait([held], timeout=0.02).done
+        with llama_server("noise", "qwen2_5", "-c", "2048", port=port):
+            assert held.result() < 2048
 
 
 def test_the_clients_key_opens_discovery_and_counting():

@@ -1,5 +1,7 @@
 """Finding the window, and following a server that starts late or changes."""
 
+import math
+
 import pytest
 
 from proxy.upstream import counting, probe, server
@@ -84,6 +86,24 @@ async def test_a_restart_with_another_window_is_followed(wire, before, after, up
     assert wire.text(answer) == TEXT
     assert ("compact" in kinds(answer)) == (after < before)
     assert log.requests[-1]["window"] == after
+
+
+async def test_a_cut_does_not_outlast_its_window_however_quick_the_restart(upstream, serve, monkeypatch):
+    monkeypatch.setitem(server._FRESH_SECONDS, "llama", math.inf)
+    proxy = await serve()
+    for window in (16_384, 4096, 32_768):
+        upstream.as_llama(window)
+        await proxy.ask(CHAT, CHAT.work(30))
+    assert upstream.asked[-1].history == CHAT.work(30)
+
+
+async def test_a_listed_window_of_a_local_server_is_followed(upstream, serve, log):
+    upstream.window = 4096
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    upstream.window = 16_384
+    assert "compact" not in kinds(await proxy.ask(CHAT, CHAT.work(30)))
+    assert [line["window"] for line in log.requests] == [4096, 16_384]
 
 
 async def test_a_restart_with_another_model_forgets_the_rules(upstream, serve, monkeypatch):

@@ -98,6 +98,19 @@ async def test_a_request_outlasts_a_restart_that_begins_under_it(settings, upstr
     assert [asked.tokens < 4096 for asked in upstream.asked] == [False, True]
 
 
+async def test_a_window_that_only_an_error_gave_does_not_outlast_a_restart(upstream, serve):
+    upstream.window, upstream.shows_window = 4096, False
+    proxy = await serve()
+    assert "compact" in kinds(await proxy.ask(CHAT, CHAT.work(30)))
+    await upstream.stop()
+    answer = proxy.begin(CHAT, CHAT.work(31))
+    await until_held(proxy)
+    upstream.window = 16384
+    await upstream.start()
+    await answer
+    assert upstream.asked[-1].history == CHAT.work(31)
+
+
 @pytest.mark.parametrize("away", [LOADING, acts.answer(b"<html>", 502, "text/html")], ids=["loading", "502"])
 async def test_a_request_waits_for_a_server_that_says_it_cannot_serve(away, upstream, serve):
     proxy = await serve()
