@@ -1,8 +1,8 @@
 """How far llama-server is with reading a prompt, for someone who is watching the status page.
 
 /slots tells that for any request, which is not touched. It is asked only while the request is at the server,
-since the question wakes a server that sleeps. Older builds, such as 9222, tell it only in a chat stream that
-asks for it.
+since the question wakes a server that sleeps. Older builds, such as 9222, tell it only in a chat stream whose
+client has asked for it.
 """
 
 import asyncio
@@ -63,20 +63,28 @@ class PrefillWatch:
             return self._relay.report.prefill
         if _PROCESSED in self._model.missing_paths:
             return None
-        if time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done()):
-            self._ask_at = time.monotonic() + _EVERY_SECONDS
+        if all(watch._may_ask for watch in self._watches):
             self._asking = asyncio.create_task(self._ask())
         return self._latest
 
+    @property
+    def _watches(self) -> list["PrefillWatch"]:
+        """Of all the requests that are at this server."""
+        return [watch for watch in self._running if isinstance(watch, PrefillWatch)]
+
+    @property
+    def _may_ask(self) -> bool:
+        return time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done())
+
     async def _ask(self) -> None:
+        """One question serves all. Each keeps one of the server's few threads until its batch is done."""
         slots = await self._server.slots(self._model, self._headers)
         busy = [slot for slot in slots if at(slot, "is_processing") is True]
         if any(count_at(slot, _PROCESSED) is None for slot in busy):
             self._model.missing_paths.add(_PROCESSED)
-        elif busy:
-            self._model.slots_show_progress = True
-        slot = own_slot(busy, self._running[self], self._running.values())
-        self._latest = prefill_in(slot, self._total)
+        for watch in self._watches:
+            slot = own_slot(busy, self._running[watch], self._running.values())
+            watch._latest, watch._ask_at = prefill_in(slot, watch._total), time.monotonic() + _EVERY_SECONDS
 
 
 def own_slot(busy: Sequence[object], sent: float, all_sent: Collection[float]) -> object:

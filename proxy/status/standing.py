@@ -11,7 +11,7 @@ from proxy.pipeline.attempt import Attempt
 from proxy.status.activity import Underway
 from proxy.upstream.model import Model
 
-Phase = Literal["preparing", "summarising", "queued", "sent"]
+Phase = Literal["held", "preparing", "summarising", "queued", "sent"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,7 @@ def standings(requests: Iterable[Underway], pools: Iterable[Pool]) -> list[Stand
             return Standing(request, "queued")
         if summary := summaries.pop(request.job.conversation.id, None):
             return Standing(request, "summarising", summary)
-        return Standing(request, "preparing")
+        is_away = all(server.health.is_down for server in request.job.route.servers)
+        return Standing(request, "held" if is_away and not request.journal.fallback else "preparing")
 
     return [standing(request) for request in requests]

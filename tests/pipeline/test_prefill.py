@@ -85,24 +85,16 @@ def test_a_request_gets_no_other_s_progress():
     assert own_slot([later, WRITING], 10, [10]) is None
 
 
-@pytest.mark.parametrize(
-    ("tokens", "fields", "settings", "is_asked"),
-    [
-        (5000, {}, {}, True),
-        (100, {}, {}, False),
-        (5000, {"n": 2}, {}, False),
-        (5000, {"return_progress": True}, {}, False),
-        (5000, {}, {"dry_run": True}, False),
-    ],
-    ids=["long", "short", "two choices", "asked by the client", "dry run"],
-)
-async def test_only_a_long_chat_stream_that_is_watched_asks_for_progress(
-    wire, upstream, serve, tokens, fields, settings, is_asked
-):
-    upstream.as_llama(16384, slots=2)
-    proxy = await serve(**settings)
-    await proxy.get("/elbowroom/status.json")
-    answer = await proxy.ask(wire, [user(words(tokens))], cap=10, **fields)
-    is_asked = is_asked and wire.streams and wire.name == "chat"
-    assert ("ask:progress" in changes(answer)) == is_asked
-    assert ("return_progress" in upstream.asked[0].json) == (is_asked or "return_progress" in fields)
+async def test_one_question_at_a_time_serves_every_request_and_every_watcher(upstream, serve):
+    upstream.as_llama(16384, slots=3)
+    upstream.usually = acts.after(gate := Gate())
+    upstream.will([Gate()], at="/slots")
+    proxy = await serve()
+    answers = [proxy.begin(CHAT, [user(name)], cap=10) for name in "abc"]
+    await eventually(lambda: len(upstream.asked) == 3)
+    for _ in range(3):
+        await proxy.get("/elbowroom/status.json")
+    await eventually(lambda: upstream.at("/slots"))
+    assert len(upstream.at("/slots")) == 1
+    gate.open()
+    await asyncio.gather(*answers)

@@ -43,6 +43,19 @@ async def test_a_server_that_stops_is_down_from_its_first_503_until_it_is_back(s
     assert log.warnings == [f"{upstream.url} is not answering"]
 
 
+async def test_a_request_that_waits_for_its_server_says_so(serve, upstream):
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    await upstream.stop()
+    answer = proxy.begin(CHAT)
+    await once(
+        lambda: status(proxy),
+        lambda found: any((row["request"] or {}).get("phase") == "held" for row in found["conversations"]),
+    )
+    await upstream.start()
+    assert (await answer).status_code == 200
+
+
 async def test_a_watcher_sees_an_idle_server_stop_and_asks_only_for_its_health(serve, upstream):
     upstream.as_llama(4096)
     proxy = await serve()

@@ -5,6 +5,7 @@ const RECENT_SECONDS = 300;
 const FEW_ONE_SHOTS = 3;
 const MISSES_LISTED = 8;
 const PHASES = {
+  held: "waiting for the server to be back",
   preparing: "waiting to be sent",
   queued: "waiting in the queue",
   summarising: "running a summary",
