@@ -176,6 +176,8 @@ class Checks:
                 return REFUSES
             if says_loading(answer):
                 return LOADING
+            if path == _HARMLESS_PATH and answer.status in NOT_SERVING:  # a gateway may lack only this path
+                return await self._outage_at(GENERIC.health_path)
             return f"answers {answer.status}" if answer.status in NOT_SERVING else None
         return DROPS
 

@@ -284,6 +284,14 @@ async def test_a_server_of_no_known_kind_is_asked_nothing_while_it_writes(upstre
     assert [request.path for request in upstream.received] == [CHAT.path]
 
 
+async def test_a_gateway_that_fails_only_paths_that_it_lacks_is_up(upstream, serve):
+    upstream.will(acts.reject("No route", 502), at="/props")
+    gateway = first_server(await serve())
+    await gateway.checks.check()
+    await eventually(lambda: gateway.health.since)
+    assert gateway.health.is_up
+
+
 async def test_a_model_list_that_was_slow_is_not_asked_for_beside_a_request(upstream, serve, monkeypatch):
     monkeypatch.setattr(server, "_FIRST_BACKOFF", 1e-9)
 
