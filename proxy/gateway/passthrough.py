@@ -113,7 +113,9 @@ class Passthrough:
         headers, reuse = _headers(scope, route), _is_repeatable(scope)
         async with (
             asyncio.timeout(self.settings.answer_timeout) as deadline,
-            server.link.open(scope["method"], target, headers, body, reuse_connection=reuse) as response,
+            server.link.open(
+                scope["method"], target, headers, body, reuse_connection=reuse, lend_key=_lends_key(scope)
+            ) as response,
         ):
             if response.status >= 400:
                 answer = await response.read()
@@ -174,11 +176,14 @@ def _refuse_websockets(scope: Scope) -> None:
         )
 
 
+def _lends_key(scope: Scope) -> bool:
+    return bool(_KEY_IS_LENT.fullmatch(b"%b %b" % (scope["method"].encode(), scope["raw_path"])))
+
+
 def _headers(scope: Scope, route: Route) -> Headers:
     method, given = scope["method"], dict(scope["headers"])
-    lend_key = bool(_KEY_IS_LENT.fullmatch(b"%b %b" % (method.encode(), scope["raw_path"])))
     headers = route.headers(
-        scope["headers"], lend_key=lend_key, anthropic=dialect_at(scope["path"]) is MESSAGES
+        scope["headers"], lend_key=_lends_key(scope), anthropic=dialect_at(scope["path"]) is MESSAGES
     )
     if (content_type := given.get(b"content-type")) and content_type.isascii():
         headers.append((b"content-type", content_type))

@@ -90,7 +90,8 @@ class UpstreamSettings(BaseModel):
     @property
     def secrets(self) -> list[str]:
         named = [value for name, value in self.headers.items() if _CREDENTIAL_HEADER.search(name)]
-        return [secret.get_secret_value() for secret in (self.key, *named) if secret]
+        in_urls = [secret for url in self.upstream for secret in values.secrets_in(url)]
+        return [*(secret.get_secret_value() for secret in (self.key, *named) if secret), *in_urls]
 
     @model_validator(mode="after")
     def _has_its_key(self) -> Self:

@@ -14,6 +14,9 @@ _THOUSANDS = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
 _KILO = re.compile(r"(\d+)\s*([km])", re.IGNORECASE)
 _JSON_LIST = re.compile(r'\s*\[\s*["\]]')  # an IPv6 address opens with a bracket too
 _HEADER_TEXT = re.compile(r"[\x20-\x7e]+")
+_SECRET_IN_A_QUERY = re.compile(
+    r"(?:[\w.-]*(?:auth|key|token|secret|password|signature)[\w.-]*|sig|code)=(\S+)", re.IGNORECASE
+)
 
 
 def _tokens(value: Any) -> Any:
@@ -81,6 +84,17 @@ def _url(value: str) -> str:
     if parts.username or parts.password:
         raise ValueError("must not hold a password; use api_key or headers")
     return parts.geturl()
+
+
+def secrets_in(url: str) -> list[str]:
+    """The values in a URL's query whose names are those of keys."""
+    return [
+        found[1] for field in urlsplit(url).query.split("&") if (found := _SECRET_IN_A_QUERY.fullmatch(field))
+    ]
+
+
+def without_secrets(query: str) -> str:
+    return "&".join(field for field in query.split("&") if not _SECRET_IN_A_QUERY.fullmatch(field))
 
 
 def secret(value: SecretStr) -> SecretStr:

@@ -17,6 +17,7 @@ import aiohttp
 import httpx
 
 from proxy.errors import Failure, bad_gateway, invalid
+from proxy.settings.values import without_secrets
 from proxy.upstream.transport import transport
 
 Headers = list[tuple[bytes, bytes]]
@@ -111,14 +112,22 @@ class Link:
 
     @asynccontextmanager
     async def open(
-        self, method: str, path: str, headers: Headers, body: bytes = b"", *, reuse_connection: bool = True
+        self,
+        method: str,
+        path: str,
+        headers: Headers,
+        body: bytes = b"",
+        *,
+        reuse_connection: bool = True,
+        lend_key: bool = True,
     ) -> AsyncIterator[Response]:
         """`path` is as llama-server has it, with any query. Leaving the block ends the upstream's request.
 
         The upstream may close an idle connection just as it is reused. A request that can't be sent twice
-        should therefore have a new one.
+        should therefore have a new one. Without `lend_key`, any key in the upstream's URL is left out.
         """
-        request = httpx.Request(method, self._url(path), headers=headers, content=body, extensions=_TIMEOUTS)
+        url = self._url(path, self.query if lend_key else without_secrets(self.query))
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
         if method == "POST":
             self.working.add(request)
             self.on_work()
@@ -146,10 +155,10 @@ class Link:
         for each in self._transports.values():
             await each.aclose()
 
-    def _make_url(self, path: str) -> httpx.URL:
+    def _make_url(self, path: str, query: str) -> httpx.URL:
         url = self.api + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
         try:
-            return httpx.URL(f"{url}{'&' if '?' in url else '?'}{self.query}" if self.query else url)
+            return httpx.URL(f"{url}{'&' if '?' in url else '?'}{query}" if query else url)
         except httpx.InvalidURL:
             raise invalid("The path or the model's name can't be put in a URL.") from None
 

@@ -152,6 +152,22 @@ async def test_a_key_in_the_upstreams_url_is_in_no_error(upstream, serve, log):
     assert SECRET not in answer.text + log.text
 
 
+async def test_a_key_in_the_upstreams_url_is_lent_and_hidden_like_any_other(upstream, serve):
+    proxy = await serve(upstream=f"{upstream.url}/v1?api-version=1&key={SECRET}")
+    upstream.will(acts.reject(f"The key {SECRET} has expired", 401))
+
+    refused = await proxy.ask(CHAT)
+    await proxy.post("/v1/embeddings", {})
+    await proxy.get("/v1/files")
+
+    chat, embeddings, files = (asked.target for asked in upstream.received[-3:])
+    assert chat.endswith(SECRET) and embeddings.endswith(SECRET)
+    assert files == "/v1/files?api-version=1"
+    assert SECRET not in refused.text
+    with pytest.raises(ValueError, match="client_keys"):
+        Settings(host="0.0.0.0", upstream=f"https://example.test/v1?key={SECRET}")
+
+
 def test_a_proxy_that_holds_a_key_needs_client_keys_beyond_loopback():
     with pytest.raises(ValueError, match="client_keys"):
         Settings(host="0.0.0.0", api_key=SECRET)
