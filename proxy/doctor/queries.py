@@ -5,28 +5,16 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
+from proxy.dialects.jsontree import Json, encode, try_parse
+from proxy.repairs.drops import RESULTS, TOOL_LIST, Drop
 from proxy.upstream.kinds import ServerKind
 from proxy.upstream.link import Answer, Link
 from proxy.upstream.probe import JSON, Probe, escaped
 from proxy.upstream.route import Route
+from proxy.upstream.template import has_no_calls
 
 ASK_SECONDS = 10
 _OF_A_KEY = re.compile(rb"api.?key", re.IGNORECASE)
-_TOOL = "elbowroom_probe"
-_WITH_A_TOOL = {
-    "messages": [{"role": "user", "content": "Hello"}],
-    "tools": [
-        {
-            "type": "function",
-            "function": {
-                "name": _TOOL,
-                "description": "",
-                "parameters": {"type": "object", "properties": {}},
-            },
-        }
-    ],
-}
 
 
 class Key(Enum):
@@ -38,6 +26,7 @@ class Key(Enum):
 class Tools(Enum):
     SUPPORTED = auto()
     NOT_IN_THE_TEMPLATE = auto()
+    FAIL_IN_THE_TEMPLATE = auto()
     NEED_JINJA = auto()
     UNKNOWN = auto()
 
@@ -77,14 +66,22 @@ class Queries:
 
     async def tools(self, model: str | None, props: Json) -> Tools:
         """llama-server reports what its template can do even under --no-jinja, so it is also tried."""
-        answer = await self.ask(self._path("/apply-template", model), _WITH_A_TOOL | {"model": model or ""})
-        if answer.status != 200 and b"--jinja" in answer.body:
+        listing = await self._render(model, TOOL_LIST, TOOL_LIST.pair[0])
+        if listing.status != 200 and b"--jinja" in listing.body:
             return Tools.NEED_JINJA
-        if at(props, "chat_template_caps", "supports_tool_calls") is False:
+        if has_no_calls(props) or await self.leaves_out(model, TOOL_LIST):
             return Tools.NOT_IN_THE_TEMPLATE
-        if prompt := text_at(try_parse(answer.body), "prompt"):
-            return Tools.SUPPORTED if _TOOL in prompt else Tools.NOT_IN_THE_TEMPLATE
-        return Tools.UNKNOWN
+        if listing.status != 200:
+            return Tools.UNKNOWN
+        history = await self._render(model, RESULTS, RESULTS.pair[0])
+        return Tools.SUPPORTED if history.status == 200 else Tools.FAIL_IN_THE_TEMPLATE
+
+    async def leaves_out(self, model: str | None, drop: Drop) -> bool:
+        one, other = [await self._render(model, drop, body) for body in drop.pair]
+        return one.status == other.status == 200 and one.body == other.body
+
+    async def _render(self, model: str | None, drop: Drop, body: Json) -> Answer:
+        return await self.ask(self._path(drop.dialect.count_path, model), body | {"model": model or ""})
 
     def _path(self, path: str, model: str | None) -> str:
         return f"{self.kind.llama_root(model)}{path}?model={escaped(model)}&autoload=false" if model else path

@@ -10,6 +10,7 @@ from proxy.doctor.capacity import check_slots, check_windows
 from proxy.doctor.findings import Finding, Level, fix, in_words, note, ok
 from proxy.doctor.queries import ASK_SECONDS, Key, Queries, Tools
 from proxy.errors import Failure, SettingsError
+from proxy.repairs.drops import DROPS
 from proxy.settings import Settings
 from proxy.upstream.kinds import GENERIC, ModelCard, identify
 from proxy.upstream.kinds.base import listed_as
@@ -28,8 +29,16 @@ _TOOLS = {
         "The chat template has no tool calls, which nearly every agent but aider needs.",
         "Use a model that is trained for tools, or give llama-server a template with --chat-template-file.",
     ),
+    Tools.FAIL_IN_THE_TEMPLATE: fix(
+        "The chat template has tools, but this llama-server fails to render a call with its result.",
+        "Update llama-server, or give it another template with --chat-template-file.",
+    ),
     Tools.UNKNOWN: note("The server does not show whether its chat template takes tools."),
 }
+_PROVIDER_TOOLS = note(
+    "Tools that a provider would run, such as web_search, do nothing on llama-server.",
+    "Switch them off in the agent, or give it an MCP server for the job.",
+)
 
 
 async def check_route(settings: Settings, name: str, link: Link) -> list[Finding]:
@@ -201,4 +210,12 @@ class _ServerCheck:
         findings = list(check_windows(own, {"the model": found.window or listed_window}, self._queries.kind))
         if found.slots:
             findings.append(check_slots(found.slots, own.kv_cache))
-        return [*findings, _TOOLS[await self._queries.tools(model, props)]]
+        findings.append(_TOOLS[tools := await self._queries.tools(model, props)])
+        if tools is not Tools.SUPPORTED:
+            return findings
+        drops = [drop for drop in DROPS if await self._queries.leaves_out(model, drop)]
+        if cured := [drop.what for drop in drops if drop.cure]:
+            findings.append(ok(f"Elbowroom repairs what the server would leave out: {in_words(cured)}."))
+        if lost := [drop.what for drop in drops if not drop.cure]:
+            findings.append(note(f"The chat template leaves out {in_words(lost)}, and no repair can help."))
+        return [*findings, _PROVIDER_TOOLS]

@@ -1,4 +1,4 @@
-"""Looking into a rejection that may be about the history, before the decision.
+"""Looking into a rejection that may be about the history, before the decision, and into silent drops.
 
 llama-server renders a request in milliseconds, so the search for repairs is run against its template. One
 replay then follows, with only the repairs that the template can't do without. Any other upstream can be asked
@@ -6,6 +6,7 @@ only by replays, a step of the search at a time.
 """
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from proxy.upstream.link import Answer
 from proxy.upstream.server import Server
 from proxy.upstream.template import CannotRender, Template
 
+log = logging.getLogger("elbowroom")
+
 _MOST_STEPS = 24
 _MOST_RENDERS = 64
 _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
@@ -29,6 +32,21 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
     MisplacedSystem: table.MISPLACED_SYSTEM,
     type(None): None,
 }
+
+
+async def ask_about_drops(job: Job, server: Server) -> None:
+    """Before a request is shaped, find out what llama-server's template would leave out of it in silence."""
+    model = server.model(job.request.model)
+    if not model.survey.is_llama:
+        return
+    await model.drops.ask_about(job.request, _template(job, server))
+    for drop in model.drops.of(job.request):
+        if not drop.cure and model.should_warn(f"dropped:{drop.name}"):
+            log.warning(
+                "route %s: the chat template leaves out %s, and no repair can help. Use a model that has "
+                "tools, or start llama-server with a --chat-template-file that has them",
+                *(job.route.name, drop.what),
+            )
 
 
 async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
@@ -42,7 +60,7 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
     diagnosed, attempts_left = _DIAGNOSED[type(result.diagnosis)], MAX_ATTEMPTS - attempt.cures.rejections - 1
     step = await asyncio.to_thread(search.after, refusal, diagnosed, attempts_left)
     if attempt.model.survey.is_llama:
-        template = Template(server.link, server.kind.llama_root(attempt.model.name), job.headers)
+        template = _template(job, server)
         is_refused = refusal.may_be_any_flaw
         with suppress(CannotRender):
             if is_refused := await template.refusal_of(attempt.request) is not None:
@@ -85,6 +103,10 @@ async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
         elif half := len(group) // 2:
             groups += [group[:half], group[half:]]
     return needed
+
+
+def _template(job: Job, server: Server) -> Template:
+    return Template(server.link, server.kind.llama_root(job.request.model), job.headers)
 
 
 def _read(answer: Answer, sent: Request) -> Refusal | None:

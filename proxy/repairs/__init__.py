@@ -5,6 +5,7 @@
     wordings    the words that point to it
     targets     which of many images or patterns to repair
     search    which repairs to try next, from the flaws that the request has and the refusals so far
+    drops     what a template leaves out with no refusal, and the repairs for that
 
 A request is repaired before it is compacted, so a cut is made for the repaired history and found again by it.
 """

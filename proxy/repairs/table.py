@@ -34,6 +34,12 @@ BROKEN_TEXT = Flaw("text", Request.with_whole_text)
 BROKEN_ARGUMENTS = Flaw("arguments", _editing(histories.repair_arguments))
 UNPAIRED_CALLS = _lossless("pairs", _pair_calls, says.ORDER)
 MISPLACED_SYSTEM = _lossless("system", turns.one_system_message, says.SYSTEM)
+SYSTEM_ROLE = Flaw("system", turns.no_system_message, says.NO_SYSTEM)
+TWO_USERS = _lossless("turns", turns.join_users, says.TWO_USERS)
+PARALLEL_CALLS = _lossless("calls", calls.one_call_at_a_time, says.PARALLEL)
+MEDIA_IN_RESULTS = _lossless("media", media.media_after_results, says.TEXT_RESULTS, near=says.MEDIUM)
+TEXT_DOCUMENTS = Flaw("media", media.documents_as_text)
+REFUSED_KINDS = Flaw("media", media.without_kinds, says.NO_MEDIA, targets=targets.refused_kinds)
 TOO_MANY_IMAGES = Flaw(
     "media",
     media.at_most_images,
@@ -58,26 +64,27 @@ FLAWS = (
     # What a message holds
     _lossless("items", content.typed_items, says.ITEM),
     _lossy("items", content.common_items, says.UNKNOWN_ITEM, near=says.ODD_ITEM),
-    Flaw("media", media.without_media_in_results, says.TEXT_RESULTS),
-    Flaw("media", media.without_kinds, says.NO_MEDIA, targets=targets.refused_kinds),
+    TEXT_DOCUMENTS,
+    REFUSED_KINDS,
     Flaw("media", media.at_most_images, says.IMAGE_COUNT, says.IMAGE_SIZE, targets=targets.stated_limit),
     TOO_MANY_IMAGES,
     REFUSED_MEDIUM,
+    MEDIA_IN_RESULTS,
     _lossy("parts", content.common_parts, says.UNKNOWN_PART, near=says.ODD_PART),
     # Whose turn it is
     MISPLACED_SYSTEM,
-    Flaw("system", turns.no_system_message, says.NO_SYSTEM),
+    SYSTEM_ROLE,
     _lossless("turns", turns.join_assistants, says.TWO_ASSISTANTS),
     _lossless("empty", content.fill_empty_messages, says.EMPTY_MESSAGE),
     UNPAIRED_CALLS,
     _lossless("turns", turns.reply_after_results, says.USER_AFTER_RESULT),
-    _lossless("turns", turns.join_users, says.TWO_USERS),
+    TWO_USERS,
     _lossless("turns", turns.user_first, says.NO_USER),
     Flaw("prefill", turns.prefill_without_thinking, says.THINKING_PREFILL),
     _lossless("prefill", turns.user_last, says.PREFILL),
     # Calls
     _lossless("ids", calls.unique_ids, says.REPEATED),
-    _lossless("calls", calls.one_call_at_a_time, says.PARALLEL),
+    PARALLEL_CALLS,
     _lossless("ids", calls.plain_ids, says.CALL_ID, unless=says.REPEATED),
     Flaw("reasoning", calls.reasoning_with_calls, says.REASONING, unless=says.SIGNED),
     Flaw("reasoning", calls.reasoning_in_every_turn, says.REASONING, unless=says.SIGNED),

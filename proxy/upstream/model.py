@@ -15,6 +15,7 @@ from proxy.misses import Advice, CacheWatch
 from proxy.recovery.lessons import ExceedsListedWindow, Lessons
 from proxy.recovery.scope import Scopes
 from proxy.upstream.account import Account
+from proxy.upstream.drops import KnownDrops
 from proxy.upstream.kinds import Survey
 
 _ACCOUNTS = 256
@@ -48,6 +49,7 @@ class Model:
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.lessons = Lessons()
+        self.drops = KnownDrops()
         self.missing_paths: set[str] = set()
         """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
         self.slots_show_progress = False

@@ -60,6 +60,15 @@ def cloud():
     assert all(body == {} for _, _, body in provider.seen), "a request could have been paid for"
 
 
+def test_what_a_template_leaves_out_is_named(doctor):
+    with llama_server("noise", "mistral_nemo", "-c", "16384", "-np", "1") as server:
+        report = doctor("--upstream", server.url)
+    assert report.code == 0
+    assert "would leave out: the system prompt after a tool's result" in report
+    assert "leaves out what the model said in a turn in which it also made a call" in report
+    assert "such as web_search, do nothing" in report
+
+
 def test_a_sound_server(doctor, locked):
     report = doctor("--upstream", locked, "--api-key", KEY, "--tokenizer", str(tokenizer_path()))
     assert report.code == 0
@@ -98,7 +107,11 @@ def test_settings_against_the_server(doctor, locked, flags, code, words):
 
 @pytest.mark.parametrize(
     ("template", "flag", "words"),
-    [("gemma3", "--jinja", "template has no tool calls"), ("qwen2_5", "--no-jinja", "with --jinja")],
+    [
+        ("gemma3", "--jinja", "template has no tool calls"),
+        ("mistral_medium_3_5", "--jinja", "fails to render a call"),
+        ("qwen2_5", "--no-jinja", "with --jinja"),
+    ],
 )
 def test_a_server_that_takes_no_tools(doctor, template, flag, words):
     with llama_server("noise", template, "-c", "32768", "-np", "1", flag) as server:

@@ -142,7 +142,6 @@ async def test_an_image_for_a_model_without_vision(serve, url_of, whole):
 @pytest.mark.parametrize(
     ("items", "needed"),
     [
-        ([RESPONSES.call("c1", "{}"), RESPONSES.result("c1", [picture(RESPONSES)])], "media"),
         (
             [RESPONSES.call("c1", "{}"), RESPONSES.result("c1", [{"type": "output_text", "text": "x"}])],
             "parts",

@@ -54,18 +54,20 @@ async def test_a_servers_own_failure_costs_no_image(serve, upstream):
     assert (await (await serve()).ask(CHAT, screens(CHAT, 1))).status_code == 500
 
 
-async def test_images_in_results_go_and_the_users_stay(serve, upstream, whole):
+async def test_images_that_are_refused_in_a_result_follow_it(serve, upstream, whole):
     history = [
         *screens(whole, 1),
         whole.call("abcdefghi", "{}"),
         whole.result("abcdefghi", [picture(whole, "SHOT")]),
     ]
     message = "Image URLs are only allowed for messages with role 'user', but this message has role 'tool'."
-    upstream.usually = refusing(lambda request: "SHOT" in request.prompt, message)
+    upstream.usually = refusing(lambda request: "SHOT" in str(request.history[:5]), message)
 
     assert whole.text(await (await serve()).ask(whole, history)) == TEXT
     assert "PIC0" in upstream.asked[-1].prompt
-    assert UNSEEN in str(upstream.asked[-1].history[-1])
+    *_, answer, moved = upstream.asked[-1].history
+    assert "It follows the results" in str(answer)
+    assert (moved["role"], moved["content"]) == ("user", [picture(whole, "SHOT")])
 
 
 @pytest.mark.parametrize(

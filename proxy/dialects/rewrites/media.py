@@ -2,16 +2,24 @@
 
 import re
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import reduce
+from itertools import groupby
+from operator import getitem
+from typing import Any
 
+from proxy.dialects.jsontree import Json, Path, put, text_at
 from proxy.dialects.request import Request
-from proxy.history.view import Change, Edit, Kind
+from proxy.dialects.rewrites.items import each_item, with_items
+from proxy.history.view import Change, Edit, Kind, Role
 
 _TYPE = re.compile(r'"type": "\w*?(image|screenshot|audio|video|file|document)')
 _LABEL = re.compile(r"image/(png|jpeg|gif|webp)\b")
 _DATA = re.compile(r'(?:;base64,|"data": ")([A-Za-z0-9+/]{8})?')
+_MOVED = "[An image or a file was here. It follows the results, in a message of its own.]"
 _UNSEEN = "You cannot see it, so don't guess what it holds."
 _FIRST_BYTES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8\xff", "gif": b"GIF8", "webp": b"RIFF"}
 
@@ -83,9 +91,36 @@ def without_kinds(request: Request, kinds: Collection[MediaKind]) -> Request:
     return _without(request, refused, "the model takes nothing of this kind")
 
 
-def without_media_in_results(request: Request) -> Request:
-    results = (medium for medium in media_in(request) if medium.is_result)
-    return _without(request, results, "the server takes only text in a tool's result")
+def media_after_results(request: Request) -> Request:
+    """Move the images and files of a turn's results into a user message that follows those results."""
+    dialect, history, items = request.dialect, request.history, list[Json]()
+    note = {"type": dialect.text_type, "text": _MOVED}
+    for _, run in groupby(enumerate(each_item(request)), lambda pair: pair[1][1].role is Role.TOOL):
+        moved = []
+        for index, (item, entry) in run:
+            for part in history.parts(index) if entry.media else ():
+                # A computer's screenshot is the whole output and no block, so no message can hold it.
+                if part.kind is Kind.MEDIA and part.call_id and part.path and isinstance(part.path[-1], int):
+                    moved.append(_block_at(item, part.path))
+                    item = put(item, part.path, note)
+            items.append(item)
+        items += [dialect.message("user", "") | {"content": moved}] if moved else []
+    return with_items(request, items)
+
+
+def documents_as_text(request: Request) -> Request:
+    """Write a Messages document that holds plain text as that text."""
+    items, texts = request.dialect.items(request.body), defaultdict[int, dict[int, str]](dict)
+    for medium in media_in(request):
+        block = _block_at(items[medium.index], request.history.parts(medium.index)[medium.number].path or ())
+        if text_at(block, "source", "type") == "text":
+            said = (text_at(block, "title"), text_at(block, "context"), text_at(block, "source", "data"))
+            texts[medium.index][medium.number] = "\n\n".join(filter(None, said))
+    return _with_texts(request, texts)
+
+
+def _block_at(item: Any, path: Path) -> Any:
+    return reduce(getitem, path, item)
 
 
 def without_these(request: Request, digests: Collection[int]) -> Request:
@@ -110,6 +145,11 @@ def _without(request: Request, media: Iterable[Medium], reason: str) -> Request:
     for medium in media:
         marker = f"[{medium.kind.value} is left out here: {reason}. {_UNSEEN}]"
         texts.setdefault(medium.index, {})[medium.number] = marker
+    return _with_texts(request, texts)
+
+
+def _with_texts(request: Request, texts: dict[int, dict[int, str]]) -> Request:
+    """Put text in the place of media. `texts` is by the entry's index and then by the part's number."""
     indices = range(len(request.history.entries))
     edits: list[Edit] = [Change(index, texts[index]) if index in texts else index for index in indices]
     return request.edited(edits) if texts else request
