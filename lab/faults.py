@@ -91,7 +91,9 @@ def prose(size: int) -> str:
 @cache
 def _library() -> str:
     folder = Path(sysconfig.get_path("stdlib"))
-    return "".join((folder / f"{name}.py").read_text() for name in ("argparse", "tarfile", "inspect"))
+    return "".join(
+        (folder / f"{name}.py").read_text() for name in ("argparse", "tarfile", "inspect", "zipfile")
+    )
 
 
 @cache

@@ -7,9 +7,11 @@ import argparse
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+from tokenizers import Tokenizer
 
 from lab.cache import LabError, cached, conda, uv
 from lab.processes import Server, free_port, running
@@ -38,6 +40,12 @@ def model_path(name: str) -> Path:
 def tokenizer_path() -> Path:
     """The `tokenizer.json` that all the models share."""
     return model_path("noise").with_name("tokenizer.json")
+
+
+def token_counter() -> Callable[[str], int]:
+    """Counts a text's tokens as the models do, with no server."""
+    tokenizer = Tokenizer.from_file(str(tokenizer_path())).compile()
+    return lambda text: len(tokenizer.encode(text))
 
 
 def template_path(name: str) -> Path:

@@ -12,6 +12,7 @@ It works by preloading `puppet.cpp` into the server, so it needs Linux and g++.
 """
 
 import hashlib
+import re
 import shutil
 import socketserver
 import subprocess
@@ -66,6 +67,11 @@ class Puppet(Server):
     def tokens_written(self) -> int:
         """Since the server started. Unlike the server's metrics, it includes replies that were stopped."""
         return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
+
+    def tokens_read(self) -> int:
+        """The tokens of all prompts since the server started, less those that its cache held."""
+        metrics = httpx.get(f"{self.url}/metrics", timeout=60, trust_env=False, verify=False).text
+        return int(float(re.findall(r"^llamacpp:prompt_tokens_total (\S+)", metrics, re.MULTILINE)[0]))
 
     def count(self, text: str) -> int:
         """The tokens that the model needs to write `text`."""

@@ -54,7 +54,7 @@ class Question:
     system: str = "You are a coding agent. Work until the task is done."
     cap: int | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """Further fields of the request's body."""
+    """Further fields of the request's body. They take the place of any of the same name."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def ask(url: str, api: Api, question: Question, *, stream: bool, strict: bool = 
     return (_chat if api == "chat" else _messages)(url, question, stream)
 
 
-def _chat(url: str, question: Question, stream: bool) -> Answer:
+def chat_messages(question: Question) -> list[Json]:
     messages: list[Json] = [
         {"role": "system", "content": question.system},
         {"role": "user", "content": question.words},
@@ -101,8 +101,12 @@ def _chat(url: str, question: Question, stream: bool) -> Answer:
         call = {"id": call_id, "type": "function", "function": function}
         messages.append({"role": "assistant", "content": step.text, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call_id, "content": step.result})
+    return messages
+
+
+def _chat(url: str, question: Question, stream: bool) -> Answer:
     tools = [{"type": "function", "function": each} for each in question.tools]
-    body = _body(question, messages=messages, tools=tools, max_tokens=question.cap)
+    body = _body(question, messages=chat_messages(question), tools=tools, max_tokens=question.cap)
     api = _openai(url).chat.completions
     reply: Any
     if stream:

@@ -9,7 +9,9 @@ llama-server take each prompt, so counts, cache hits, overflows and template err
     install    a cached folder per client
     task       the files to read, and the reply that a prompt calls for
     day        a working day with skills, todos, a sub-agent and `/compact`, and its check
-    wire       that reply in each dialect
+    faulty     a task whose model commits every fault of a reply, on a server with a scripted model
+    tools      each coding agent's tools for files and commands
+    wire       a scripted reply in each dialect
     servers    the tap and the stand-in
     workplace  a client's scratch folders and its process
     trial      one run and its outcome

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 PROMPT = "{prompt}"
+_MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
 
 @dataclass(frozen=True)
@@ -157,9 +158,39 @@ CLIENTS = (
 
 def with_mcp_tools(claude_code: Client) -> Client:
     """With tool search off, which would keep them out of the list."""
-    server = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
+    server = {"command": sys.executable, "args": [_MCP_SERVER]}
     return replace(
         claude_code,
         arguments=(*claude_code.arguments, "--mcp-config", json.dumps({"mcpServers": {"tracker": server}})),
         variables={**claude_code.variables, "ENABLE_TOOL_SEARCH": "false"},
     )
+
+
+def with_all_tools(codex: Client, record: str) -> Client:
+    """With an MCP tool that writes to the file `record`, and with `apply_patch`.
+
+    Codex offers `apply_patch` only to a model whose entry in its catalogue asks for it.
+    """
+    model = {
+        "slug": "tagged.gguf",
+        "display_name": "The scripted model",
+        "base_instructions": "You are a coding agent. Work until the task is done.",
+        "apply_patch_tool_type": "freeform",
+        "shell_type": "unified_exec",
+        "truncation_policy": {"mode": "tokens", "limit": 10000},
+        "visibility": "list",
+        "priority": 1,
+        "supported_in_api": True,
+        "support_verbosity": False,
+        "supported_reasoning_levels": [],
+        "experimental_supported_tools": [],
+    }
+    server = {
+        "command": sys.executable,
+        "args": [_MCP_SERVER, record],
+        "default_tools_approval_mode": "approve",
+    }
+    settings = "".join(f"{name} = {json.dumps(value)}\n" for name, value in server.items())
+    config = f'model_catalog_json = "models.json"\n{_CODEX_OFFLINE}\n[mcp_servers.tracker]\n{settings}'
+    files = {".codex/config.toml": config, ".codex/models.json": json.dumps({"models": [model]})}
+    return replace(codex, files=files)

@@ -21,8 +21,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from tokenizers import Tokenizer
-
 from lab import llama
 from lab.cache import LabError
 from lab.clients import task, trial
@@ -61,10 +59,10 @@ def main(argv: list[str]) -> int:
         install(client)
     llama.server_binary()
     llama.template_path(args.template)
-    tokenizer = Tokenizer.from_file(str(llama.tokenizer_path())).compile()
+    count = llama.token_counter()
     loopback_only("clients", *argv)
 
-    parts = task.source_parts(3 * WINDOW, lambda text: len(tokenizer.encode(text)))
+    parts = task.source_parts(3 * WINDOW, count)
     setup = Setup(args.template, parts, args.timeout, args.window)
     print(f"{len(parts)} parts to read, a window of {setup.window}, the {args.template} template")
     passed = True

@@ -1,8 +1,13 @@
-"""An MCP server on stdio that only lists a hundred tools, each the size of a typical one."""
+"""An MCP server on stdio: `mcp_server.py [FILE]`.
+
+It lists a hundred tools, each the size of a typical one. Given a file, it lists only `archive_issue`, and
+writes the id of each call to that file.
+"""
 
 import json
 import sys
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 _ACTIONS = ("list", "get", "create", "update", "delete", "search", "archive", "assign", "export", "watch")
@@ -25,16 +30,21 @@ def _tool(action: str, thing: str) -> dict[str, Any]:
     return {"name": f"{action}_{thing}", "description": description, "inputSchema": schema}
 
 
-def main() -> None:
+def main(record: Path | None) -> None:
+    pairs = [("archive", "issue")] if record else list(product(_ACTIONS, _THINGS))
     results = {
         "initialize": {
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "tracker", "version": "1"},
         },
-        "tools/list": {"tools": [_tool(*pair) for pair in product(_ACTIONS, _THINGS)]},
+        "tools/list": {"tools": [_tool(*pair) for pair in pairs]},
+        "tools/call": {"content": [{"type": "text", "text": "It is done."}]},
     }
     for request in map(json.loads, sys.stdin):
+        if record and request.get("method") == "tools/call":
+            with record.open("a") as file:
+                print(request["params"]["arguments"]["id"], file=file)
         if "id" in request:
             result = results.get(request["method"])
             answer = (
@@ -44,4 +54,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if sys.argv[1:] else None)

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lab.sdk import Call
+
 Json = dict[str, Any]
 
 DONE = "I have read every part, and nothing needs to change."
@@ -23,12 +25,6 @@ _PART_CHARACTERS = 7000
 _SUMMARY_REQUEST = re.compile(
     r"CONTEXT CHECKPOINT COMPACTION|<state_snapshot>|create a detailed summary of the conversation"
 )
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    arguments: Json
 
 
 @dataclass(frozen=True)
@@ -85,6 +81,12 @@ def typed_session(paths: Sequence[Path]) -> str:
 
 def _go_on_to(path: Path | str) -> str:
     return f"Go on to {path}"
+
+
+def is_side_request(prompt: str) -> bool:
+    """Whether a prompt on the Qwen, GLM, Gemma or gpt-oss template asks for a title or a summary."""
+    has_tools = any(opening in prompt for opening in ("<tools>", "<|tool>", "namespace functions"))
+    return not has_tools or bool(_SUMMARY_REQUEST.search(prompt[-12_000:]))
 
 
 def reply_to(request: Json) -> Reply:

@@ -14,8 +14,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from lab.cache import LabError
-from lab.clients.catalogue import Client
+from lab.clients.catalogue import PROMPT, Client
 from lab.clients.install import install
+from lab.clients.tools import TOOLS
 from lab.processes import ROOT
 from proxy.connect.shell import START
 
@@ -73,6 +74,14 @@ class Workplace:
         async with self.started(*arguments) as process:
             await process.communicate(typed.encode())
             return await process.wait()
+
+    async def work(self, words: str, timeout: float) -> int | None:
+        """Give a coding agent a task that it does unattended. There is no exit code if its time runs out."""
+        arguments = [words if argument == PROMPT else argument for argument in self.client.arguments]
+        try:
+            return await asyncio.wait_for(self.run(*arguments, *TOOLS[self.client.name].permissions), timeout)
+        except TimeoutError:
+            return None
 
     async def printed(self, text: str, process: asyncio.subprocess.Process) -> None:
         """Wait until the client has printed `text`, or has ended."""

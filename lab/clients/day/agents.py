@@ -2,35 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import ClassVar
 
 from aiohttp import ClientSession
 
 from lab.clients.day import story
 from lab.clients.install import install
-from lab.clients.task import Call
+from lab.clients.tools import TOOLS
 from lab.clients.workplace import Workplace
 from lab.processes import free_port
+from lab.sdk import Call
 
 
 class Agent(ABC):
     skills: ClassVar[str]
     """The folder of skills, under the home folder."""
-    shell: ClassVar[str] = "bash"
 
     def __init__(self, place: Workplace) -> None:
         self.place = place
+        self.tools = TOOLS[place.client.name]
         story.write(place.repository, place.home / self.skills)
-
-    def bash(self, command: str) -> Call:
-        return Call(self.shell, {"command": command})
-
-    @abstractmethod
-    def read(self, path: Path) -> Call: ...
-
-    @abstractmethod
-    def edit(self, path: Path, old: str, new: str) -> Call: ...
 
     @abstractmethod
     def load_skill(self) -> Call: ...
@@ -57,12 +48,6 @@ class Agent(ABC):
 
 class Opencode(Agent):
     skills = ".config/opencode/skills"
-
-    def read(self, path: Path) -> Call:
-        return Call("read", {"filePath": str(path)})
-
-    def edit(self, path: Path, old: str, new: str) -> Call:
-        return Call("edit", {"filePath": str(path), "oldString": old, "newString": new})
 
     def load_skill(self) -> Call:
         return Call("skill", {"name": story.SKILL})
@@ -101,19 +86,12 @@ class Opencode(Agent):
 
 class ClaudeCode(Agent):
     skills = ".claude/skills"
-    shell = "Bash"
 
     def __init__(self, place: Workplace) -> None:
         super().__init__(place)
         # It offers its todo tools only when asked to.
         settings = '{"env": {"CLAUDE_CODE_ENABLE_TODO_TOOLS": "1"}}'
         (place.home / ".claude" / "settings.json").write_text(settings)
-
-    def read(self, path: Path) -> Call:
-        return Call("Read", {"file_path": str(path)})
-
-    def edit(self, path: Path, old: str, new: str) -> Call:
-        return Call("Edit", {"file_path": str(path), "old_string": old, "new_string": new})
 
     def load_skill(self) -> Call:
         return Call("Skill", {"skill": story.SKILL})
@@ -130,8 +108,7 @@ class ClaudeCode(Agent):
         return Call("TaskUpdate", {"taskId": str(done), "status": "completed"})
 
     async def say(self, words: str, *, resume: bool) -> int:
-        permissions = ("--permission-mode", "acceptEdits", "--allowedTools", "Bash,Skill")
-        return await self.place.run("--print", words, *["--continue"] * resume, *permissions)
+        return await self.place.run("--print", words, *["--continue"] * resume, *self.tools.permissions)
 
     async def compact(self) -> int:
         return await self.say("/compact", resume=True)
@@ -150,14 +127,8 @@ class Pi(Agent):
         scout.parent.mkdir()
         scout.write_text("---\nname: scout\ndescription: Searches the code\n---\nReport what you find.\n")
 
-    def read(self, path: Path) -> Call:
-        return Call("read", {"path": str(path)})
-
-    def edit(self, path: Path, old: str, new: str) -> Call:
-        return Call("edit", {"path": str(path), "edits": [{"oldText": old, "newText": new}]})
-
     def load_skill(self) -> Call:
-        return self.read(self.place.home / self.skills / story.SKILL / "SKILL.md")
+        return self.tools.read(self.place.home / self.skills / story.SKILL / "SKILL.md")
 
     def delegate(self, brief: str) -> Call:
         return Call("subagent", {"agent": "scout", "task": brief})

@@ -34,7 +34,7 @@ class WorkingDay:
         (place.repository / "archive").mkdir()
         archive = task.write(self._parts[: len(self._parts) // 3], place.repository / "archive")
         cache = place.repository / "cache.py"
-        offer = [Reply("I will look at it.", agent.read(cache)), Reply(story.OPTIONS)]
+        offer = [Reply("I will look at it.", agent.tools.read(cache)), Reply(story.OPTIONS)]
         # The first exit code that is not 0 ends the day.
         return (
             await self._turn(agent, story.OLD_TASK, list(_first_turn(agent, archive)), resume=False)
@@ -65,8 +65,8 @@ class WorkingDay:
 def _first_turn(agent: Agent, archive: Sequence[Path]) -> Iterator[Reply]:
     """A window of reading, so that the working state is at neither end of the history."""
     for path in archive:
-        yield Reply("I will check the next file.", agent.read(path))
-    yield Reply("Nothing opens it.", agent.bash("rm demo.db"))
+        yield Reply("I will check the next file.", agent.tools.read(path))
+    yield Reply("Nothing opens it.", agent.tools.bash("rm demo.db"))
     yield Reply(story.OLD_TASK_DONE)
 
 
@@ -76,21 +76,21 @@ def _long_turn(agent: Agent, cache: Path, parts: Sequence[Path]) -> Iterator[Rep
         yield Reply("I will write down the plan.", call)
     yield Reply("A sub-agent can look for the callers.", agent.delegate(story.BRIEF))
     # These two replies go to the sub-agent.
-    yield Reply("I will read the service.", agent.read(cache.with_name("service.py")))
+    yield Reply("I will read the service.", agent.tools.read(cache.with_name("service.py")))
     yield Reply(story.REPORT)
     yield Reply("That is the first item.", agent.tick(_TODOS, 1))
-    yield Reply("Now the change.", agent.read(cache))
-    yield Reply("Writes first.", agent.edit(cache, *story.FIRST_EDIT))
-    yield Reply("Then reads.", agent.edit(cache, *story.SECOND_EDIT))
-    yield Reply("I will run the test.", agent.bash(_RUN_TESTS))
+    yield Reply("Now the change.", agent.tools.read(cache))
+    yield Reply("Writes first.", agent.tools.edit(cache, *story.FIRST_EDIT))
+    yield Reply("Then reads.", agent.tools.edit(cache, *story.SECOND_EDIT))
+    yield Reply("I will run the test.", agent.tools.bash(_RUN_TESTS))
     for path in parts:
-        yield Reply("I will read the next part.", agent.read(path))
+        yield Reply("I will read the next part.", agent.tools.read(path))
     yield Reply("I have been through the parts, and there is more to do.")
 
 
 def _last_turn(agent: Agent, cache: Path) -> Iterator[Reply]:
-    yield Reply("Back to the test.", agent.read(cache))
-    yield Reply("The bound is off by one.", agent.edit(cache, *story.FIX))
-    yield Reply("I will run the test again.", agent.bash(_RUN_TESTS))
+    yield Reply("Back to the test.", agent.tools.read(cache))
+    yield Reply("The bound is off by one.", agent.tools.edit(cache, *story.FIX))
+    yield Reply("I will run the test again.", agent.tools.bash(_RUN_TESTS))
     yield Reply("That is the second item.", agent.tick(_TODOS, 2))
     yield Reply(task.DONE)
