@@ -2,7 +2,7 @@
 //
 // It follows the tokens that each sequence reads. When the server is about to sample, it raises the logit of
 // the script's next token. The script is asked again whenever the server reads any other token than that one.
-// Since the model's own opinion is not needed, its layers are computed only once.
+// Since the model's own opinion is not needed, its layers are never computed.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -34,7 +34,6 @@ struct Sequence {
 static std::map<llama_seq_id, Sequence> sequences;
 static std::map<int, llama_seq_id> sequence_of_row;
 static std::map<const void *, Tokens> saved;  // The prompts in the server's RAM cache, by their buffer.
-static std::vector<float> first_logits;       // They choose the token where a grammar forbids the script's.
 
 static std::string text_of(const llama_vocab *vocab, const Tokens &tokens) {
     // Given no buffer, the function returns the size that it needs, negated.
@@ -70,9 +69,8 @@ static void count_token() {
     if (pwrite(file, &written, sizeof written, 0) < 0) abort();
 }
 
-ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t scheduler, ggml_cgraph *graph) {
-    REAL(ggml_backend_sched_graph_compute_async);
-    return first_logits.empty() ? real(scheduler, graph) : GGML_STATUS_SUCCESS;
+ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t, ggml_cgraph *) {
+    return GGML_STATUS_SUCCESS;
 }
 
 int32_t llama_decode(llama_context *context, llama_batch batch) {
@@ -100,8 +98,10 @@ float *llama_get_logits_ith(llama_context *context, int32_t row) {
     if (!sequence.has_script) sequence.to_say = tokens_of(vocab, ask_script(text_of(vocab, sequence.read)));
     if (!sequence.has_sampled) count_token();
     sequence.has_script = sequence.has_sampled = true;
-    if (first_logits.empty()) first_logits.assign(logits, logits + llama_vocab_n_tokens(vocab));
-    std::copy(first_logits.begin(), first_logits.end(), logits);
+    std::fill_n(logits, llama_vocab_n_tokens(vocab), 0.0f);
+    // Where a grammar forbids the script's token, the model would rather write plain words than odd bytes.
+    static const auto plain_words = tokens_of(vocab, " between number people should system through water");
+    for (llama_token word : plain_words) logits[word] = 40;
     logits[sequence.to_say.empty() ? llama_vocab_eos(vocab) : sequence.to_say.front()] = 1000;
     return logits;
 }
