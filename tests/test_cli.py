@@ -26,7 +26,7 @@ def test_explain_shows_the_arithmetic_and_each_fate(saved, capsys):
     shown = capsys.readouterr().out
     assert "Trigger       12288  (16384 - 4096) x 1" in shown
     assert all(
-        fate in shown for fate in (" whole ", " gone ", " shortened  newest ", "--- tool", "steps cut")
+        fate in shown for fate in (" whole ", " gone ", " shortened  newest ", "--- tool", "steps left out")
     )
     assert "\x1b" not in shown
 

@@ -46,9 +46,15 @@ def _converse(draw: Draw, dialect: Dialect, fitter: Fitter) -> None:
             return
         sent = prompt.request
         assert any(task in text for text in histories.texts(sent, Role.USER)), "the task went"
-        assert _repeats(sent) <= _repeats(request), "roles no longer alternate"
+        # A user's message with an image can't join the one before it when the step between them goes.
+        repeats = _repeats(request) | ({Role.USER} if request.history.media else set())
+        assert _repeats(sent) <= repeats, "roles no longer alternate"
         newest, kept = request.history.entries[-1], sent.history.entries[-1]
-        assert (kept.role, kept.results) == (newest.role, newest.results), "the newest step went"
+        had_no_room = any(step.gone or step.gone_parts for step in prompt.cut.steps[-1:])
+        assert had_no_room or (kept.role, kept.results) == (newest.role, newest.results), (
+            "the newest step went"
+        )
+        assert kept.role is not Role.ASSISTANT, "the prompt ends in the assistant's turn"
         items = dialect.items(sent.body)
         if previous and prompt.compacted_from is None:
             assert items[: len(previous)] == previous, "the prompt changed with no compaction"

@@ -74,6 +74,12 @@ class Budget:
         )
 
     @property
+    def roomy(self) -> int:
+        """What a cut aims below. After a suffix it leaves a reserve again, for the next turn."""
+        usual = self.window - self.usual_limit
+        return min(self.trigger, self.window - self.suffix - self.after_suffix - usual * bool(self.suffix))
+
+    @property
     def lent_limit(self) -> int:
         """The largest prompt, when the files in use need the reserve."""
         if not self.is_lendable:

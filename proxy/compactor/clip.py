@@ -1,104 +1,147 @@
-"""Shortening one text, and the words with which the model is told of it."""
+"""Shortening one text: a result between its lines, and a reply between its sentences."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from proxy.history.authors import QUESTION_MARKS
+from proxy.history import lines, markers
+from proxy.history.authors import QUESTION_MARKS, is_prose
+from proxy.history.files import Access
 
 Span = tuple[int, int]
+Weigh = Callable[[str], int]
 
-MARK = "[...]"
-LEGEND = (
-    f"[To fit the context window, parts of this conversation are left out, each marked like {MARK}. They did "
-    "take place. Don't guess at them: read a file or an output again before you edit or quote it. Never "
-    "write such a mark yourself.]"
-)
-SHORT_CALL = "[... the long arguments of this call are cut short above; it was made with them whole]"
-NO_MEDIUM = "[... an attachment is left out]"
-_COUNTED_GAP = 1000  # characters; a text that keeps fewer gets the shortest mark
-_FEW_SENTENCES = 60
-_SHORTEST_OPENING = 16  # characters, as in "Perfect!"
-_SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s+|[\u3002\uff01\uff1f\n]\s*")
+_END_OF_FILE = 500  # characters; there a tool says whether the file goes on
+_OPENING = range(16, 240)  # characters: more than "Perfect!", and less than a paragraph
+_SENTENCE_END = re.compile(r"(?<!\d)[.!?][*_)\"]{0,2}(?=\s|\Z)|[\u3002\uff01\uff1f]")
+_BREAK = re.compile(rf"{_SENTENCE_END.pattern}|(?<=[^\s:])(?=\n)")
+_INLINE_CODE = re.compile("`[^`]*`")
+_FENCE = re.compile(r"```|~~~|^(?: {4}|\t)(?![-*\d])", re.MULTILINE)
 
 
-def gap_in(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
-    """The middle of a text of this weight, without which it weighs at most `size`."""
-    characters = len(text) * size // max(weight, 1)
+class Gap(NamedTuple):
+    """The characters that are left out of a part, and what stands in their place."""
+
+    start: int
+    stop: int
+    marker: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """How to shorten a result that the model is waiting for."""
+
+    start: int = 0
+    """The character at which the text that is shown begins."""
+    read: Access | None = None
+
+
+def gaps_in(text: str, weight: int, size: int, weigh: Weigh, page: Page | None = None) -> list[Gap]:
+    """What must go for a text of this weight to weigh at most `size`. Its start and its end stay."""
+    start, is_read = (page.start, page.read is not None) if page else (0, False)
+    characters, separator = len(text) * size // max(weight, 1), lines.separator(text)
     while True:
-        head, tail = _boundary(text, characters // 2, -1), _boundary(text, len(text) - characters // 2, 1)
-        kept = weigh(text[:head] + text[tail:])
-        if kept <= size:
-            return head, tail
+        # A file is read in order, and a log has its news at the end.
+        ending = min(characters // 3, _END_OF_FILE) if is_read else characters // 2
+        head = _boundary(text, separator, start, min(start + characters - ending, len(text)))
+        tail = max(_boundary(text, separator, len(text), len(text) - ending), head)
+        if (kept := weigh(text[start:head] + text[tail:])) <= size:
+            break
         characters = int(0.95 * characters * size / kept)
+    spans = [span for span in ((0, start), (head, tail)) if span[0] < span[1]]
+    fitting = int(0.9 * size * len(text) / max(weight, 1))
+    return [Gap(*span, _marker(text, separator, span, page, fitting)) for span in spans]
 
 
-def gap_in_reply(text: str, weight: int, size: int, weigh: Callable[[str], int]) -> Span:
-    """Like `gap_in`, but between sentences: a reply opens with what was done, and may end in a question."""
-    if size > _FEW_SENTENCES:
-        return gap_in(text, weight, size, weigh)
-    reach = 10 * size
-    starts = [
-        found.end() for found in _SENTENCE_END.finditer(text, max(len(text) - reach, 0), len(text.rstrip()))
-    ]
-    asks = text.rstrip()[-1:] in QUESTION_MARKS
-    tail = starts[-1] if starts and asks and weigh(text[starts[-1] :]) <= size else len(text)
-    ends = [
-        found.end()
-        for found in _SENTENCE_END.finditer(text, 0, min(reach, tail, f"{text[:reach]}```".index("```")))
-    ]
-    head = max((end for end in ends if weigh(text[:end] + text[tail:]) <= size), default=0)
-    if tail == len(text) and head < _SHORTEST_OPENING:
-        return gap_in(text, weight, size, weigh)
-    return head, tail
+def _marker(text: str, separator: str, span: Span, page: Page | None, fitting: int) -> str:
+    """`fitting` is the number of characters that the model can see at once."""
+    start, stop = span
+    if not all(edge in (0, len(text)) or text.endswith(separator, 0, edge) for edge in span):
+        return markers.characters_left_out(start, stop, fitting if page else None)
+    missing = text[start:stop].removesuffix(separator).split(separator)
+    if not page:
+        return markers.lines_left_out(len(missing))
+    first, last, path = *_numbers(missing, text.count(separator, 0, start), page.read), ""
+    if page.read and (page.read.first_line or lines.number(missing[len(missing) // 2])):
+        path = page.read.path
+    return markers.page_left_out(first, last, path, max(fitting * len(missing) // (stop - start), 1))
 
 
-def _boundary(text: str, at: int, direction: int) -> int:
-    """The start of a line, or else of a sentence or a word, if one is near."""
-    reach = min(at if direction < 0 else len(text) - at, 1000) // 2
-    for mark in ("\n", ". ", " "):
-        found = text.rfind(mark, at - reach, at) if direction < 0 else text.find(mark, at, at + reach)
+def _numbers(missing: list[str], before: int, read: Access | None) -> Span:
+    """The numbers of the first and the last of these lines: from their margins, or else by counting."""
+    numbers = [number for number in map(lines.number, missing if read else ()) if number is not None]
+    if 2 * len(numbers) > len(missing) and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return numbers[0], numbers[-1]
+    first = before + ((read and read.first_line) or 1)
+    return first, first + len(missing) - 1
+
+
+def _boundary(text: str, separator: str, origin: int, at: int) -> int:
+    """The start of a line, or else of a sentence or a word, in the far half between `origin` and `at`."""
+    middle = (origin + at) // 2
+    for mark in (separator, ". ", " ") if at < len(text) else ():
+        found = text.rfind(mark, middle, at) if origin < at else text.find(mark, at, origin)
         if found >= 0:
             return found + len(mark)
-    return at
+    return at if origin < at or separator not in text else origin
 
 
-def joined(gaps: Iterable[Span]) -> tuple[Span, ...]:
-    """Gaps that touch become one, and so get one mark."""
-    spans: list[Span] = []
-    for start, stop in gaps:
-        spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, stop))
-    return tuple(spans)
+def opening(reply: str) -> str:
+    """A reply's first sentence or line, which mostly says what was done. One that opens in code has none."""
+    text = _FENCE.split(reply[: _OPENING.stop + 1], 1)[0]
+    line_end = len(text) - len(text.lstrip().partition("\n")[2])
+    ends = [found.end() for found in _SENTENCE_END.finditer(text, 0, line_end) if found.end() < _OPENING.stop]
+    if ends:
+        return text[: next((end for end in ends if end in _OPENING), ends[-1])]
+    line = text[:line_end].rstrip()
+    if len(line) >= _OPENING.stop:
+        line = line[: _OPENING.stop // 2].rpartition(" ")[0]
+    return line if (" " in line or not line.isascii()) and is_prose(_INLINE_CODE.sub("", line)) else ""
 
 
-def without(text: str, gaps: Sequence[Span]) -> str:
-    """The text with a mark in the place of each gap."""
-    is_long = len(text) - sum(stop - start for start, stop in gaps) > _COUNTED_GAP
+def gaps_in_reply(text: str, weight: int, size: int, weigh: Weigh) -> list[Gap]:
+    """A reply keeps whole sentences and whole blocks of code, and its closing question. It gets no marker."""
+    least = len(opening(text))
+    if not least:
+        return [Gap(0, len(text), markers.LEFT_OUT)]
+    if size <= weigh(text[:least]):
+        return [Gap(least, len(text))]
+    ends = [end for end in _breaks(text) if least < end < len(text.rstrip())]
+    asks = ends and text.rstrip()[-1] in QUESTION_MARKS and 2 * weigh(text[ends[-1] :]) < size
+    tail = ends[-1] if asks else len(text)
+    ends = [end for end in ends if end <= min(tail, len(text) * size // weight)]
+    while ends and weigh(text[: ends[-1]] + text[tail:]) > size:
+        del ends[len(ends) * 7 // 8 :]
+    return [Gap(ends[-1] if ends else least, tail)]
+
+
+def _breaks(text: str) -> Iterator[int]:
+    """The end of each sentence and line outside the blocks of code."""
+    position = 0
+    for number, stretch in enumerate(text.split("```")):
+        if number % 2 == 0:
+            yield from (position + found.end() for found in _BREAK.finditer(stretch))
+        position += len(stretch) + len("```")
+
+
+def joined(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    """Gaps that touch become one, unless their markers say different things."""
+    found: list[Gap] = []
+    for gap in gaps:
+        touches = found and found[-1][1:] == (gap.start, gap.marker)
+        found.append(gap._replace(start=found.pop().start) if touches else gap)
+    return tuple(found)
+
+
+def without(text: str, gaps: Iterable[Gap]) -> str:
+    """The text with each gap's marker in its place."""
     kept, position = [], 0
-    for start, stop in gaps:
-        is_counted = is_long and stop - start > _COUNTED_GAP
-        mark = f"[... {stop - start} characters were cut here]" if is_counted else MARK
-        ending = "\n" if text[stop - 1 : stop] == "\n" else " "
-        kept += [text[position:start], mark, ending if stop < len(text) else ""]
+    for start, stop, marker in gaps:
+        ending = next((end for end in ("\n", "\\n") if text.endswith(end, 0, stop)), " ")
+        kept += [text[position:start], marker, ending if marker and stop < len(text) else ""]
         position = stop
     return "".join(kept) + text[position:]
-
-
-def short_arguments(arguments: str, characters: int) -> str:
-    """JSON of the same shape with its long values cut short. It has no mark, which the model would copy."""
-    value, most = json.loads(arguments), characters
-    while len(spelled := json.dumps(_short(value, most), ensure_ascii=False)) > characters and most > 8:
-        most = most * 2 // 3
-    return spelled if len(spelled) <= 2 * characters else "{}"
-
-
-def _short(value: Any, most: int, depth: int = 8) -> Any:
-    if isinstance(value, dict):
-        return {key: _short(item, most, depth - 1) for key, item in value.items() if depth}
-    if isinstance(value, list):
-        return [_short(item, most, depth - 1) for item in value[: most // 8] if depth]
-    return value[: _boundary(value, most, -1)] if isinstance(value, str) and len(value) > most else value
 
 
 def fenced(text: str) -> str:

@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from proxy.compactor.cut import Cut, Excerpt, Fate
+from proxy.history import agents
 from proxy.history.authors import QUESTION_MARKS, Source, is_prose, read_pieces
 from proxy.history.thread import Thread
 from proxy.history.view import CALLS, Kind, Role
@@ -36,6 +37,7 @@ class _Passage:
     text: str
     is_cut: bool
     is_reply: bool
+    is_question: bool
 
 
 def allowance_for(space: int) -> int:
@@ -60,12 +62,13 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
     if is_paste:  # only a question in its first or last line is searched for
         lines = question.strip().split("\n")
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
-    if not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS:
+    is_slight = not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS
+    if is_slight or _is_the_agents(thread, position, words[-1].text):
         return cut
     passages = _passages(thread, cut, position, _FOR_A_QUESTION if _asks(question) else _FOR_OTHER_WORDS)
     hits = _search(passages, question)
     allowance = int(allowance * _likelihood(passages, hits, _asks(question) and not is_paste))
-    if any(entry.calls for entry in thread.entries):
+    if thread.has_calls:
         allowance //= 2  # an agent can look the rest up, and needs the room for its work
     scores: defaultdict[int, float] = defaultdict(float)
     for number, score in hits.items():
@@ -87,6 +90,14 @@ def _asks(text: str) -> bool:
     return any(mark in text for mark in QUESTION_MARKS)
 
 
+def _is_the_agents(thread: Thread, position: int, text: str) -> bool:
+    """An agent's own message complains of the last reply, or comes again word for word and asks nothing."""
+    if agents.COMPLAINT.match(text) and not _asks(text.partition("\n")[0]):
+        return True
+    digest = thread.entries[position].digest
+    return not _asks(text) and any(entry.digest == digest for entry in thread.entries[:position])
+
+
 def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
     """From 0 to 1, that the words are about cut text. Most match something, so it must beat shown text."""
 
@@ -94,8 +105,13 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
         following = passages[number + 1 : number + 3]
         return passages[number].is_cut or any(after.is_cut and after.is_reply for after in following)
 
+    def is_earlier_exchange(number: int) -> bool:
+        """A question that was worded alike, and its answer, say nothing of where this answer is."""
+        return asks and any(passage.is_question for passage in passages[max(number - 1, 0) : number + 1])
+
     cut = max((score for number, score in hits.items() if leads_to_cut_text(number)), default=0)
-    shown = max((score for number, score in hits.items() if not leads_to_cut_text(number)), default=0)
+    rivals = (number for number in hits if not (leads_to_cut_text(number) or is_earlier_exchange(number)))
+    shown = max(map(hits.__getitem__, rivals), default=0)
     rare_word = math.log(len(passages) + 1)  # about what a word scores that only one passage has
     if not asks:
         return float(cut > max(0.7 * rare_word, 1.4 * shown))
@@ -105,21 +121,30 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
 def _passages(thread: Thread, cut: Cut, end: int, characters: int) -> list[_Passage]:
     """At most so many characters, in history order. Messages are taken before calls and results."""
     fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
+    gone_parts = {place for step in cut.steps for place in step.gone_parts}
     quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
     is_traffic = [bool(entry.calls or entry.results) for entry in thread.entries]
     passages = []
     for position in sorted(range(end), key=lambda at: (is_traffic[at], -at)):
         is_gone = position < len(fates) and fates[position][0] is Fate.GONE
         is_reply = thread.entries[position].role is Role.ASSISTANT and not is_traffic[position]
+        is_users = thread.entries[position].role is Role.USER
         for number, part in enumerate(thread.history.parts(thread.indices[position])):
             place = (position, number)
             shown = [excerpt.span for excerpt in quoted if excerpt.place == place]
             is_text = part.kind in (Kind.TEXT, Kind.RESULT, *CALLS)
             for found in _PASSAGE.finditer(part.text, 0, max(characters, 0) * is_text):
                 start, stop = found.span()
-                is_cut = is_gone or any(start < last and first < stop for first, last in gaps.get(place, ()))
+                is_cut = (
+                    is_gone
+                    or place in gone_parts
+                    or any(start < last and first < stop for first, last, _ in gaps.get(place, ()))
+                )
                 is_cut = is_cut and not any(first <= start < last for first, last in shown)
-                passages.append(_Passage(Excerpt(place, (start, stop)), found[0], is_cut, is_reply))
+                is_question = is_users and _asks(found[0])
+                passages.append(
+                    _Passage(Excerpt(place, (start, stop)), found[0], is_cut, is_reply, is_question)
+                )
                 characters -= stop - start
         if characters <= 0:
             break

@@ -5,13 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.compactor.steps import Step
-from proxy.history import agents, lines
+from proxy.history import agents, lines, shell
 from proxy.history.authors import Piece, Source
 from proxy.history.files import Access, Verb, is_same, normal
 from proxy.history.view import Kind
 
+_SHOWN = (Source.OUTPUT, Source.RULES, Source.UNSURE)
 _LONGEST_NOTICE = 700  # characters that a tool takes to say "unchanged" or "no such file"
 _REFUSAL = re.compile(
     r"(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b|.{0,300}no such file", re.IGNORECASE
@@ -43,13 +45,16 @@ class View:
 class Files:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.views: defaultdict[str, list[View]] = defaultdict(list)
-        """By path, in order. A read that gave a stub repeats the views that the stub points at."""
+        """By path, in order."""
         self.touched: list[tuple[Step, str, Access]] = []
         """Each access in order, with the path under which its file is known here."""
         self.stubs: dict[Piece, list[Piece]] = {}
         """Each result that only points at earlier text, as "unchanged, see above" does, with that text."""
+        self.reads: dict[Piece, Access | None] = {}
+        """Each result that shows files, with the read if it shows only one."""
+        self.results: dict[tuple[str, str], list[Piece]] = {}
+        """The latest result of each call that has nothing to do with files, by its tool and its text."""
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
-        self._results: dict[tuple[str, str], list[Piece]] = {}
         for step in steps:
             for call in step.calls:
                 self._read_call(step, call)
@@ -73,13 +78,24 @@ class Files:
             spans |= {view.access.span} - {""}
         return found[::-1]
 
-    def pieces(self, path: str) -> list[Piece]:
-        return [piece for view in self.current(path) for piece in view.pieces]
+    def pieces(self, path: str, since: int = 0) -> list[Piece]:
+        """The text of the current views, from this position on."""
+        return [piece for view in self.current(path) if view.position >= since for piece in view.pieces]
 
-    def outdated(self) -> set[Piece]:
-        """The texts whose place a later read or a rewrite has taken."""
-        shown = (piece for views in self.views.values() for view in views for piece in view.pieces)
-        return set(shown).difference(*map(self.pieces, self.views))
+    @cached_property
+    def outdated(self) -> dict[Piece, list[Piece]]:
+        """Each text whose place a later read or a rewrite has taken, with that text if it differs."""
+        found: dict[Piece, list[Piece]] = {}
+        still_shown: set[Piece] = set()
+        for path, views in self.views.items():
+            current = self.current(path)
+            texts = {view.text for view in current} if len(current) < len(views) else set()
+            for view in views:
+                if view in current:
+                    still_shown.update(view.pieces)
+                else:
+                    found |= dict.fromkeys(view.pieces, [] if view.text in texts else current[0].pieces)
+        return {piece: newer for piece, newer in found.items() if piece not in still_shown}
 
     def _touch(self, step: Step, access: Access) -> list[View]:
         path = self.find(access.path)
@@ -92,22 +108,25 @@ class Files:
         call = step.calls[piece]
         result = [one for one in step.results.get(piece, ()) if one.source in _SHOWN and one.text.strip()]
         text = "".join(one.text for one in result)
-        is_refused = any(one.part.failed for one in result) or bool(_REFUSAL.match(text[:_LONGEST_NOTICE]))
+        is_refused = is_refusal(result)
         for access in call.accesses:
             views = self._touch(step, access)
             if access.verb is not Verb.READ:
                 if call.script or not is_refused:  # a script may fail after it has written
                     views.append(View(access, step, [piece]))
             elif pointed_at := self._pointed_at(access, text):
-                self.stubs |= dict.fromkeys(step.results.get(piece, ()), pointed_at)
+                notices = (one for one in step.of(Source.NOTICE) if one.call is piece)
+                self.stubs |= dict.fromkeys(result or notices, pointed_at)
             elif len(text) > _LONGEST_NOTICE or (len(lines.contents(text)) > 1 and not is_refused):
                 views.append(View(access, step, result))
+                is_alone = len(call.accesses) == 1 and len(shell.commands(call.script)) < 3
+                self.reads |= dict.fromkeys(result, access if is_alone else None)
         if not (call.accesses or call.script or agents.PLAN_TOOL.search(call.name)) and result:
-            earlier = self._results.get((call.name, call.text), [])
+            earlier = self.results.get((call.name, call.text), [])
             if _is_stub(text, earlier):
                 self.stubs |= dict.fromkeys(result, earlier)
             else:
-                self._results[call.name, call.text] = result
+                self.results[call.name, call.text] = result
 
     def _pointed_at(self, access: Access, text: str) -> list[Piece]:
         """The earlier text that this result of a read stands for, if it is a stub."""
@@ -117,7 +136,9 @@ class Files:
         return pieces if _is_stub(text, pieces) else []
 
 
-_SHOWN = (Source.OUTPUT, Source.RULES, Source.UNSURE)
+def is_refusal(result: Sequence[Piece]) -> bool:
+    """Whether a tool says that it could not do what it was asked."""
+    return any(piece.part.failed or _REFUSAL.match(piece.text[:_LONGEST_NOTICE]) for piece in result[:1])
 
 
 def _is_stub(text: str, earlier: list[Piece]) -> bool:

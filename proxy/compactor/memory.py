@@ -73,7 +73,7 @@ class Cuts:
         cut, _, sizes = pickle.loads(self._cuts[key])
         if cut.tools.levels and cut.tools.tools_digest != thread.history.tools.digest:
             return None
-        fates, hidden = cut.fates(), 0
+        fates, hidden, quoted = cut.fates(), 0, {at for step in cut.steps for at in step.quoted}
         for at, entry in enumerate(thread.entries[: cut.covers]):
             if entry.digest % _PRIME != sizes[2 * at]:
                 is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
@@ -81,7 +81,7 @@ class Cuts:
                     is_whole and not fits_whole
                 )
                 hidden += not is_whole
-                if at >= thread.last_reply_end or hidden > _MOST_EDITED or not is_harmless:
+                if at >= thread.last_reply_end or hidden > _MOST_EDITED or at in quoted or not is_harmless:
                     return None
         return cast(Cut, replace(cut, summary=""))  # the summary may be of another user's messages
 

@@ -42,13 +42,13 @@ def _unseen_files(thread: Thread, cut: Cut, call: ToolCall) -> frozenset[str]:
     if not (paths := [access.path for access in call.accesses if access.verb is Verb.WRITE]):
         return frozenset()
     files, written = Files(read_steps(thread)), _lines_of_call(call)
-    return frozenset(path for path in paths if unseen_lines(files.current(files.find(path)), cut) - written)
+    return frozenset(path for path in paths if _unseen_lines(files.current(files.find(path)), cut) - written)
 
 
-def unseen_lines(views: list[View], cut: Cut) -> set[str]:
+def _unseen_lines(views: list[View], cut: Cut) -> set[str]:
     """The lines of these views that none of them shows under the cut. One read may fill another's gap."""
     pieces = [piece for view in views for piece in view.pieces]
-    hidden = [_lines(piece, piece.text) for piece in pieces if cut.shown(piece) != piece.text]
+    hidden = [_lines(piece, piece.text) for piece in pieces if cut.hides(piece)]
     return (
         set[str]().union(*hidden).difference(*(_lines(piece, cut.shown(piece)) for piece in pieces if hidden))
     )

@@ -3,71 +3,88 @@
 A cut costs the prefill of whatever follows the first changed token, and buys the room until the next one.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 
-from proxy.compactor import clip, needs
+from proxy.compactor import fetches, state
 from proxy.compactor.cut import Cut, KeptStep, Reason
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
-from proxy.compactor.shares import MARKER, WHOLE, Shares
+from proxy.compactor.needs import QUARTER, Needs, Room
+from proxy.compactor.record import Record
+from proxy.compactor.shares import GAP, WHOLE, Shares
 from proxy.compactor.steps import Step, read_steps
 from proxy.compactor.transcript import Transcript
-from proxy.history.agents import PLAN_TOOL
-from proxy.history.calls import ToolCall
+from proxy.history import markers
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
-_NAMES = 0.08  # the share of the room for the names of calls in markers
-
-
-@dataclass(frozen=True, slots=True)
-class Room:
-    """The weight that may follow the fixed part."""
-
-    comfortable: int
-    """Within the trigger."""
-    tight: int
-    """With all but the least reserve given up."""
+_LEAST_DETAILS = 150
 
 
 def plan(
-    thread: Thread, previous: Cut, room: Room, summary: str | None = None, *, was_refused: bool = False
+    thread: Thread,
+    previous: Cut,
+    room: Room,
+    summary: str | None = None,
+    *,
+    needed: Collection[str] = (),
+    was_refused: bool = False,
 ) -> Cut:
     """The next cut of this history. It exceeds the room only if what must be kept does.
 
-    `was_refused` says that the newest message was refused once, and has had new words added to it.
+    `needed` are files that the model must see whole. `was_refused` says that the newest message was refused
+    once, and has had new words added to it.
     """
     if not len(thread):
         return previous
     weigh = thread.history.weigh
     end = thread.steps[-1].start if summary else previous.summary_end
     summary = summary or previous.summary
-    pinned = thread.pinned_weight + weigh(clip.LEGEND + summary)
-    space, tight = int(_FULL * room.comfortable) - pinned, int(_FULL * room.tight) - pinned
+    room = _less(room, thread.pinned_weight + weigh(markers.LEGEND + summary))
     if transcript := Transcript.of(thread):
-        return _cut_transcript(thread, transcript, space - transcript.frame)
-    shares = _shares(thread, space, tight, was_refused, fills=False)
-    names, asked = shares.left(_NAMES), allowance_for(space) * may_ask(thread, Cut())
-    front = _unchanged_front(shares, previous, space - shares.used - names - asked)
-    cut = Cut(_marked(shares, front, names), (), summary, end)
-    spare = space - sum(step.weight + weigh(step.marker) for step in cut.steps)
+        return _cut_transcript(thread, transcript, room.comfortable - transcript.frame)
+    shares = Shares(read_steps(thread))
+    shares.pages = fetches.pages(shares, previous)
+    needs = Needs(shares, room, previous, needed)
+    needs.share_out(may_shorten_paste=was_refused)
+    lends = shares.used > (room.comfortable if needs.wanted else room.tight) and shares.used <= room.lent
+    details = _for_details(room.comfortable - shares.used, room.lent - shares.used)
+    shares.used += details
+    needs.keep_the_working_set(fills=False)
+    asked = allowance_for(room.comfortable) * may_ask(thread, Cut())
+    front = _unchanged_front(shares, previous, room.comfortable - shares.used - asked)
+    cut = Cut(_with_records(shares, front, details, needs.unfit), (), summary, end)
+    restores = any(cut.shown(piece) not in ("", previous.shown(piece)) for piece in needs.wanted)
+    cut = replace(
+        cut,
+        fetches=needs.fetches,
+        hidden=fetches.hidden_keys(shares.files, cut),
+        lends=lends,
+        unfit=len(needs.unfit),
+        restores=bool(previous) and (restores or len(needs.unfit) > previous.unfit),
+    )
+    spare = room.comfortable - sum(step.weight + weigh(step.record) for step in cut.steps)
     return with_excerpts(thread, cut, min(asked, spare)) if asked else cut
 
 
+def _less(room: Room, pinned: int) -> Room:
+    comfortable, tight = (int(_FULL * weight) - pinned for weight in (room.comfortable, room.tight))
+    return replace(room, comfortable=comfortable, tight=tight, lent=room.lent - pinned)
+
+
+def _for_details(free: int, spare: int) -> int:
+    """The weight that a cut's records may spend on details, of the room left without and with the reserve."""
+    return max(min(free // 8, 500 + free // 32), min(_LEAST_DETAILS, spare // 2), 0)
+
+
 def _cut_transcript(thread: Thread, transcript: Transcript, space: int) -> Cut:
-    shares = _shares(transcript.thread, space, space, may_shorten_paste=True, fills=True)
+    shares = Shares(read_steps(transcript.thread))
+    needs = Needs(shares, Room(space, space, space), Cut())
+    needs.share_out(may_shorten_paste=True)
+    needs.keep_the_working_set(fills=True)
     inner = Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
-    return Cut(
-        (KeptStep(0, len(thread), Reason.NEWEST, shares.used, {transcript.place: transcript.gaps(inner)}),)
-    )
-
-
-def _shares(thread: Thread, space: int, tight: int, may_shorten_paste: bool, *, fills: bool) -> Shares:
-    shares = Shares(read_steps(thread), space)
-    needs.keep_the_task(shares, may_shorten_paste)
-    needs.keep_what_was_said(shares, tight)
-    needs.keep_the_working_set(shares, fills=fills)
-    return shares
+    gaps = {transcript.place: transcript.gaps(inner)}
+    return Cut((KeptStep(0, len(thread), Reason.NEWEST, shares.used, gaps),))
 
 
 def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]:
@@ -78,23 +95,18 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     """
     before = {step.start: step for step in previous.steps}
     end = min((position for position, _ in previous.excerpts), default=WHOLE)
+    weigh = shares.steps[0].thread.history.weigh
     front: list[KeptStep] = []
     prefill = shares.used
     best, least = 0, prefill / max(room, 1)
-    for step in shares.steps[:-1]:
-        span, reason, wanted = step.positions, shares.reasons.get(step), shares.weight(step)
+    for step, following in zip(shares.steps, shares.steps[1:], strict=False):
+        span, reason = step.positions, shares.reasons.get(step)
         whole = KeptStep(span.start, span.stop, Reason.RECENT, step.weight)
         old = before.get(span.start) if span.start < previous.made_at else whole
-        had = old.weight + max(step.thread.history.weigh(old.marker), MARKER) if old else 0
-        is_lacking = (
-            reason and reason < Reason.RECENT and had < (wanted if reason < Reason.WORDS else wanted / 3)
-        )
-        is_outdated = old and (
-            old.stop != span.stop or (not reason and old.reason in (Reason.PLAN, Reason.STATE))
-        )
-        if is_lacking or is_outdated or span.stop > end:
+        if span.stop > end or not _will_do(old, step, shares):
             break
-        prefill, room = prefill - wanted, room + wanted - had
+        wanted = shares.weight(step) + GAP * bool(reason and following not in shares.reasons)
+        prefill, room = prefill - wanted, room + wanted - (old.weight + weigh(old.record) if old else 0)
         if old:
             front.append(replace(old, reason=reason or old.reason))
             if room > 0 and prefill / room <= least:
@@ -102,38 +114,53 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     return front[:best]
 
 
-def _marked(shares: Shares, front: list[KeptStep], allowance: int) -> tuple[KeptStep, ...]:
-    """The front and the steps that follow it, each with a marker for the steps that are gone after it."""
-    kept: list[KeptStep] = []
-    gone: list[Step] = []
-    named: set[str] = set()
-    for step in reversed(shares.steps):
-        is_front = bool(front) and step.positions.start == front[-1].start
-        if not is_front and step not in shares.reasons:
-            gone.append(step)
+def _will_do(old: KeptStep | None, step: Step, shares: Shares) -> bool:
+    """Whether a step may stay as the last cut had it: it shows what is needed now, and nothing outdated."""
+    reason, files = shares.reasons.get(step), shares.files
+    if old is None:
+        return reason in (None, Reason.NOTES, Reason.RECENT)
+    if old.stop != step.positions.stop or (not reason and old.reason in (Reason.PLAN, Reason.STATE)):
+        return False
+    replaced = (
+        files.outdated[piece] for piece in step.pieces if piece in files.outdated and old.shown(piece)
+    )
+    if not all(shares.is_whole(piece) for pieces in replaced for piece in pieces):
+        return False
+    if reason and reason < Reason.WORDS:
+        new = shares.kept(step)
+        return all(old.shown(piece) in (piece.text, new.shown(piece)) for piece in step.pieces)
+    return reason in (None, Reason.RECENT) or old.weight >= shares.weight(step) / 3
+
+
+def _with_records(
+    shares: Shares, front: list[KeptStep], details: int, unfit: list[str]
+) -> tuple[KeptStep, ...]:
+    """The front and the steps that follow it, each with the record of what is gone after it."""
+    kept: list[tuple[KeptStep, Record]] = []
+    open_errors = state.failed_commands(shares.steps)
+    for step in shares.steps:
+        if front and step.positions.start < front[-1].start:
             continue
-        marker, allowance = _marker(gone, named, allowance)
-        kept.append(replace(front[-1] if is_front else shares.kept(step), marker=marker))
-        gone = []
-        named.update(map(_name, step.calls.values()))
-        if is_front:
-            break
-    return (*front[:-1], *reversed(kept))
-
-
-def _marker(gone: Sequence[Step], named: set[str], allowance: int) -> tuple[str, int]:
-    """It names the calls that no later step or marker shows, the latest first, while the allowance lasts."""
-    calls = [call for step in gone for call in reversed(step.calls.values())]
-    names = []
-    for name in (_name(call) for call in calls if not PLAN_TOOL.search(call.tool)):
-        if name not in named:
-            if (allowance := allowance - gone[0].thread.history.weigh(name) - 1) < 0:
-                break
-            named.add(name)
-            names.append(name)
-    listed = f", {'with' if len(names) == len(calls) else 'among them'} calls to: {'; '.join(names[::-1])}"
-    return f"[... {len(gone)} step{'s' * (len(gone) > 1)} cut{listed * bool(names)}]" * bool(gone), allowance
-
-
-def _name(call: ToolCall) -> str:
-    return f"{call.tool} {clip.one_line(call.target, 100)}".strip()
+        if not (front and not kept) and step not in shares.reasons:
+            kept[-1][1].add(step, step.pieces, is_whole_turn=True)
+            continue
+        stays = front[-1] if front and not kept else shares.kept(step)
+        gone = [
+            piece for piece in step.pieces if piece.position in stays.gone or piece.place in stays.gone_parts
+        ]
+        has_head = len(gone) < sum(map(step.is_in_head, step.pieces))
+        if gone and kept and not has_head:
+            kept[-1][1].add(step, gone, is_whole_turn=True)
+        kept.append((stays, Record(open_errors)))
+        kept[-1][1].add(step, gone if has_head else [], is_whole_turn=False)
+    weigh, steps = shares.steps[0].thread.history.weigh, []
+    for stays, record in reversed(kept):
+        # The latest gaps get the most, and each leaves some for those before it.
+        marker, quoted = record.written(
+            details if stays is kept[0][0] else int(details * (1 - QUARTER)), weigh
+        )
+        details -= max(weigh(marker) - GAP, 0)
+        steps.append(replace(stays, record=marker, quoted=quoted))
+    if unfit:
+        steps[0] = replace(steps[0], record=f"{steps[0].record}\n{markers.do_not_fit(unfit)}".strip())
+    return (*front[:-1], *reversed(steps))

@@ -1,80 +1,160 @@
 """A cut while it is being planned: which steps stay, and how much of each piece."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-from proxy.compactor.cut import KeptStep, Reason
+from proxy.compactor import clip
+from proxy.compactor.clip import Gap, Page
+from proxy.compactor.cut import KeptStep, Place, Reason
+from proxy.compactor.files import Files
 from proxy.compactor.steps import Step
+from proxy.history import markers
 from proxy.history.authors import Piece, Source
+from proxy.history.view import Role
 
 WHOLE = 1 << 40
-MARKER = 8  # the weight of a marker that only counts steps
+GAP = 24  # the weight of the shortest record of a gap
+_MARKER, _PAGE_MARKERS = 12, 100
 _LEAST_USEFUL = 80
+_INDIVISIBLE = (Source.CALL, Source.REASONING, Source.MEDIA, Source.FIXED)
+_MARKERS = {
+    Source.REASONING: "",
+    Source.MEDIA: markers.NO_MEDIUM,
+    Source.NOTICE: markers.NO_NOTICE,
+    Source.BOILERPLATE: markers.NO_NOTICE,
+}
 
 
 class Shares:
-    def __init__(self, steps: list[Step], space: int) -> None:
-        self.steps, self.space, self.used = steps, space, 0
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps, self.files, self.used = steps, Files(steps), 0
         self.reasons: dict[Step, Reason] = {}
+        self.pages: Mapping[Piece, Page] = {}
         self._sizes: dict[Piece, int] = {}
+        """Of the pieces that stay."""
         self._step_of = {piece: step for step in steps for piece in step.pieces}
-
-    def left(self, share: float) -> int:
-        """A share of the room that is left, reckoned as if the newest step took none: it will soon be old."""
-        free = self.space - self.used
-        return int(min(share * (free + self.weight(self.steps[-1])), free))
+        self._numbers = {step: number for number, step in enumerate(steps)}
 
     def weight(self, step: Step) -> int:
-        return step.weight_at(self._sizes) + MARKER if step in self.reasons else 0
+        pieces = step.pieces if step in self.reasons else ()
+        return sum(self._cost(piece, self._sizes[piece]) for piece in pieces if piece in self._sizes)
+
+    def is_whole(self, piece: Piece) -> bool:
+        return self._sizes.get(piece, -1) >= self._weight(piece)
 
     def cost_of_whole(self, pieces: Iterable[Piece]) -> int:
-        """What it would cost to have these pieces whole."""
-        return sum(self._step_of[piece].weights[piece] - self._cost(piece) for piece in pieces)
+        """What it would add to have these pieces whole, with any text that they point at."""
+        return self._added(self._with_groups(dict.fromkeys(self.with_targets(pieces), WHOLE)))
 
-    def kept(self, step: Step) -> KeptStep:
-        span, sizes = step.positions, self._sizes
-        return KeptStep(span.start, span.stop, self.reasons[step], step.weight_at(sizes), step.gaps_at(sizes))
+    def with_targets(self, pieces: Iterable[Piece]) -> list[Piece]:
+        return [each for piece in pieces for each in (*self.files.stubs.get(piece, ()), piece)]
 
-    def keep(self, reason: Reason, steps: Iterable[Step]) -> None:
-        for step in steps:
-            self.used += self._base_cost(step)
-            self.reasons[step] = min(reason, self.reasons.get(step, reason))
+    def keep(self, reason: Reason, step: Step) -> None:
+        """Keep the least of a step, whatever it costs."""
+        least = {piece: self._least(piece) for group in step.groups(None) for piece in group}
+        self._take(reason, {piece: size for piece, size in least.items() if piece not in self._sizes}, [step])
 
-    def give(self, reason: Reason, pieces: Iterable[Piece], allowance: int, most: int = WHOLE) -> bool:
-        """Keep up to `most` of each piece in turn. Stops, with False, at one that has too little room."""
-        limit = self.used + allowance
-        for piece in pieces:
-            step, had = self._step_of[piece], self._cost(piece)
-            room, size = limit - self.used + had - self._base_cost(step), min(step.weights[piece], most)
-            if step.cost(piece, size) > (max(room, had) if step in self.reasons else room):
-                size = room - (step.cost(piece, room) - room)
-                if size < _LEAST_USEFUL or piece.source is Source.MEDIA:
-                    return False
-            self.keep(reason, [step])
-            if step.cost(piece, size) >= had and size > self._sizes.get(piece, -1):
-                self.used += step.cost(piece, size) - had
-                self._sizes[piece] = size
+    def keep_stub(self, stub: Piece) -> None:
+        """Keep a stub although only a page of what it points at stays, if its call does."""
+        if stub in self._sizes:
+            self._take(Reason.NEWEST, {stub: self._weight(stub)})
+
+    def give_whole(self, reason: Reason, pieces: Iterable[Piece], limit: int) -> bool:
+        """Keep all of these pieces whole if the total stays within the limit, or else none of them."""
+        pieces = list(pieces)
+        if self.used + (cost := self.cost_of_whole(pieces)) > limit and cost > 0:
+            return False
+        targets = [target for piece in pieces for target in self.files.stubs.get(piece, ())]
+        for why, some in ((min(reason, Reason.FILE), targets), (reason, pieces)):
+            self._take(why, self._with_groups(dict.fromkeys(some, WHOLE)))
         return True
 
-    def give_whole(self, reason: Reason, groups: Iterable[list[Piece]], allowance: int) -> None:
-        """Keep each group of one step's pieces whole, and pass over those that don't fit."""
-        limit = self.used + allowance
-        for pieces in filter(None, groups):
-            if self.used + self._base_cost(self._step_of[pieces[0]]) + self.cost_of_whole(pieces) <= limit:
-                self.give(reason, pieces, WHOLE)
+    def give(self, reason: Reason, pieces: Iterable[Piece], limit: int, most: int = WHOLE) -> bool:
+        """Keep up to `most` of each piece in turn. Stops, with False, at one that has too little room."""
+        for piece in pieces:
+            is_divisible = piece.source not in _INDIVISIBLE
+            is_short = not is_divisible or self._weight(piece) <= most + _MARKER
+            if is_short and self.give_whole(reason, [piece], limit):
+                continue
+            least = self._with_groups({piece: 1})
+            size = min(most, limit - self.used - self._added(least) + least[piece])
+            if most <= self._sizes.get(piece, -1):
+                continue
+            if (
+                not is_divisible
+                or piece in self.files.stubs
+                or size < max(min(most, _LEAST_USEFUL), least[piece])
+            ):
+                return False
+            self._take(reason, self._with_groups({piece: size}))
+        return True
 
-    def trim_evenly(self, step: Step, allowance: int) -> None:
-        """Cut a step's largest pieces down to one level, but spare the last if there is room for it."""
-        limit, pieces = self.used + allowance, sorted(step.weights, key=step.weights.__getitem__)
-        last = [one for one in pieces if one.position == step.positions[-1] and one.source is not Source.CALL]
-        self.give(Reason.NEWEST, pieces, allowance, _LEAST_USEFUL)
-        self.give_whole(Reason.NEWEST, [last], limit - self.used)
-        for count, piece in zip(range(len(pieces), 0, -1), pieces, strict=True):
-            self.give(Reason.NEWEST, [piece], (limit - self.used) // count)
+    def kept(self, step: Step) -> KeptStep:
+        gaps: defaultdict[Place, list[Gap]] = defaultdict(list)
+        for piece in step.pieces:
+            if piece in self._sizes and not self.is_whole(piece):
+                found = self._gaps(piece, self._sizes[piece])
+                gaps[piece.place] += (Gap(piece.start + a, piece.start + b, marker) for a, b, marker in found)
+        absent = [piece for piece in step.pieces if piece not in self._sizes]
+        present = {piece.position for piece in step.pieces if piece in self._sizes}
+        gone = {piece.position for piece in absent} - present
+        if absent and not any(step.is_in_head(piece) and piece in self._sizes for piece in step.pieces):
+            gone |= {at for at in step.positions if step.thread.entries[at].role is Role.ASSISTANT}
+        return KeptStep(
+            start=step.positions.start,
+            stop=step.positions.stop,
+            reason=self.reasons[step],
+            weight=self.weight(step),
+            gaps={place: clip.joined(found) for place, found in gaps.items() if found},
+            gone=frozenset(gone),
+            gone_parts=frozenset(piece.place for piece in absent if piece.position in present),
+        )
 
-    def _base_cost(self, step: Step) -> int:
-        """What it costs to have a step at all."""
-        return 0 if step in self.reasons else step.least_weight + MARKER
+    def _gaps(self, piece: Piece, size: int) -> list[Gap]:
+        text, weight, weigh = piece.text, self._weight(piece), self.steps[0].thread.history.weigh
+        if not size and piece in self.pages:
+            return [Gap(0, len(text), markers.NO_ROOM)]
+        if not size:
+            return [Gap(0, len(text), _MARKERS.get(piece.source, markers.LEFT_OUT))]
+        if piece.source is Source.REPLY:
+            return clip.gaps_in_reply(text, weight, size, weigh)
+        return clip.gaps_in(text, weight, size, weigh, self.pages.get(piece))
 
-    def _cost(self, piece: Piece) -> int:
-        step = self._step_of[piece]
-        return step.cost(piece, self._sizes.get(piece, step.least(piece)))
+    def _with_groups(self, wanted: dict[Piece, int]) -> dict[Piece, int]:
+        """The new sizes: of these pieces, and of those that can't go while these stay."""
+        sizes: dict[Piece, int] = {}
+        for piece in wanted:
+            for group in self._step_of[piece].groups(piece):
+                if group and group[0] not in self._sizes and group[0] not in sizes:
+                    sizes |= {each: self._least(each) for each in group}
+        for piece, size in wanted.items():
+            sizes[piece] = max(min(size, self._weight(piece)), sizes.get(piece, 0), self._sizes.get(piece, 0))
+        return sizes
+
+    def _added(self, sizes: dict[Piece, int], steps: Iterable[Step] = ()) -> int:
+        added = sum(self._cost(piece, size) for piece, size in sizes.items())
+        added -= sum(self._cost(piece, self._sizes[piece]) for piece in sizes if piece in self._sizes)
+        new = {step for step in (*steps, *map(self._step_of.__getitem__, sizes)) if step not in self.reasons}
+        for step in new:  # it splits a gap in two, shortens one, or closes one
+            before, after = (self.steps[self._numbers[step] + side :][:1] for side in (-1, 1))
+            added += GAP * (1 - any(one in self.reasons or one in new for one in before))
+            added -= GAP * any(one in self.reasons for one in after)
+        return added
+
+    def _take(self, reason: Reason, sizes: dict[Piece, int], steps: Iterable[Step] = ()) -> None:
+        self.used += self._added(sizes, steps)
+        self._sizes |= sizes
+        for step in (*steps, *map(self._step_of.__getitem__, sizes)):
+            self.reasons[step] = min(reason, self.reasons.get(step, reason))
+
+    def _least(self, piece: Piece) -> int:
+        """A stub stays only with the text that it points at."""
+        return 0 if piece in self.files.stubs else self._step_of[piece].least(piece)
+
+    def _weight(self, piece: Piece) -> int:
+        return self._step_of[piece].weights[piece]
+
+    def _cost(self, piece: Piece, size: int) -> int:
+        has_marker = size < self._weight(piece) and piece.source not in (Source.REPLY, Source.REASONING)
+        marker = (_PAGE_MARKERS if size else 2 * _MARKER) if piece in self.pages else _MARKER
+        return self._step_of[piece].frames[piece] + size + marker * has_marker

@@ -1,15 +1,18 @@
 """Finding what an agent works from. Each function lists what it finds, the most needed first."""
 
-import math
+import posixpath
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
+from proxy.compactor import clip
+from proxy.compactor.files import Files
 from proxy.compactor.steps import Step
 from proxy.history import agents
 from proxy.history.authors import Piece, Source, is_prose
 from proxy.history.calls import FILE_NAME
+from proxy.history.files import Verb
 from proxy.history.view import Kind
 
 _SHORTEST_REQUEST = 40  # bytes; "continue" is shorter in any language
@@ -17,6 +20,10 @@ _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
 _PARALLEL_CALLS = 32
+_MOST_REPORTS = 9
+_SHORTEST_SUMMARY = 400  # characters
+_HEADING = re.compile(r"^(?:#{1,4} \S|\d+\. [A-Z][^\n]{0,60}:$|\*\*[^\n]{1,60}\*\*:?$)", re.MULTILINE)
+_MODE = re.compile(r"\bmode\b", re.IGNORECASE)
 _FADE, _FADE_OF_FILES = 0.85, 0.97  # the worth that is left after each step
 _CHECKBOX = re.compile(r"\[[ xX-]\] ")
 _NOT_IN_A_PLAN = re.compile(r"path|file|question|command|cmd", re.I)
@@ -76,7 +83,9 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
         for piece in step.of(Source.CALL, Source.REPLY):
             tool, with_result = piece.part.tool, [piece, *step.results.get(piece, ())]
             given, is_named = step.calls[piece].arguments if tool else {}, agents.PLAN_TOOL.search(tool)
-            if given.get("merge") is True and tool in restated:
+            if tool and any(map(agents.PLAN_TOOL.search, step.calls[piece].inner_tools)):
+                restated[tool] = [piece]
+            elif given.get("merge") is True and tool in restated:
                 restated[tool].append(piece)
             elif _restates(piece, given):
                 restated[tool] = [piece]
@@ -111,23 +120,88 @@ def _has_words(value: Any) -> bool:
     return any(" " in text or not text.isascii() for text in texts)
 
 
-def reports(steps: Sequence[Step]) -> list[Piece]:
-    """Results that can't be had again by reading a file or running a command. Each text counts once."""
+def summary(steps: Sequence[Step]) -> list[Piece]:
+    """The latest summary by which the agent has replaced its earlier history.
+
+    It says that it is one, or else it is a text with headings that the assistant gives before any work.
+    """
+    found = []
+    is_opening = True
+    for number, step in enumerate(steps):
+        is_opening = is_opening and number < _OPENING_STEPS and not step.calls
+        for piece in step.of(Source.WORDS, Source.UNSURE, Source.NOTICE, Source.REPLY):
+            if len(piece.text) > _SHORTEST_SUMMARY and piece.call is None:
+                is_first_reply = is_opening and piece.source is Source.REPLY and step.thread.has_calls
+                has_headings = is_first_reply and len(_HEADING.findall(piece.text)) > 2
+                may_say_so = is_opening or piece.source is not Source.REPLY
+                if has_headings or (may_say_so and agents.SUMMARY_HEADING.search(piece.text, 0, 300)):
+                    found = [each for each in step.pieces if each.place == piece.place]
+    return found
+
+
+def modes(steps: Sequence[Step]) -> list[Piece]:
+    """The notices that may turn a mode, such as plan mode, on or off. Any untagged system message may."""
+    notices = (piece for step in reversed(steps) for piece in reversed(step.of(Source.NOTICE)))
+    return [piece for piece in notices if _sets_a_mode(piece)]
+
+
+def _sets_a_mode(notice: Piece) -> bool:
+    is_listing = agents.SKILL_LISTING.search(notice.text, 0, 200)
+    return not is_listing and (not notice.tag or bool(_MODE.search(notice.text, 0, 200)))
+
+
+def rules(steps: Sequence[Step]) -> list[Piece]:
+    """The skills that were loaded, the project's instructions, and last a mere list of skills."""
+    found = [piece for step in reversed(steps) for piece in reversed(step.of(Source.RULES))]
+    found += (piece for piece in steps[0].of(Source.NOTICE) if not _sets_a_mode(piece))
+    return sorted(found, key=lambda piece: bool(agents.SKILL_LISTING.search(piece.text, 0, 200)))
+
+
+def notes(steps: Sequence[Step], requests: Sequence[Step]) -> list[Piece]:
+    """What the assistant has said just after a read, in the present task. It may be all that is left."""
+    start = min((step.positions.start for step in requests), default=0)
+    found: list[Piece] = []
+    for before, step in reversed(list(pairwise(steps[-_RECENT_STEPS:]))):
+        has_read = any(one.verb is Verb.READ for call in before.calls.values() for one in call.accesses)
+        if has_read and step.positions.start > start:
+            found += (piece for piece in step.of(Source.REPLY) if not _only_announces(piece.text))
+    return found
+
+
+def _only_announces(reply: str) -> bool:
+    is_one_sentence = len(reply.removeprefix(clip.opening(reply)).split()) < 3
+    return is_one_sentence and (reply.rstrip().endswith(":") or bool(agents.ANNOUNCEMENT.match(reply)))
+
+
+def named(paths: Sequence[str], requests: Sequence[Step]) -> list[str]:
+    """Those of these files that the user's request names."""
+    words = " ".join(piece.text[:20_000] for step in requests for piece in step.of(Source.WORDS))
+    names = set(FILE_NAME.findall(words))
+    return [path for path in paths if posixpath.basename(path) in names]
+
+
+def reports(steps: Sequence[Step]) -> tuple[list[Piece], list[Piece]]:
+    """Results that no read or command gives again: those since the last answer, and those that it sums up."""
     found: dict[str, Piece] = {}
     for step in reversed(steps):
         for made, call in reversed(step.calls.items()):
             tool = call.tool
             outputs = [piece for piece in step.results.get(made, ()) if piece.source is Source.OUTPUT]
-            if agents.SUB_AGENT_TOOL.search(tool):
-                found |= {piece.text: piece for piece in outputs if piece.text not in found}
-            elif outputs and not (tool and call.script) and not agents.PLAN_TOOL.search(tool):
-                # A call that holds a prompt may name a file, yet its result is not that file's text.
-                is_prompt = tool and "\\n" not in call.text and len(call.text) > 200 and is_prose(call.text)
-                prose = [
-                    piece for piece in outputs if (is_prompt or not call.accesses) and is_prose(piece.text)
-                ]
-                found |= {piece.text: piece for piece in prose if piece.text not in found}
-    return list(found.values())
+            if not agents.SUB_AGENT_TOOL.search(tool):
+                is_other = not (
+                    call.script or call.accesses or call.only_looks or agents.PLAN_TOOL.search(tool)
+                )
+                outputs = [piece for piece in outputs if is_other and is_prose(piece.text)]
+            found |= {piece.text: piece for piece in outputs if piece.text not in found}
+        if len(found) >= _MOST_REPORTS:
+            break
+    answers = (step for step in reversed(steps) if not step.calls and len(step.of(Source.REPLY)) > 0)
+    long = (
+        step.positions.start for step in answers if len(step.of(Source.REPLY)[0].text) > _SHORTEST_SUMMARY
+    )
+    answered_at = next(long, 0)
+    fresh = [piece for piece in found.values() if piece.position > answered_at]
+    return fresh, [piece for piece in found.values() if piece.position <= answered_at]
 
 
 def failed_commands(steps: Sequence[Step]) -> list[Piece]:
@@ -139,9 +213,9 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
         if (asked := asked + bool(step.of(Source.WORDS))) > _REQUESTS_IN_A_TASK:
             break
         for made, call in reversed(step.calls.items()):
-            if not call.script:
+            if not call.script or call.only_looks:
                 continue
-            command = _SHELL_NOISE.sub("", call.target)
+            command = _SHELL_NOISE.sub("", call.script[:300])
             for piece in (one for one in reversed(step.results.get(made, ())) if one.source is Source.OUTPUT):
                 latest.setdefault(command, piece)
                 if piece.part.failed or _FAILURE.search(f"{piece.text[:100]} {piece.text[-600:]}"):
@@ -149,37 +223,30 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
     return [latest[command] for command in failed]
 
 
-def working_set(steps: Sequence[Step]) -> list[list[Piece]]:
+def working_set(steps: Sequence[Step], files: Files, requests: Sequence[Step]) -> list[list[Piece]]:
     """Recent calls with their results, and replies, those that are worth most for their weight first.
 
     They lose worth quickly, unless they show a file that is being edited or that the task names: the next
     edit must quote that text exactly.
     """
     recent = steps[: -_RECENT_STEPS - 1 : -1]
-    task = [piece.text[:20_000] for step in requests(steps) for piece in step.of(Source.WORDS)]
-    edited = dict.fromkeys(FILE_NAME.findall(" ".join(task)), 3)  # how many steps ago
-    for age, step in reversed(list(enumerate(recent))):
-        edits = [call for call in step.calls.values() if "\\n" in call.text or "\n" in call.text]
-        edited |= {
-            name: min(age, edited.get(name, age))
-            for call in edits
-            for name in FILE_NAME.findall(" ".join(one.path for one in call.accesses))
-        }
+    ages = {step: age for age, step in enumerate(recent)}
+    edited = dict.fromkeys(named(list(files.views), requests), 3)  # how many steps ago
+    for step, path, access in files.touched:
+        if access.verb is not Verb.READ and step in ages:
+            edited[path] = min(ages[step], edited.get(path, _RECENT_STEPS))
     ranked: list[tuple[float, list[Piece]]] = []
     seen: set[str] = set()
     for age, step in enumerate(recent):
-        own = step.of(Source.REPLY, Source.REASONING, Source.CALL)
         for made in (*step.of(Source.CALL)[:_PARALLEL_CALLS],) or (None,):
-            worth, pieces = _FADE**age, own + step.results.get(made, [])
+            worth, pieces = _FADE**age, step.of(Source.REPLY, Source.REASONING) + step.results.get(made, [])
             if made:
-                call = step.calls[made]
-                if call.tool + call.text in seen or agents.PLAN_TOOL.search(call.tool):
-                    continue  # what it shows is out of date
-                seen.add(call.tool + call.text)
-                ages = [
-                    age + edited.get(name, age + 50)
-                    for name in FILE_NAME.findall(" ".join(one.path for one in call.accesses))
-                ]
-                worth += (0.3 if call.script else 3) * _FADE_OF_FILES ** min(ages, default=math.inf)
+                call, pieces = step.calls[made], [made, *pieces]
+                is_outdated = call.text in seen or any(piece in files.outdated for piece in pieces)
+                if is_outdated or agents.PLAN_TOOL.search(call.tool):
+                    continue
+                seen |= {call.text} if files.stubs.keys().isdisjoint(pieces) else set()
+                idle = [edited.get(files.find(access.path), age + 50) for access in call.accesses]
+                worth += 3 * _FADE_OF_FILES ** (age + min(idle)) if idle else 0
             ranked.append((worth / (sum(step.weights[piece] for piece in pieces) + 200) ** 0.3, pieces))
     return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]

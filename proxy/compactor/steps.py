@@ -1,22 +1,24 @@
-"""A history as the planner sees it: steps, their pieces, and what it costs to keep them."""
+"""A history as the planner sees it: steps, their pieces, and which pieces stay or go together.
+
+A step's head is the assistant's turn with the results of its calls, and its tail is what the user or the
+agent said after that. A call stays whole or goes with its result, and a head with no call left goes too.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from statistics import median_low
 
 from proxy.compactor import clip
-from proxy.compactor.clip import Span
-from proxy.compactor.cut import Place
 from proxy.history.authors import Piece, Source, read_pieces
 from proxy.history.calls import ToolCall
 from proxy.history.thread import Thread
-from proxy.history.view import Kind
+from proxy.history.view import CALLS, Kind, Role
 
-_MARK_WEIGHT = 4
-SENTENCE = 30  # a piece this light costs little more than its mark
-_SHORT_CALL = 100
+SENTENCE = 40  # a piece this light costs little more than its marker
+_LIGHT = 120  # a call this light stays whenever its step does
+_LIGHT_CALLS = 8
 
 
 @dataclass(eq=False)
@@ -30,24 +32,8 @@ class Step:
 
     @cached_property
     def calls(self) -> dict[Piece, ToolCall]:
-        return {piece: ToolCall(piece.part.tool, piece.text) for piece in self.of(Source.CALL)}
-
-    @cached_property
-    def weight(self) -> int:
-        return self.thread.weight_of(self.positions)
-
-    @cached_property
-    def weights(self) -> dict[Piece, int]:
-        weigh, media_weight = self.thread.history.weigh, self.thread.history.media_weight
-        editable = (piece for piece in self.pieces if piece.source is not Source.FIXED)
-        return {
-            piece: media_weight(hash(piece.text)) if piece.source is Source.MEDIA else weigh(piece.text)
-            for piece in editable
-        }
-
-    @cached_property
-    def least_weight(self) -> int:
-        return self.weight_at({})
+        made = (piece for piece in self.pieces if piece.source is Source.CALL or piece.part.kind in CALLS)
+        return {piece: ToolCall(piece.part.tool, piece.text) for piece in made}
 
     @cached_property
     def results(self) -> dict[Piece | None, list[Piece]]:
@@ -57,40 +43,77 @@ class Step:
             found[piece.call].append(piece)
         return found
 
+    @cached_property
+    def weight(self) -> int:
+        return self.thread.weight_of(self.positions)
+
+    @cached_property
+    def weights(self) -> dict[Piece, int]:
+        """Of each piece's own text or medium. One that can't be edited counts as a frame."""
+        weigh, media_weight = self.thread.history.weigh, self.thread.history.media_weight
+        return {
+            piece: media_weight(hash(piece.text))
+            if piece.source is Source.MEDIA
+            else weigh(piece.text) * (piece.source is not Source.FIXED)
+            for piece in self.pieces
+        }
+
+    @cached_property
+    def frames(self) -> dict[Piece, int]:
+        """Each piece's share of what its entry weighs beside the texts."""
+        frames: dict[Piece, int] = {}
+        for position, group in groupby(self.pieces, lambda piece: piece.position):
+            pieces = list(group)
+            rest = self.thread.entries[position].weight - sum(map(self.weights.__getitem__, pieces))
+            frames |= dict.fromkeys(pieces, -(-rest // len(pieces)))
+        return frames
+
     def least(self, piece: Piece) -> int:
-        """The weight that a piece keeps if no need gives it more, in a step that stays."""
+        """The weight that a piece keeps if no need gives it more."""
         weight = self.weights[piece]
-        if piece.source is Source.CALL:
-            return weight if weight < 2 * _SHORT_CALL else _SHORT_CALL
-        if piece.source in (Source.NOTICE, Source.BOILERPLATE):
+        if piece.source in (Source.NOTICE, Source.BOILERPLATE, Source.REASONING):
             return 0  # an outdated notice must not outlive the one that ended it, however short it is
-        if piece.source is Source.REPLY and any(self.results):
-            return min(weight, SENTENCE)
-        return weight if weight <= SENTENCE + 20 * (piece.source is Source.OUTPUT) else 0
+        if weight <= SENTENCE or piece.source is Source.CALL:
+            return weight
+        if piece.source is not Source.REPLY:
+            return 0
+        if opening := clip.opening(piece.text):
+            return self.thread.history.weigh(opening)
+        # Templates that want a reply between a result and the user's words get a marker for mere code.
+        return 0 if weight > _LIGHT and not self.calls and self.thread.has_calls else weight
 
-    def cost(self, piece: Piece, size: int) -> int:
-        mark = 24 if piece.source is Source.CALL else _MARK_WEIGHT if size < 250 else 3 * _MARK_WEIGHT
-        return min(size + mark, self.weights[piece])
+    def groups(self, piece: Piece | None) -> list[list[Piece]]:
+        """The groups of pieces that must stay if this one does, or with None, if the step does."""
+        tail, head, of_calls = self._groups
+        own = of_calls.get(piece) if piece else None
+        return [tail, *head, own] if own else [tail, *head] if self._has_light_head else [tail]
 
-    def weight_at(self, sizes: Mapping[Piece, int]) -> int:
-        return self.weight - sum(
-            weight - self.cost(piece, sizes.get(piece, self.least(piece)))
-            for piece, weight in self.weights.items()
-        )
+    def is_in_head(self, piece: Piece) -> bool:
+        return piece in self._groups[2]
 
-    def gaps_at(self, sizes: Mapping[Piece, int]) -> dict[Place, tuple[Span, ...]]:
-        gaps: defaultdict[Place, list[Span]] = defaultdict(list)
-        for piece, weight in self.weights.items():
-            size, place = sizes.get(piece, self.least(piece)), (piece.position, piece.number)
-            if self.cost(piece, size) == weight and (size or piece.source is not Source.NOTICE):
-                continue
-            if piece.source is Source.CALL and piece.part.kind is not Kind.TEXT:
-                start, stop = len(piece.text) * size // weight, len(piece.text)
-            else:
-                gap = clip.gap_in_reply if piece.source is Source.REPLY else clip.gap_in
-                start, stop = gap(piece.text, weight, size, self.thread.history.weigh)
-            gaps[place].append((piece.start + start, piece.start + stop))
-        return {place: clip.joined(spans) for place, spans in gaps.items()}
+    @cached_property
+    def _has_light_head(self) -> bool:
+        head = self._groups[1]
+        return all(self.least(piece) <= _LIGHT for group in head for piece in group)
+
+    @cached_property
+    def _groups(self) -> tuple[list[Piece], list[list[Piece]], dict[Piece, list[Piece]]]:
+        """The tail, the groups that make up the least head, and the group of each piece of the head."""
+        native = [piece for piece in self.calls if piece.part.kind in CALLS]
+        are_separable = len({call.part.call_id for call in native if call.part.path}) == len(native)
+        tail: list[Piece] = []
+        shared: list[Piece] = []
+        groups: dict[Piece | None, list[Piece]] = {call: [] for call in native if are_separable}
+        of_piece = {}
+        for piece in self.pieces:
+            role, part = self.thread.entries[piece.position].role, piece.part
+            is_result = role is Role.TOOL and (part.kind is not Kind.TEXT or bool(part.call_id))
+            if role is Role.ASSISTANT or is_result:
+                of_piece[piece] = groups.get(piece.call if is_result else piece, shared)
+            of_piece.get(piece, tail).append(piece)
+        light = [call for call in native[:_LIGHT_CALLS] if self.weights[call] <= _LIGHT]
+        least = light or sorted(native, key=self.weights.__getitem__)[:1]
+        return tail, [shared, *(groups[call] for call in least if are_separable)], of_piece
 
 
 def read_steps(thread: Thread) -> list[Step]:

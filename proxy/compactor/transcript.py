@@ -7,10 +7,11 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from proxy.compactor.clip import Span, joined
+from proxy.compactor.clip import Gap, joined
 from proxy.compactor.cut import Cut, Fate, Place
 from proxy.history.agents import TRANSCRIPT_END, TRANSCRIPT_LABEL
 from proxy.history.entry import entry_of
+from proxy.history.markers import LEFT_OUT
 from proxy.history.thread import Thread
 from proxy.history.view import History, Kind, Part, Role
 
@@ -47,15 +48,17 @@ class Transcript:
                     return cls(thread, (position, number), part.text)
         return None
 
-    def gaps(self, cut: Cut) -> tuple[Span, ...]:
+    def gaps(self, cut: Cut) -> tuple[Gap, ...]:
         """What a cut of the history that it holds leaves out of the message."""
         inside = {position: spans for step in cut.steps for (position, _), spans in step.gaps.items()}
-        gaps: list[Span] = []
+        gaps: list[Gap] = []
         for position, (fate, _) in enumerate(cut.fates()):
             index = self.thread.indices[position]
             offset = self._spans[index][0]
-            own = [(offset + start, offset + stop) for start, stop in inside.get(position, ())]
-            gaps += [self._bounds[index]] if fate is Fate.GONE else own
+            own = [
+                Gap(offset + start, offset + stop, marker) for start, stop, marker in inside.get(position, ())
+            ]
+            gaps += [Gap(*self._bounds[index], LEFT_OUT)] if fate is Fate.GONE else own
         return joined(gaps)
 
 

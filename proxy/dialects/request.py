@@ -197,7 +197,9 @@ class Request:
         parts = self.history.parts(change.index)
         for number, text in sorted(change.texts.items(), reverse=True):  # a removal moves the later blocks
             kind, path = parts[number].kind, parts[number].path
-            if path is not None:
+            if path is not None and text is None:
+                item = put(item, path[:2], None)  # the whole call, and not only its arguments
+            elif path is not None:
                 in_place = {"type": self.dialect.text_type, "text": text} if kind is Kind.MEDIA else text
                 item = put(item, path, None if kind is Kind.SIGNED else in_place)
         if item.get("content") == [] and all(part.kind is Kind.SIGNED for part in parts):

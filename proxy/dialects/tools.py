@@ -7,6 +7,7 @@ from typing import Any
 
 from proxy.dialects.jsontree import at, json_text, text_at
 from proxy.dialects.request import Request
+from proxy.history.markers import END_OF_SHORT_DESCRIPTION
 from proxy.history.thread import Thread
 
 # At each level, the characters that are left of a tool's description and of each parameter's.
@@ -80,4 +81,4 @@ def _start_of(text: str, most: int) -> str:
     if len(text := text.strip()) <= most or not most:
         return text[:most]
     ends = [found.start() for found in _SENTENCE_END.finditer(text, 0, most + 1)]
-    return f"{text[: ends[-1]].rstrip() if ends else text[:most].rsplit(' ', 1)[0]} [...]"
+    return (text[: ends[-1]].rstrip() if ends else text[:most].rsplit(" ", 1)[0]) + END_OF_SHORT_DESCRIPTION

@@ -16,6 +16,26 @@ RULES_HEADING = re.compile(
 )
 RULES_FILE = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI|QWEN|CONVENTIONS)\.md\b|\.(?:cline|cursor)rules\b")
 
+SKILL_LISTING = re.compile(r"skills are available|available skills", re.I)
+
+# How the summary begins with which an agent has replaced its earlier history.
+SUMMARY_HEADING = re.compile(
+    r"<state_snapshot>|\[context compaction"
+    r"|(?:summary|compacted)\b[^\n]{0,80}\b(?:conversation|session|so far)"
+    r"|(?:conversation|session|context|language model)\b[^\n]{0,160}\b(?:summary|summari[sz]ed|compacted)",
+    re.I,
+)
+
+# How an agent's complaint about the model's last reply begins, in the user's name.
+COMPLAINT = re.compile(
+    r"\W*(?:\w+ ){0,3}error[:\]]|.{0,200}\b(?:tool[ _-](?:call|use)|use a tool|SEARCH/REPLACE|edit format"
+    r"|(?:previous|last) (?:response|reply|output)\b.{0,40}\b(?:empty|invalid|malformed|cut off|truncated))",
+    re.I,
+)
+
+# How a model says what it is about to do.
+ANNOUNCEMENT = re.compile(r"\W*(?:\w+\W+){0,2}(?:let me|let's|I'll|I will|I need to|I'm going to)\b", re.I)
+
 # Words in the names of tools.
 RULES_TOOL = re.compile(r"skill|rules|instructions", re.I)
 QUESTION_TOOL = re.compile(r"question|clarify|(?:\b|_)ask|human|user_?input", re.I)

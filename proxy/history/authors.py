@@ -61,6 +61,10 @@ class Piece:
     call: "Piece | None" = None
     """The call that brought it in."""
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.position, self.number
+
 
 def is_prose(text: str) -> bool:
     """In any language: it has few of the signs that fill code, logs and listings."""
@@ -71,7 +75,7 @@ def is_prose(text: str) -> bool:
 
 def read_pieces(thread: Thread, most: int = 0) -> list[list[Piece]]:
     """The pieces of each step, or of the last `most`."""
-    has_calls = thread.history.has_tools or any(entry.calls for entry in thread.entries)
+    has_calls = thread.history.has_tools or thread.has_calls
     steps: list[list[Piece]] = []
     for step in thread.steps[-most:]:
         ran_command = bool(steps) and any(piece.source is Source.CALL for piece in steps[-1])

@@ -99,7 +99,7 @@ class ToolCall:
             if (path := _path_in(each)) and (access := _access(self.name, each, normal(path))):
                 yield access
 
-    @property
+    @cached_property
     def only_looks(self) -> bool:
         """Whether it is known to change nothing."""
         if self.script:
@@ -109,9 +109,14 @@ class ToolCall:
 
     @property
     def target(self) -> str:
-        """Its commands, or else its first argument, as a person would name the call."""
+        """Its commands less any long text in them, or else its first argument."""
+        if "\n" in self.script.strip():
+            short = (
+                [word for word in each.words if "\n" not in word] for each in shell.commands(self.script)
+            )
+            return "; ".join(map(" ".join, short))
         values = (value for value in self.arguments.values() if isinstance(value, str | int) and value)
-        return self.script or str(next(values, ""))
+        return self.script or str(next(values, "")).strip().partition("\n")[0]
 
 
 def _path_in(given: dict[str, Any]) -> str:

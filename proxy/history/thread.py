@@ -55,6 +55,10 @@ class Thread:
         return hash(tuple(entry.digest for entry in self.history.fixed))
 
     @cached_property
+    def has_calls(self) -> bool:
+        return any(entry.calls for entry in self.entries)
+
+    @cached_property
     def pinned_weight(self) -> int:
         return sum(self.history.entries[index].weight for index in self.pinned)
 

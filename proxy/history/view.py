@@ -139,10 +139,11 @@ class Change:
     """Keep an entry, with new texts for some of its parts, less some results, or with words added.
 
     A text for a MEDIA part takes the medium's place, and any text for a SIGNED part removes that part.
+    None removes a call, whose result must go too.
     """
 
     index: int
-    texts: Mapping[int, str] = field(default_factory=dict)
+    texts: Mapping[int, str | None] = field(default_factory=dict)
     without_results: frozenset[str] = frozenset()
     suffix: str = ""
 

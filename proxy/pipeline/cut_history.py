@@ -81,6 +81,7 @@ class CutHistory:
         self.count = 0
         self.in_force: CutRecord | None = None
         self._label = label
+        self._has_warned = False
 
     async def note(self, prompt: Prompt, turn: int, *, is_between_turns: bool = False) -> None:
         """This prompt is the conversation's latest, whether its cut is new, known or none."""
@@ -88,6 +89,13 @@ class CutHistory:
         if not (thread and cut):
             self.in_force = None
             return
+        if cut.unfit and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: the model keeps reading %d files that do not fit the window together; it has been "
+                "told to take them one at a time, but this task needs a larger window",
+                *(self._label, cut.unfit),
+            )
         if not self._find(cut):
             # The thread is a worker's because a long history has thousands of calls to read. The shield is
             # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.

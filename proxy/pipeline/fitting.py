@@ -13,6 +13,7 @@ from proxy.budget.limits import least
 from proxy.budget.reserve import Budget, Policy
 from proxy.compactor.cut import Cut
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
+from proxy.compactor.fetches import repeats_hidden_call
 from proxy.compactor.memory import Cuts
 from proxy.compactor.plan import plan
 from proxy.dialects.request import Request
@@ -76,14 +77,14 @@ class Fitter:
         prompt = await self._count(shortened, cut, estimator)
         if cut is not known:
             self.cuts.remember(self.scope, thread, cut)
-        return prompt
+        return replace(prompt, may_lack_text=bool(cut and self.needed) or repeats_hidden_call(thread, cut))
 
     async def compact(self, request: Request, current: Prompt) -> Prompt:
         """The prompt under a new cut, or the smallest that there can be if none makes it fit."""
         request = request.weighing_media(current.estimator.media.of)
         thread = request.thread
         assert current.budget
-        if planning.is_retry(current, thread) and current.count.high <= current.budget.limit:
+        if planning.is_retry(current, thread) and not (current.excess or self.needed):
             return current  # its cut gave up some of the reserve on purpose
         best = await self._smallest(request, current)
         if best is current or not planning.is_worth_a_prefill(best, current, thread):
@@ -110,28 +111,37 @@ class Fitter:
     async def _smallest(self, request: Request, current: Prompt) -> Prompt:
         """Plan and count, and if it is still over, plan again with what the count has shown."""
         thread, previous = request.thread, current.cut
-        best = await self._with_new_tool_levels(request, current)
-        if best is current and current.budget and current.count.high <= current.budget.trigger:
+        best = await self._with_new_tool_levels(request, current) if current.is_over_budget else current
+        assert current.budget
+        fits = best is current and (
+            current.count.high <= current.budget.trigger or not current.is_over_budget
+        )
+        if fits and not current.may_lack_text:
             return current  # only shorter descriptions were wanted, and there are none
         notes, estimator = None, best.estimator
-        if self.summarize and self.window and len(thread.steps) >= summary.LEAST_STEPS:
+        if self.summarize and self.window and not fits and len(thread.steps) >= summary.LEAST_STEPS:
             as_last_sent, estimator = self._with_tools(request, previous, estimator)
             notes = await self._summary(as_last_sent, current, estimator)
         shortened, estimator = self._with_tools(request, best.cut, estimator)
         was_refused, excess = self.cuts.was_refused(planning.unanswered_message(thread)), 0
         for _ in range(_ROUNDS):
             room = planning.room_for_history(best, less=excess)
-            cut = await asyncio.to_thread(plan, thread, previous, room, notes, was_refused=was_refused)
+            cut = await asyncio.to_thread(
+                plan, thread, previous, room, notes, needed=self.needed, was_refused=was_refused
+            )
             if (cut := replace(cut, tools=best.cut.tools)) == best.cut:
                 break
-            smaller = await self._count(shortened, cut, estimator)
+            if fits and not cut.restores:
+                return current
+            new = await self._count(shortened, cut, estimator)
             is_usable = best is current or best.cut  # tool levels alone are no cut that can be found again
-            if is_usable and smaller.request.history.weight >= best.request.history.weight:
+            is_smaller = new.request.history.weight < best.request.history.weight
+            if is_usable and not (is_smaller or (best is current and (cut.restores or cut.lends))):
                 break
-            best, estimator = smaller, smaller.estimator
-            if not best.budget or not best.needs_cut:
+            best, estimator = new, new.estimator
+            if not best.is_over_budget:
                 break
-            excess += max(best.count.high - best.budget.limit, 0)
+            excess += best.excess + current.budget.window // 100
         return best
 
     async def _with_new_tool_levels(self, request: Request, current: Prompt) -> Prompt:
@@ -200,7 +210,7 @@ class Fitter:
 
     def _doubt_matters(self, count: Count, budget: Budget) -> bool:
         """Whether the estimate's error could change what is sent, or who may run beside it."""
-        if count.may_be_either_side_of(budget.trigger) or count.may_be_either_side_of(budget.window):
+        if any(map(count.may_be_either_side_of, (budget.trigger, budget.lent_limit, budget.window))):
             return True
         sets_a_cap = self.shares_cache or count.highest + (self.cap or 0) > budget.window
         return count.is_guess and count.tokens < budget.window and sets_a_cap

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from proxy.budget.reserve import Policy
 from proxy.compactor import tools
 from proxy.compactor.cut import Cut, ToolLevels
-from proxy.compactor.plan import Room
+from proxy.compactor.needs import Room
 from proxy.dialects.request import Request
 from proxy.dialects.tools import sizes
 from proxy.history.thread import Thread
@@ -28,7 +28,9 @@ def room_for_history(prompt: Prompt, less: int = 0) -> Room:
     budget, history = prompt.budget, prompt.request.history
     assert budget
     scale = (history.weight - history.fixed_weight) / max(prompt.count.high - budget.fixed, 1)
-    return Room(*(int((most - budget.fixed - less) * scale) for most in (budget.trigger, budget.limit)))
+    limits = (budget.roomy, budget.limit, budget.lent_limit)
+    comfortable, tight, lent = (int((most - budget.fixed - less) * scale) for most in limits)
+    return Room(comfortable, tight, lent, is_for_a_draft=bool(budget.suffix))
 
 
 def is_retry(prompt: Prompt, thread: Thread) -> bool:
@@ -37,9 +39,11 @@ def is_retry(prompt: Prompt, thread: Thread) -> bool:
 
 
 def is_worth_a_prefill(smaller: Prompt, current: Prompt, thread: Thread) -> bool:
-    """A new cut costs the server's cache, so it must be needed, or else save enough."""
+    """A new cut costs the server's cache, so it must be needed, bring text back, or else save enough."""
     budget = current.budget
     assert budget
+    if smaller.cut.restores and not smaller.is_too_long:
+        return True
     if is_retry(current, thread) and not budget.suffix:
         fits = current.count.lowest < budget.window
     else:

@@ -27,6 +27,8 @@ class Prompt:
     """Its size before this request's cut, if the cut is new."""
     uncut: Thread | None = None
     """What the cut applies to, which is the client's history after any repairs."""
+    may_lack_text: bool = False
+    """The model has asked for something that the cut hides, so a new cut may have to bring it back."""
 
     @property
     def reply_room(self) -> int | None:
@@ -48,9 +50,21 @@ class Prompt:
 
     @property
     def needs_cut(self) -> bool:
+        return self.is_over_budget or self.may_lack_text
+
+    @property
+    def excess(self) -> int:
+        """By how much it is larger than its cut may make it, at the cost of some of the reserve."""
+        assert self.budget
+        return max(self.count.high - (self.budget.lent_limit if self.cut.lends else self.budget.limit), 0)
+
+    @property
+    def is_over_budget(self) -> bool:
         """A large fixed part shrinks the reserve, but long tool descriptions are shortened before it does."""
         if (budget := self.budget) is None:
             return False
+        if self.cut.lends:
+            return self.excess > 0
         has_long_tools = not self.cut and self.request.history.tools.weight > budget.window // 4
         most = min(budget.trigger, budget.usual_limit) if has_long_tools else budget.trigger
         return self.count.high > most

@@ -80,3 +80,29 @@ async def test_a_question_about_a_paste_brings_back_no_earlier_paste():
 
     history = [message for number in range(12) for message in (log(number), assistant("None did."))]
     assert (await Offline(2048).send([*history, log(12)])).request.body["messages"][-1] == log(12)
+
+
+@pytest.mark.parametrize("earlier", [1, 6])
+async def test_a_question_that_is_worded_like_earlier_ones(earlier):
+    services = ["mailer", "indexer", "billing", "search", "backup", "export", "uploader"]
+    paste = "\n".join(f"{prose(RNG, 700)}\n{name}.retry_delay = 4{n}17" for n, name in enumerate(services))
+    proxy, history = Offline(8192), [user(f"{paste}\n{prose(RNG, 700)}"), *CHAT[:20], assistant("Yes?")]
+    for name in [*services[:earlier], "uploader"]:
+        history += [user(f"Could you please tell me what the retry delay of the {name} is, in that file?")]
+        prompt = await proxy.send(history)
+        assert f"{name}.retry_delay = 4" in text_of(prompt.request)
+        history += [assistant(f"In that file, the retry delay of the {name} is as I can tell you.")]
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "[ERROR] You did not use a tool in your previous response! Retry with the listening port.",
+        "Format error: give exactly one action, with the port that it is listening on.",
+        "The tool call was malformed at the listening port.\nDid you mean another?",
+    ],
+)
+async def test_an_agents_own_complaint_brings_nothing_back(complaint):
+    output = f"{code(RNG, 99)}\nlistening on port 7431\n{code(RNG, 99)}"
+    history = [user("Go."), *step(900, "bash", {"command": "serve"}, output), *work(40), assistant("Hm.")]
+    assert not (await Offline(8192).send([*history, user(complaint)])).cut.excerpts

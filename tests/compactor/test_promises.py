@@ -27,10 +27,7 @@ from tests.agents import (
     work,
 )
 
-MARKS = re.compile(
-    r"\[\.\.\.[^\]]*\]|\[To fit the context window.*?yourself\.\]|\[Excerpts of.*?End of the excerpts\.\]",
-    re.DOTALL,
-)
+MARKS = re.compile(r"\[elbowroom: Excerpts.*?End of the excerpts\.\]|\[elbowroom: [^\]]*\]", re.DOTALL)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
@@ -63,25 +60,16 @@ async def test_what_stays_is_the_historys_own_text_in_its_order_and_role(seed):
     for message in sent:
         stretches = [text.strip() for text in MARKS.split(message["content"] or "")]
         assert any(
-            original | {"content": None} == message | {"content": None}
+            original | {"content": None, "tool_calls": []} == message | {"content": None, "tool_calls": []}
+            and all(made in original.get("tool_calls", ()) for made in message.get("tool_calls", ()))
             and all(text in (original["content"] or "") for text in stretches)
             for original in originals
         ), message
-    gone = sum(int(count) for count in re.findall(r"\[\.\.\. (\d+) steps? cut", str(sent)))
+    gone = sum(int(count) for count in re.findall(r"\[elbowroom: (\d+) steps? left out", str(sent)))
     assert (
         gone
         == sum(m["role"] == "assistant" for m in messages) - sum(m["role"] == "assistant" for m in sent)
         > 0
-    )
-
-
-async def test_a_gap_names_calls_and_claims_nothing_of_them():
-    search = step(900, "bash", {"command": 'grep "size > self.limit" src'}, "a.py:4: x = 1\n" * 300)
-    first = (await Offline(8192).send([user("Go."), *search, *work(18)])).request.body["messages"][0][
-        "content"
-    ]
-    assert re.search(
-        r'\[\.\.\. \d+ steps cut, with calls to: bash grep "size > self.limit" src; read src/', first
     )
 
 
@@ -90,7 +78,7 @@ async def test_an_old_image_leaves_a_marker():
     look = [user([{"type": "text", "text": "What is this?"}, image]), assistant("A cat.")]
     sent = (await Offline(4096).send([*look * 40, look[0]])).request.body["messages"]
     assert sent[-1] == look[0]
-    assert sent[0]["content"][1]["text"].startswith("[... an attachment is left out]")
+    assert sent[0]["content"][1]["text"].startswith("[elbowroom: an attachment is left out]")
 
 
 async def test_a_history_that_fits_is_the_same_request():
@@ -107,7 +95,7 @@ async def test_a_result_larger_than_the_window_keeps_its_head_and_tail():
     shown = prompt.request.body["messages"][-1]["content"]
     assert shown.startswith("FIRST LINE\n")
     assert shown.endswith("\nLAST LINE")
-    assert "characters were cut here" in shown
+    assert "of this output are left out here" in shown
     assert 4000 < prompt.count.tokens <= 6144
     later = await proxy.send(messages + step(1, "bash", {"command": "ls"}, "a.py"))
     assert later.request.body["messages"][:3] == prompt.request.body["messages"]
@@ -122,15 +110,6 @@ async def test_of_parallel_results_the_last_stays_whole():
     )
     shown = [message["content"] for message in prompt.request.body["messages"][2:]]
     assert [text == output for text, output in zip(shown, outputs, strict=True)] == [False, False, True]
-
-
-async def test_shortened_arguments_are_still_json_of_the_same_shape():
-    written = {"path": "big.py", "content": code(random.Random(0), 3000)}
-    prompt = await Offline(4096).send([user("Go."), *step(0, "write", written, "Written.")])
-    assert not any(entry.broken_arguments for entry in prompt.request.history.entries)
-    assert prompt.request.history.parts(1)[0].text.startswith('{"path": "big.py", "content": "def ')
-    assert "[..." not in prompt.request.history.parts(1)[0].text
-    assert "it was made with them whole" in prompt.request.history.parts(2)[0].text
 
 
 @pytest.mark.parametrize("label", ["<returncode>0</returncode>\n<output>\n", "OBSERVATION:\n", ""])

@@ -71,7 +71,7 @@ async def test_long_unused_descriptions_go_first_and_used_ones_last():
     ]
     assert read == tools[0]
     assert brief["function"]["description"].startswith(tools[1]["function"]["description"][:80])
-    assert long["function"]["description"].endswith(". [...]")
+    assert long["function"]["description"].endswith(". \u2026")
 
 
 async def test_a_tool_gets_its_description_back_once_it_is_used():

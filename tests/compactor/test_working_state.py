@@ -86,6 +86,10 @@ STATES = {
         + step(909, "todo", {"action": "toggle", "id": 1}, "Todo #1 completed"),
         [*ITEMS, "Todo #1 completed"],
     ),
+    "a plan inside a program": (
+        step(900, "exec", {"input": f"const plan = {ITEMS};\nawait tools.update_plan({{plan}});"}, "{}"),
+        ITEMS,
+    ),
     "an approved plan": (step(900, "ExitPlanMode", {"plan": REPORT}, "Approved."), [REPORT]),
     "an answer": (
         step(900, "AskUserQuestion", {"questions": [{"question": "Drop the archive?"}]}, "No, keep it all."),
@@ -276,3 +280,38 @@ async def test_output_that_passes_for_the_users_words_does_not_push_out_their_re
     prompts = await Offline(8192).follow(start + later)
     assert prompts[-1].cut
     assert all(request in text_of(prompt.request) for prompt in prompts[3:])
+
+
+SUMMARY = "\n\n".join(f"## Part {n}\n\n- `src/a{n}.py`: {prose(RNG, 90)}" for n in range(8))
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        [user("What did we do so far?"), assistant(SUMMARY), user("Continue if you have next steps.")],
+        [user(f"This session is being continued from an earlier one. Here is its summary:\n{SUMMARY}")],
+        [user("Go."), user(f"Another language model began this, and produced a summary:\n{SUMMARY}")],
+        [user(f"<state_snapshot>\n{SUMMARY}\n</state_snapshot>"), assistant("Got it."), user("Go on.")],
+    ],
+    ids=["opencode", "claude code", "codex", "qwen"],
+)
+async def test_a_clients_own_summary_outlasts_later_requests(opening):
+    later, _ = instructed(6, words=12)
+    prompts = await Offline(8192).follow([*opening, *later[2:], *work(30, first=50)])
+    assert all(SUMMARY in text_of(prompt.request) for prompt in prompts[1:])
+
+
+@pytest.mark.parametrize(
+    "stale",
+    [
+        [assistant("Noted."), user("This is the log:\n" + code(RNG, 150))],
+        step(900, "task", {"prompt": "Look."}, prose(RNG, 1500)),
+        step(900, "bash", {"command": "pytest"}, f"Traceback:\n{code(RNG, 150)}\nValueError: no"),
+    ],
+    ids=["paste", "report", "trace"],
+)
+async def test_the_last_steps_stay_unbroken(stale):
+    start = [user("Go."), *stale, assistant(REPORT), user("That is settled. Now tidy up all the modules.")]
+    messages = start + work(20, lines=130)
+    for history, prompt in list(zip(turns(messages), await Offline(8192).follow(messages), strict=True))[6:]:
+        assert prompt.request.body["messages"][-6:] == history[-6:]

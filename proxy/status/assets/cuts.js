@@ -5,10 +5,13 @@ const FATES = ["whole", "shortened", "gone"];
 const REASONS = {
   newest: "the newest step",
   task: "the task",
+  file: "a file in use",
+  last: "one of the last steps",
   plan: "the plan",
   state: "working state",
   words: "the user's words",
   rules: "rules or a skill",
+  notes: "the model's notes",
   report: "a report",
   error: "an open error",
   recent: "recent work",

@@ -1,0 +1,139 @@
+"""Applying a cut: the edits that turn the client's history into the prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from proxy.compactor import clip
+from proxy.history import markers
+from proxy.history.thread import Thread
+from proxy.history.view import CALLS, Change, Edit, Kind, Part, Role
+
+if TYPE_CHECKING:
+    from proxy.compactor.cut import Cut, Excerpt, KeptStep
+
+
+def edits_of(cut: Cut, thread: Thread, end: int | None) -> list[Edit]:
+    history, changes = thread.history, _Changes(thread, cut)
+    kept = [*range(history.start), *thread.pinned, *thread.indices[cut.made_at :]]
+    kept += (thread.indices[position] for position in changes.positions)
+    after_no_reply = {thread.indices[at + 1] for step in cut.steps for at in step.gone if at + 1 < step.stop}
+    found: list[int | Change] = []
+    waiting: list[int] = []
+    for index in sorted(index for index in kept if end is None or index < end):
+        if index in thread.attachments:
+            waiting.append(index)
+            continue
+        if (
+            history.entries[index].role is Role.USER
+        ):  # only before a user's message do files keep roles in turn
+            found += waiting
+            waiting = []
+        if index in after_no_reply and found and (joined := changes.joined(found[-1], index)):
+            found[-1] = joined
+        else:
+            found.append(changes.of(index))
+    return [*found, *waiting]
+
+
+class _Changes:
+    """What a cut changes in each entry that stays."""
+
+    def __init__(self, thread: Thread, cut: Cut) -> None:
+        self._thread = thread
+        self._texts: dict[int, dict[int, str | None]] = {}
+        self._results: dict[int, frozenset[str]] = {}
+        self.positions = [
+            at for step in cut.steps for at in range(step.start, step.stop) if at not in step.gone
+        ]
+        for step in cut.steps:
+            self._shorten(step)
+        # The provider reads nothing before its own compaction.
+        read = (step for step in cut.steps if thread.entries[step.stop - 1].weight)
+        if (first := next(read, None)) and (cut.gone or cut.shortened):
+            self._append(first, markers.LEGEND)
+        for position, excerpts in cut.excerpts:
+            self._prepend(position, markers.excerpts(self._quoted(excerpts)))
+        for step in cut.steps:
+            self._append(step, step.record)
+        if cut.summary:
+            before = [step for step in cut.steps if step.stop <= cut.summary_end] or cut.steps[:1]
+            self._append(before[-1], markers.notes(cut.summary))
+
+    def of(self, index: int) -> int | Change:
+        if index not in self._texts:
+            return index
+        return Change(index, self._texts[index], self._results.get(index, frozenset()))
+
+    def joined(self, before: int | Change, index: int) -> Change | None:
+        """Two messages of the user's as one, where the reply between them is gone. Templates may insist."""
+        change = before if isinstance(before, Change) else Change(before)
+        earlier, parts = self._users_parts(change.index), self._users_parts(index)
+        if not (earlier and parts) or any(part.kind is not Kind.TEXT for part in parts.values()):
+            return None
+        words = "\n".join(
+            self._texts.get(index, {}).get(number) or part.text for number, part in parts.items()
+        )
+        return replace(change, suffix=f"{change.suffix}\n\n{words}" if change.suffix else words)
+
+    def _users_parts(self, index: int) -> dict[int, Part]:
+        """The parts that stay of an entry, by their numbers, if they make a message of the user's."""
+        history, gone = self._thread.history, self._results.get(index, frozenset())
+        parts = {
+            n: part for n, part in enumerate(history.parts(index)) if not (gone and part.call_id in gone)
+        }
+        has_results = any(part.kind is Kind.RESULT for part in parts.values())
+        return parts if history.entries[index].role in (Role.USER, Role.TOOL) and not has_results else {}
+
+    def _parts(self, position: int) -> Sequence[Part]:
+        return self._thread.history.parts(self._thread.indices[position])
+
+    def _own(self, position: int) -> dict[int, str | None]:
+        return self._texts.setdefault(self._thread.indices[position], {})
+
+    def _shorten(self, step: KeptStep) -> None:
+        for (position, number), gaps in step.gaps.items():
+            for part in self._parts(position)[number : number + 1]:
+                is_medium = part.kind is Kind.MEDIA
+                self._own(position)[number] = gaps[0].marker if is_medium else clip.without(part.text, gaps)
+        for position, number in step.gone_parts:
+            own, index = self._own(position), self._thread.indices[position]
+            for part in self._parts(position)[number : number + 1]:
+                if part.kind in CALLS:
+                    own[number] = None
+                else:
+                    self._results[index] = self._results.get(index, frozenset()) | {part.call_id}
+        for position in range(step.start, step.stop):
+            if Kind.SIGNED in self._thread.entries[position].kinds:  # signed under another prompt
+                parts = enumerate(self._parts(position))
+                self._own(position).update({n: "" for n, part in parts if part.kind is Kind.SIGNED})
+
+    def _append(self, step: KeptStep, text: str) -> None:
+        """Add to the step's last text that is not the assistant's: models copy their own."""
+        for position in reversed(range(step.start, step.stop) if text else ()):
+            if self._thread.entries[position].role is Role.ASSISTANT:
+                return
+            for number, part in reversed(list(enumerate(self._parts(position)))):
+                is_text = part.path and (part.kind is not Kind.MEDIA or number in self._own(position))
+                if is_text and position not in step.gone and (position, number) not in step.gone_parts:
+                    self._own(position)[number] = f"{self._own(position).get(number, part.text)}\n\n{text}"
+                    return
+
+    def _prepend(self, position: int, text: str) -> None:
+        """The user's own words stay last, since a model answers what it has read last."""
+        parts = [(number, part) for number, part in enumerate(self._parts(position)) if part.path]
+        texts = [each for each in parts if each[1].kind is Kind.TEXT][:1]
+        for number, part in texts or [each for each in parts if each[1].kind is Kind.RESULT][-1:]:
+            self._own(position)[number] = f"{text}\n\n{self._own(position).get(number, part.text)}"
+
+    def _quoted(self, excerpts: tuple[Excerpt, ...]) -> Iterator[str]:
+        for excerpt in excerpts:
+            position, number = excerpt.place
+            for part in self._parts(position)[number : number + 1]:
+                role = self._thread.entries[position].role
+                author = "user" if role is Role.TOOL else role.name.lower()
+                label = "Tool result" if part.kind is Kind.RESULT else f"{author.title()} message"
+                label = "Part of a call" if part.kind in CALLS else label
+                yield f"{label}:\n{clip.fenced(part.text[slice(*excerpt.span)].strip())}"

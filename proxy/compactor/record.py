@@ -1,0 +1,127 @@
+"""The record of a gap: what was read, changed and run in it, and what the assistant concluded.
+
+The calls that may have changed something are listed from the latest backwards, with none skipped. So a record
+never shows a change without a later call that undid it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from proxy.compactor import clip
+from proxy.compactor.files import is_refusal
+from proxy.compactor.steps import Step
+from proxy.history import agents, markers
+from proxy.history.authors import Piece, Source
+from proxy.history.calls import ToolCall
+from proxy.history.files import Verb
+
+_LONGEST_TARGET = 120  # characters
+_ENDS = 600  # characters at either end of a result in which its outcome is sought
+_TOOLS_NAMED = 3
+_SHORTEST_CONCLUSION = 16  # bytes
+_VERBS = {Verb.READ: "read", Verb.WRITE: "wrote", Verb.EDIT: "edited"}
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+(?: &&|;) ")
+_EXIT_CODE = re.compile(r"\b(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}(-?\d+)", re.IGNORECASE)
+_TALLY = re.compile(r"\b\d+ (?:tests? )?(?:passed|failed|passing|failing|errors?|issues?)\b")
+_VERDICT = re.compile(r"^(?:FAIL(?:ED)?|OK|PASS)\b", re.MULTILINE)
+_ERROR = re.compile(
+    r"^(?:E +)?((?:[\w.]{0,60}(?:Error|Exception)|error\S{0,9}|fatal|panic): .*)", re.MULTILINE
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    verb: str
+    target: str
+    only_looks: bool
+    outcome: str = field(default="", compare=False)
+    results: tuple[int, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.target} ({self.outcome})" if self.outcome else self.target
+
+
+@dataclass
+class Record:
+    """What is gone between two steps that stay."""
+
+    open_errors: Collection[Piece]
+    """The results whose error is quoted. That of a command which has been run again is out of date."""
+    steps: int = 0
+    calls: list[tuple[Step, Piece]] = field(default_factory=list)
+    replies: list[Piece] = field(default_factory=list)
+
+    def add(self, step: Step, pieces: Sequence[Piece], *, is_whole_turn: bool) -> None:
+        self.steps += is_whole_turn
+        self.calls += ((step, piece) for piece in pieces if piece in step.calls)
+        self.replies += (piece for piece in pieces if piece.source is Source.REPLY)
+
+    def written(self, allowance: int, weigh: clip.Weigh) -> tuple[str, tuple[int, ...]]:
+        """Its marker, with details of about this weight at most, and the positions that it quotes."""
+        if not (self.steps or self.calls):
+            return "", ()
+        said = next(filter(None, (conclusion(piece.text) for piece in reversed(self.replies))), "")
+        said = said if 3 * weigh(said) <= allowance else ""
+        allowance -= weigh(said)
+        items = list(dict.fromkeys(self._latest_first())) if allowance > 0 else []
+        chosen: set[_Item] = set()
+        for only_looks, share in ((False, 0.5), (True, 0.5), (False, 1), (True, 1)):
+            limit = share * allowance
+            for item in (item for item in items if item.only_looks == only_looks and item not in chosen):
+                if (cost := weigh(f"{item.verb} {item};")) > limit:
+                    break
+                chosen.add(item)
+                limit, allowance = limit - cost, allowance - cost
+        listed = [item for item in reversed(items) if item in chosen]
+        runs = groupby(listed, lambda item: item.verb)
+        work = [f"{verb} {', '.join(map(str, run))}" for verb, run in runs]
+        tools = Counter(step.calls[piece].name[:40] for step, piece in self.calls)
+        named = [name for name, _ in tools.most_common(_TOOLS_NAMED) if name]
+        marker = markers.gap(self.steps, len(self.calls), work, len(items) - len(listed), named, said)
+        return marker, tuple(position for item in listed for position in item.results)
+
+    def _latest_first(self) -> Iterator[_Item]:
+        for step, piece in reversed(self.calls):
+            call, results = step.calls[piece], step.results.get(piece, [])
+            yield from reversed(list(_items(call, results, any(p in self.open_errors for p in results))))
+
+
+def _items(call: ToolCall, results: list[Piece], quotes_error: bool) -> Iterator[_Item]:
+    if agents.PLAN_TOOL.search(call.name):
+        return
+    text, positions = "\n".join(piece.text for piece in results), tuple({piece.position for piece in results})
+    is_run = bool(call.script) and not (call.accesses and call.only_looks)
+    refusal = clip.one_line(text, _LONGEST_TARGET) if not is_run and is_refusal(results) else ""
+    for access in call.accesses:
+        verb = f"tried to {access.verb.name.lower()}" if refusal else _VERBS[access.verb]
+        if not is_run or access.verb is Verb.WRITE:
+            is_harmless = access.verb is Verb.READ or bool(refusal)
+            yield _Item(verb, access.path, is_harmless, refusal, positions * bool(refusal))
+    target = clip.one_line(_CHANGE_OF_FOLDER.sub("", call.target), _LONGEST_TARGET)
+    if is_run:
+        has_failed = any(piece.part.failed for piece in results)
+        outcome = "" if call.only_looks else _outcome(text, quotes_error) or "failed" * has_failed
+        yield _Item("ran", f"`{target}`", call.only_looks, outcome, positions * bool(outcome))
+    elif not call.accesses:
+        name = f"{call.name[:80]} {target}".strip()
+        yield _Item("called", name, call.only_looks, refusal, positions * bool(refusal))
+
+
+def _outcome(result: str, quotes_error: bool) -> str:
+    """In the result's own words. Nothing is made of a result that states none."""
+    ends = result if len(result) < 2 * _ENDS else f"{result[:_ENDS]}\n{result[-_ENDS:]}"
+    last_lines = result[-_ENDS:].partition("\n")[2] if len(result) > _ENDS else result
+    stated = (_ERROR.findall(last_lines) if quotes_error else []) or _VERDICT.findall(last_lines)
+    verdicts = [clip.one_line(found, _LONGEST_TARGET) for found in stated[-1:]]
+    tallies = next(filter(None, map(_TALLY.findall, reversed(last_lines.split("\n")))), [])
+    return ", ".join([*verdicts, *tallies, *(f"exit code {code}" for code in _EXIT_CODE.findall(ends)[-1:])])
+
+
+def conclusion(reply: str) -> str:
+    """A reply's opening, unless it only announces the call that follows it."""
+    opening = clip.opening(reply)
+    is_empty = len(opening.encode(errors="replace")) < _SHORTEST_CONCLUSION or opening.endswith(":")
+    return "" if is_empty or agents.ANNOUNCEMENT.match(opening) else " ".join(opening.split())
