@@ -17,7 +17,6 @@ from proxy.gateway.body import BodyMemory
 from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
-from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.settings import Settings
 from proxy.status.activity import Activity
 from proxy.status.metrics import CONTENT_TYPE, Metrics
@@ -29,17 +28,16 @@ from proxy.upstream.router import Router
 def create_app(settings: Settings, router: Router) -> ASGIApp:
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
     activity = Activity()
-    bodies, early_cuts = BodyMemory(settings.max_body_memory << 20), EarlyCuts()
+    bodies = BodyMemory(settings.max_body_memory << 20)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await early_cuts.close()
         await router.close()
 
     guarded = {
         prefix + dialect.path: Inference(
-            dialect, settings, router, conversations, cuts, early_cuts, metrics, activity, bodies
+            dialect, settings, router, conversations, cuts, metrics, activity, bodies
         )
         for prefix in ("/v1", "")
         for dialect in DIALECTS

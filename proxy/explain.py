@@ -1,62 +1,85 @@
-"""`elbowroom explain`: what the model would see of one request, worked out with no upstream."""
+"""`elbowroom explain`: what the model would see of one request, worked out with no upstream.
+
+It calls the same shaping as `serve`. An upstream on plain HTTP is taken for llama-server, and any other for a
+provider.
+"""
 
 import asyncio
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from proxy.budget.calibration import Calibration
-from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
 from proxy.compactor.clip import one_line
 from proxy.compactor.description import Run, Totals, describe, folded
 from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, guess_dialect
 from proxy.dialects.jsontree import parse
-from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import CommandError, Failure
-from proxy.history.repair import repair_arguments
-from proxy.history.view import CALLS, Change, Kind, Part
-from proxy.pipeline.fitting import Fitter
+from proxy.history.thread import Thread
+from proxy.history.view import CALLS, Kind, Part
+from proxy.pipeline.attempt import Attempt, Job
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.prompt import Prompt
+from proxy.pipeline.shaping import shape
 from proxy.settings import Settings
+from proxy.upstream.kinds import Survey
+from proxy.upstream.router import Router
+from proxy.upstream.server import Server
+
+
+class _Unasked(Server):
+    """A server that is never asked for its window or for a count."""
+
+    async def probe(self, *_: object, **__: object) -> None:
+        pass
+
+    async def count(self, *_: object, **__: object) -> None:
+        pass
 
 
 def explain(path: Path, settings: Settings, window: int | None, api: str | None, *, as_json: bool) -> str:
     try:
         raw = path.read_bytes()
-        dialect = next((dialect for dialect in DIALECTS if dialect.name == api), None) or guess_dialect(
-            parse(raw)
+        named = next((dialect for dialect in DIALECTS if dialect.name == api), None)
+        job, attempt = asyncio.run(
+            _shaped(Envelope.open(named or guess_dialect(parse(raw)), raw), settings, window)
         )
-        envelope = Envelope.open(dialect, raw)
-        route = settings.all_routes.get(settings.route_for(envelope.model) or "", settings)
-        if (window := window or route.context_window) is None:
-            raise CommandError("explain has no upstream to ask, so give it --window N")
-        original = envelope.read(Reader(dialect, weigher(route.tokenizer)))
-        mended = repair_arguments(original.history)
-        request = original.edited(mended) if mended else original
-        policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
-        cap = request.cap or route.max_output_tokens
-        prompt = asyncio.run(Fitter(policy, Calibration(), Cuts(), None, window, cap).fit(request))
     except OSError as error:
         raise CommandError(f"{path}: {error.strerror}") from None
     except Failure as failure:
         raise CommandError(f"{path}: would be refused with {failure.status}: {failure}") from None
-    sent = prompt.request.capped(min(cap, prompt.reply_room or cap)) if cap else prompt.request
     if as_json:
-        return json.dumps(sent.body, indent=2)
-    lines = [*_arithmetic(request, prompt, policy, cap, sent.cap), ""]
-    if mended:
-        lines += [
-            f"Repaired: the tool arguments of {sum(isinstance(edit, Change) for edit in mended)} message(s)",
-            "",
-        ]
-    lines += _fates(request, prompt)
+        return json.dumps(attempt.request.body, indent=2)
+    prompt = attempt.prompt
+    lines = [*_arithmetic(job.request, prompt, job.route.policy, attempt.wanted_cap, attempt.request.cap), ""]
+    lines += [f"Changes: {', '.join(attempt.changes) or 'none'}", ""]
+    lines += _fates(prompt.uncut or prompt.request.thread, prompt)
     if prompt.cut:
         lines += ["", "What the model reads after the system prompt:", *_conversation(prompt.request)]
     # A history holds command output, and with it the terminal's control codes.
     return "".join(char if char.isprintable() or char in "\n\t" else "?" for char in "\n".join(lines))
+
+
+async def _shaped(envelope: Envelope, settings: Settings, window: int | None) -> tuple[Job, Attempt]:
+    router = Router(settings)
+    try:
+        route = router.find(envelope.model) or next(iter(router.routes.values()))
+        if (window := window or route.settings.context_window) is None:
+            raise CommandError("explain has no upstream to ask, so give it --window N")
+        route.settings = route.settings.model_copy(update={"context_window": window})
+        job = Job.of(envelope.read(route.readers[envelope.dialect]), settings, route, Conversations(), Cuts())
+        server = _Unasked(route.servers[0].link, settings.max_queue)
+        server.model(job.request.model).adopt(Survey(window, is_llama=server.link.root.startswith("http://")))
+        attempt = await shape(job, server, AttemptPlan(), None, lambda: None, None)
+    finally:
+        await router.close()
+    assert attempt
+    if attempt.prompt.is_too_long:
+        raise attempt.prompt.refusal(route.policy, window)
+    return job, attempt
 
 
 def _arithmetic(
@@ -82,15 +105,15 @@ def _arithmetic(
     return lines
 
 
-def _fates(request: Request, prompt: Prompt) -> Iterator[str]:
-    messages = describe(request.thread, prompt.cut)
+def _fates(thread: Thread, prompt: Prompt) -> Iterator[str]:
+    messages = describe(thread, prompt.cut)
     yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
     for row in folded(messages):
         fate = row.fate.name.lower() if row.fate else ""
         if isinstance(row, Run):
             yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
         else:
-            text = " ".join(_said(part)[:200] for part in request.history.parts(row.number - 1))
+            text = " ".join(_said(part)[:200] for part in thread.history.parts(row.number - 1))
             why = row.reason.name.lower() if row.reason else ""
             yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, one_line(text, 60))
     if prompt.cut:

@@ -55,7 +55,8 @@ async def test_explain_sends_images_as_a_proxy_that_has_just_started_does(tmp_pa
     messages = [user("Look."), *(turn for n in range(8) for turn in (assistant("Next."), image(n)))]
     (saved := tmp_path / "images.json").write_text(json.dumps({"messages": messages}))
     await asyncio.to_thread(main, ["explain", str(saved), "--window", "4096", "--json"])
-    await (await serve(context_window=4096)).post("/v1/chat/completions", saved.read_bytes())
+    upstream.as_llama(4096)
+    await (await serve()).post("/v1/chat/completions", saved.read_bytes())
     assert json.loads(capsys.readouterr().out) == upstream.asked[0].json
 
 

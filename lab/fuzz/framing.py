@@ -3,7 +3,7 @@
 import re
 
 from lab.fuzz.draw import Draw
-from proxy.relay import sse
+from proxy.reply import sse
 
 _BOM = b"\xef\xbb\xbf"
 _FRAGMENTS = (

@@ -1,10 +1,16 @@
-"""Replies and their relay: a whole stream passes unchanged, and a broken one never passes for whole."""
+"""Replies and their codecs: a whole stream passes unchanged, and a broken one never passes for whole."""
 
 from lab.fuzz.draw import Draw
 from lab.soak import wire
 from proxy.dialects import DIALECTS, Dialect
-from proxy.dialects.base import ReplyReport
-from proxy.relay import Relay, State
+from proxy.dialects.codec import ReplyReport
+from proxy.dialects.events import Stop
+from proxy.dialects.jsontree import encode
+from proxy.dialects.reader import Reader
+from proxy.dialects.request import Envelope
+from proxy.reply.draft import Draft
+from proxy.reply.reply import Closing, Reading, Reply
+from proxy.reply.source import State
 
 _TRICKS = ('"error"', '"usage": {', "[DONE]", "data: [DONE]\n\n", '"message_stop"', '"finish_reason": "stop"')
 
@@ -16,7 +22,7 @@ def check(draw: Draw) -> None:
     frames = wire.framed(dialect.name, events, newline)
     stream = b"".join(f": ping{newline * 2}".encode() * draw.one_in(6) + frame for frame in frames)
 
-    received, report, ending = _relayed(dialect, draw.pieces(stream))
+    received, report, ending = _relayed(dialect, draw.pieces(stream), inspects=draw.one_in(2))
     assert (received, ending) == (stream, State.COMPLETE), "a whole stream was changed"
     assert report.prompt_tokens == prompt, "the usage was missed"
 
@@ -35,13 +41,36 @@ def _check_damaged(draw: Draw, dialect: Dialect, events: list[wire.Json], reply:
         draw.damage(reply)
     stream = b"".join(wire.framed(dialect.name, events))
     _, streamed, _ = _relayed(dialect, draw.pieces(stream))
-    dialect.read_reply(reply, whole := ReplyReport())
-    assert isinstance(dialect.reply_text(reply), str)
-    for report in (streamed, whole):
+    whole = _reply(dialect, streams=False, inspects=True)
+    whole.read_whole(reply)
+    _change(whole)
+    assert whole.body(), "a damaged reply could not be written anew"
+    written = _reply(dialect, streams=True, inspects=True)
+    written.feed(stream)
+    _change(written)
+    assert written.last_events(), "a damaged stream could not be ended"
+    for report in (streamed, whole.source.decoder.report):
         sizes = (report.prompt_tokens, report.cached_tokens, report.reply_tokens)
         assert all(size is None or (type(size) is int and size >= 0) for size in sizes), report
 
 
-def _relayed(dialect: Dialect, pieces: list[bytes]) -> tuple[bytes, ReplyReport, State]:
-    relay = Relay(dialect)
-    return b"".join([*map(relay.feed, pieces), relay.end()]), relay.report, relay.state
+def _reply(dialect: Dialect, *, streams: bool, inspects: bool) -> Reply:
+    body = {dialect.fields.history: [dialect.message("user", "Go.")], "stream": streams}
+    reply = Reply(Envelope.open(dialect, encode(body)).read(Reader(dialect, len)))
+    reply.begin(Draft(frozenset({"read"})), Reading(inspects, mends_form=False))
+    return reply
+
+
+def _change(reply: Reply) -> None:
+    reply.count_tokens()
+    reply.conclude(Closing("More.", reply.draft.calls, Stop.DONE), is_an_answer=True)
+
+
+def _relayed(
+    dialect: Dialect, pieces: list[bytes], *, inspects: bool = False
+) -> tuple[bytes, ReplyReport, State]:
+    reply = _reply(dialect, streams=True, inspects=inspects)
+    sent = b"".join([*map(reply.feed, pieces), reply.end()])
+    if reply.source.state is State.COMPLETE:
+        sent += reply.last_events() or b""
+    return sent, reply.source.decoder.report, reply.source.state

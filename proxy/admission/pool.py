@@ -8,8 +8,6 @@
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 from proxy.admission.claim import Claim
@@ -43,7 +41,6 @@ class Pool:
         self._recency = Recency()
         self._abandoned: dict[Claim, float] = {}
         """Claims whose request may still be running on the server, and when they are forgotten at last."""
-        self._stop_idle_work: Callable[[], object] | None = None
 
     @property
     def is_shared(self) -> bool:
@@ -86,32 +83,13 @@ class Pool:
         """The server ran out of cache, which only a shared one does."""
         self._was_exhausted = True
 
-    def is_idle(self, now: float, least_pause: float) -> bool:
-        """A moment between two turns of an agent that pauses for less is not idleness."""
-        is_busy = self.running or self.waiting or self.closed or self._stop_idle_work
-        return not (is_busy or self._recency.may_return_soon(now, least_pause))
-
     def answered(self, conversation: int, was_read_again: bool) -> None:
         """A reply has shown whether the server still had the conversation's last prompt."""
         self._has_lost_a_prompt |= was_read_again
         self._recency.answered(conversation, was_read_again)
 
-    @contextmanager
-    def giving_way(self, stop: Callable[[], object]) -> Iterator[None]:
-        """Use an idle server for work that nobody waits for. `stop` is called when a claim arrives."""
-        self._stop_idle_work = stop
-        try:
-            yield
-        finally:
-            self._stop_idle_work = None
-
-    def stop_idle_work(self) -> None:
-        if self._stop_idle_work:
-            self._stop_idle_work()
-
     def arrive(self, claim: Claim, now: float) -> None:
         """Start the claim, or queue it."""
-        self.stop_idle_work()
         claim.arrived = now
         self._recency.arrived(claim, now)
         if not (self.is_limited and (self.running or self.waiting or self._abandoned)):

@@ -52,14 +52,6 @@ class Recency:
         idle = self._in_idle_slots
         return bool(idle) and claim.conversation not in idle and claim.conversation in self._habits
 
-    def may_return_soon(self, now: float, seconds: float) -> bool:
-        """Whether a conversation has left within these seconds, and is not known to pause for longer."""
-        habits = filter(None, map(self._habits.get, self._cached))
-        return any(
-            habit.left is not None and now - habit.left < seconds and (habit.pause or 0) < seconds
-            for habit in habits
-        )
-
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
             habit.pause, habit.left = now - habit.left, None

@@ -5,10 +5,10 @@ by its name or path, and are told a dialect's own by its `Fields`.
 """
 
 from proxy.dialects.base import Dialect, objects
-from proxy.dialects.chat import Chat
+from proxy.dialects.chat.request import Chat
 from proxy.dialects.jsontree import Json
-from proxy.dialects.messages import Messages
-from proxy.dialects.responses import Responses
+from proxy.dialects.messages.request import Messages
+from proxy.dialects.responses.request import Responses
 
 __all__ = ["CHAT", "DIALECTS", "MESSAGES", "RESPONSES", "Dialect", "guess_dialect"]
 

@@ -3,10 +3,12 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
+from proxy.dialects.codec import Decoder, Encoder
+from proxy.dialects.events import Content
 from proxy.dialects.jsontree import Json, Path, json_text, optional, required, text_at
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
@@ -23,50 +25,6 @@ _MEDIA = re.compile("image|audio|video|file|document|screenshot")
 _STATE_BLOCKS = ("tool_addition", "tool_removal", "tool_reference", "mcp_tool_listing")
 
 
-class Signal(Enum):
-    """What one event of a stream means to the relay."""
-
-    OPENING = auto()  # says only that a reply will come
-    CONTENT = auto()
-    USAGE = auto()  # sent only to those who ask for it
-    PROGRESS = auto()  # of the prefill, from llama-server to those who ask for it
-    LAST = auto()  # the last event, which has content
-    END = auto()  # the last event, which has none
-    ERROR = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class Prefill:
-    """How far the server is with reading a prompt, in tokens."""
-
-    total: int
-    read: int
-    """So far, with those that were cached."""
-    cached: int
-
-
-@dataclass(slots=True)
-class ReplyReport:
-    """What an upstream says about its own reply."""
-
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    reply_tokens: int | None = None
-    hit_limit: bool | None = None
-    """Whether the reply ran out of room; None where the upstream's word on that can't be trusted."""
-    finished: int = 0
-    """Choices that came to an end."""
-    ran_tools: bool = False
-    """The provider ran tools of its own, so its usage is a sum over several prompts."""
-    first_prompt_tokens: int | None = None
-    """The size of the first of those prompts, which is the one that was sent."""
-    prefill: Prefill | None = None
-
-    @property
-    def sent_tokens(self) -> int | None:
-        return self.first_prompt_tokens if self.ran_tools else self.prompt_tokens
-
-
 class Dialect(ABC):
     name: str
     path: str
@@ -75,15 +33,13 @@ class Dialect(ABC):
     """The field in which to set a cap, if the request has none."""
     system_field: str | None = None
     split_turns = False
-    streams_progress = False
-    """Whether llama-server can tell a prefill's progress in a stream."""
     text_type = "text"
     no_tools: ClassVar[str | Json] = "none"
     """The `tool_choice` that forbids calls."""
     count_path: str
     """Where llama-server sizes a request, from its root."""
-    notable: re.Pattern[bytes]
-    """Matches every event that `read_event` must see once content is flowing."""
+    decoder: type[Decoder]
+    encoder: type[Encoder]
 
     # Requests
 
@@ -117,7 +73,14 @@ class Dialect(ABC):
     def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
         """End these items with a result for one of the caller's calls."""
 
-    def fit_to_cap(self, body: Json, cap: int) -> Json:
+    @abstractmethod
+    def turn(self, said: Content, results: Sequence[str] = ()) -> list[Json]:
+        """The items for a turn of the assistant's, and for a result to each of its calls.
+
+        llama-server continues a turn that ends the history.
+        """
+
+    def fit_to_cap(self, body: Json, cap: int, *, is_for_llama: bool) -> Json:
         """Change any other field that must stay below a lowered cap."""
         return body
 
@@ -125,40 +88,7 @@ class Dialect(ABC):
         """The body of a stream that will report its usage."""
         return body
 
-    # Replies
-
-    @abstractmethod
-    def read_reply(self, reply: Json, report: ReplyReport) -> Signal: ...
-
-    @abstractmethod
-    def read_event(self, event: Json, report: ReplyReport) -> Signal: ...
-
-    @abstractmethod
-    def reply_text(self, reply: Json) -> str: ...
-
-    @abstractmethod
-    def event_text(self, event: Json) -> str:
-        """What an event of a stream adds to the reply's text."""
-
-    @abstractmethod
-    def keep_alive(self, model: str, *, first: bool) -> bytes:
-        """An event with no content. An SSE comment won't do, since some clients time out despite it."""
-
-    def without_usage(self, usage_event: Json) -> bytes:
-        """What is left of a USAGE event for a client that did not ask for it."""
-        return b""
-
-    def is_empty_chunk(self, event: Json) -> bool:
-        """Whether it is an event of the reply that adds nothing to it, though it may end it."""
-        return False
-
-    def reply_id(self, event: Json) -> str:
-        """The id by which the SDK will know the reply for the rest of this stream, if the event gives one."""
-        return ""
-
-    def is_stored(self, event: Json) -> bool:
-        """Whether the provider stores the reply, so that a later request may refer to its id."""
-        return False
+    # Errors
 
     def error_body(self, failure: Failure) -> Json:
         kind = "invalid_request_error" if failure.status < 500 else "server_error"
@@ -204,11 +134,6 @@ def read_call(arguments: Any, path: Path, call_id: str, tool: str) -> Part:
     if isinstance(optional(arguments, path, str, dict, list), dict | list):
         arguments = json.dumps(arguments, ensure_ascii=False)
     return Part(Kind.CALL, arguments or "", path, call_id, tool)
-
-
-def event(data: Json, name: str | None = None) -> bytes:
-    label = f"event: {name}\n" if name else ""
-    return f"{label}data: {json.dumps(data)}\n\n".encode()
 
 
 def objects(value: Any) -> list[Json]:

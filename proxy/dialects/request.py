@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from proxy.dialects.base import Dialect
-from proxy.dialects.jsontree import Json, WrongType, check_depth, count_at, encode, optional, parse, put
+from proxy.dialects.jsontree import Json, WrongType, at, check_depth, count_at, encode, optional, parse, put
 from proxy.dialects.reader import Reader
 from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
 from proxy.history.thread import Thread
-from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult
+from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult, Role
 from proxy.param_filter import Rule, apply_rules
 
 _LEAST_CAP = 16  # the Responses API refuses less
@@ -82,10 +82,6 @@ class Request:
         return self.dialect.asking_for_usage(self.body) is self.body or not self.streams
 
     @property
-    def reports_progress(self) -> bool:
-        return bool(self.body.get("return_progress"))
-
-    @property
     def choices(self) -> int:
         return count_at(self.body, "n_cmpl") or count_at(self.body, "n") or 1
 
@@ -108,13 +104,46 @@ class Request:
     def asks_to_be_stored(self) -> bool:
         return self.body.get("store") is True
 
+    @property
+    def must_pass_as_it_is(self) -> bool:
+        """Its reply is more than one message of the model's, or others will refer to it as it was written."""
+        has_probabilities = any(self.body.get(name) for name in ("logprobs", "top_logprobs", "n_probs"))
+        is_kept = self.is_hosted or self.asks_to_be_stored or bool(self.body.get("background"))
+        return self.choices > 1 or is_kept or has_probabilities or self.wants_no_reply
+
+    @property
+    def is_begun_by_client(self) -> bool:
+        entries = self.history.entries
+        return bool(entries) and entries[-1].role is Role.ASSISTANT
+
+    @property
+    def has_answer_format(self) -> bool:
+        """Whether a grammar or a schema shapes its answer."""
+        body = self.body
+        formats = (
+            body.get("response_format"),
+            at(body, "text", "format"),
+            at(body, "output_config", "format"),
+        )
+        has_grammar = any(body.get(name) for name in ("grammar", "json_schema", "output_format"))
+        return has_grammar or any(at(each, "type") not in (None, "text") for each in formats)
+
+    @property
+    def template_options(self) -> Json:
+        """The fields that change how llama-server's template writes a turn."""
+        return {
+            name: self.body[name]
+            for name in ("chat_template_kwargs", "reasoning_format")
+            if name in self.body
+        }
+
     def encode(self) -> bytes:
         return self.raw or encode(self.body)
 
     def for_model(self, model: str) -> "Request":
         return self._with_fields(self.body | {"model": model})
 
-    def capped(self, limit: int) -> "Request":
+    def capped(self, limit: int, *, is_for_llama: bool = False) -> "Request":
         """Lower each cap field to the limit, or set one if there is none. Nothing is raised."""
         if self.wants_no_reply:
             return self
@@ -125,7 +154,11 @@ class Request:
         lowered |= {name: limit for name, cap in caps.items() if cap > limit}
         if self.cap is None:
             lowered = dict.fromkeys(caps or [self.dialect.cap_field], limit)
-        return self._with_fields(self.dialect.fit_to_cap(self.body | lowered, limit)) if lowered else self
+        if not lowered:
+            return self
+        return self._with_fields(
+            self.dialect.fit_to_cap(self.body | lowered, limit, is_for_llama=is_for_llama)
+        )
 
     def stopping_at(self, limit: int) -> "Request":
         """Like `capped`, but a reply that ends sooner is not affected: a thinking budget stays as it is."""
@@ -135,14 +168,14 @@ class Request:
         )
 
     def streamed(self) -> "Request":
-        """For llama-server. An event for each batch of the prompt lets it notice soon that we have left."""
-        return self._with_fields(self.body | {"stream": True, "return_progress": True})
+        return self._with_fields(self.body | {"stream": True})
 
-    def for_prefill(self) -> "Request":
-        """A request that has llama-server read this prompt into its cache, and write one token."""
-        dropped = ("n", "n_cmpl", *self.dialect.fields.caps)
-        body = {name: value for name, value in self.body.items() if name not in dropped}
-        return self._with_fields(body | {self.dialect.cap_field: 1}).streamed()
+    def followed_by(self, items: Sequence[Json], *, is_in_call: bool = False) -> "Request":
+        """With these items after its history. A call that is being continued already meets `required`."""
+        body = self.body | {self.dialect.fields.history: [*self.dialect.items(self.body), *items]}
+        if is_in_call:
+            body.pop("tool_choice", None)
+        return self.with_body(body)
 
     def asking_for_usage(self) -> "Request":
         return self._with_fields(self.dialect.asking_for_usage(self.body)) if self.streams else self

@@ -2,29 +2,26 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass
 
 from starlette.types import Receive, Scope, Send
 
 from proxy.compactor.memory import Cuts
-from proxy.dialects import MESSAGES, Dialect
+from proxy.dialects import Dialect
 from proxy.dialects.request import Envelope, Request
-from proxy.errors import Failure, detached, unavailable
+from proxy.errors import Failure, TooLarge, detached, unavailable
 from proxy.gateway.body import BodyMemory, read_body
 from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.conversations import Conversations
-from proxy.pipeline.early_cuts import EarlyCuts
 from proxy.pipeline.outcome import Journal, Outcome
-from proxy.relay import Relay
+from proxy.reply.reply import Reply
 from proxy.settings import Settings
 from proxy.status.activity import Activity
 from proxy.status.failures import FailedRequest, client_left, failure_in
 from proxy.status.metrics import Metrics
-from proxy.upstream.account import account_id
 from proxy.upstream.link import broken_off
 from proxy.upstream.route import Route
 from proxy.upstream.router import Router
@@ -43,7 +40,6 @@ class Inference:
     router: Router
     conversations: Conversations
     cuts: Cuts
-    early_cuts: EarlyCuts
     metrics: Metrics
     activity: Activity
     bodies: BodyMemory
@@ -68,13 +64,8 @@ class Inference:
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)
                     self.activity.begin(job, journal)
-                    caller.model, caller.relay = (
-                        request.model,
-                        Relay(self.dialect, is_stored=request.asks_to_be_stored) if request.streams else None,
-                    )
-                    await self.early_cuts.before_turn(job)
-                    result = await loop.run(job, journal, caller)
-                    self.early_cuts.after_turn(job, journal.rounds)
+                    caller.model, caller.reply = request.model, (reply := Reply(request))
+                    result = await loop.run(job, journal, reply, caller)
             failed = await _deliver(result, caller)
         except ClientLeft:
             failed = client_left()
@@ -93,28 +84,19 @@ class Inference:
         return route, envelope.read(route.readers[self.dialect])
 
     def _job(self, route: Route, request: Request, scope: Scope) -> Job:
-        name, query = route.upstream_name(request.model), query_of(scope)
-        headers = route.headers(scope["headers"], anthropic=self.dialect is MESSAGES)
-        return Job(
-            settings=self.settings,
-            route=route,
-            request=request if name == request.model else request.for_model(name),
-            is_aliased=name != request.model,
-            headers=headers,
-            query=query,
-            account_id=account_id(headers, query),
-            conversation=self.conversations.recognise(
-                request.thread, scope["agent"], route.name, name, time.time()
-            ),
-            cuts=self.cuts,
+        return Job.of(
+            *(request, self.settings, route, self.conversations, self.cuts),
+            agent=scope["agent"],
+            client_headers=scope["headers"],
+            query=query_of(scope),
         )
 
 
 async def _deliver(result: Result, caller: Caller) -> FailedRequest | None:
     """End the response. Returns the failure for the log and the status page, if there is one."""
     match result:
-        case Replied(_, answer):
-            await (caller.answer(answer) if answer else caller.finish())
+        case Replied(_, answer, is_spoiled):
+            await (caller.finish(answer.body) if is_spoiled else caller.end_reply(answer))
         case Rejected(answer, _, is_event):
             await caller.answer(answer, is_events=is_event)
         case _:
@@ -132,6 +114,6 @@ def failure_for(error: BaseException) -> Failure:
     if isinstance(error, asyncio.CancelledError):
         return unavailable("Elbowroom is shutting down.")
     if isinstance(error, MemoryError):
-        return Failure(413, "request_too_large", "The request is too large for the proxy's memory.")
+        return TooLarge("The request is too large for the proxy's memory.")
     log.error("internal error", exc_info=error)
     return Failure(500, "internal_error", "Elbowroom has failed. Its log says where.")

@@ -1,22 +1,29 @@
 """The values that pass between the phases. None of them changes once it is made."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.compactor.memory import Cuts
 from proxy.diagnosis import Diagnosis, Refusal
-from proxy.dialects.base import ReplyReport
+from proxy.dialects import MESSAGES
+from proxy.dialects.codec import ReplyReport
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.param_filter import Rule
-from proxy.pipeline.conversations import Conversation
+from proxy.pipeline.conversations import Conversation, Conversations
+from proxy.pipeline.mending import Mending
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.queueing import ReadProgress
 from proxy.recovery.lessons import UnconfirmedGuess
 from proxy.recovery.scope import Scopes
 from proxy.repairs import Repair, Search
+from proxy.reply.checks import Retry, Verdict
+from proxy.reply.draft import Draft
 from proxy.settings import Settings
+from proxy.upstream.account import account_id
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route
@@ -38,6 +45,39 @@ class Job:
     account_id: int
     conversation: Conversation
     cuts: Cuts
+    only_on: Server | None = None
+    """Set for a request of our own, such as for a summary. It fits already, and counts as no turn."""
+
+    @classmethod
+    def of(
+        cls,
+        request: Request,
+        settings: Settings,
+        route: Route,
+        conversations: Conversations,
+        cuts: Cuts,
+        *,
+        agent: str = "",
+        client_headers: Sequence[tuple[bytes, bytes]] = (),
+        query: str = "",
+    ) -> "Job":
+        name = route.upstream_name(request.model)
+        headers = route.headers(list(client_headers), anthropic=request.dialect is MESSAGES)
+        return cls(
+            settings=settings,
+            route=route,
+            request=request if name == request.model else request.for_model(name),
+            is_aliased=name != request.model,
+            headers=headers,
+            query=query,
+            account_id=account_id(headers, query),
+            conversation=conversations.recognise(request.thread, agent, route.name, name, time.time()),
+            cuts=cuts,
+        )
+
+    @property
+    def is_our_own(self) -> bool:
+        return self.only_on is not None
 
     @property
     def scopes(self) -> Scopes:
@@ -89,7 +129,7 @@ class Attempt:
     limits: Limits
     prompt: Prompt
     request: Request
-    """What is sent: the prompt with its cap."""
+    """What is sent: the prompt with its cap, and any suffix."""
     wanted_cap: int | None = None
     """The cap before it was lowered for want of room."""
     room: int | None = None
@@ -97,13 +137,26 @@ class Attempt:
     changes: tuple[str, ...] = ()
     read_progress: ReadProgress | None = None
     """Asks its server how far the running replies are."""
+    mending: Mending = field(default_factory=Mending)
+    retry: Retry | None = None
+    """Set if an earlier reply has failed a check."""
+    draft: Draft = field(default_factory=Draft)
+    """What its reply starts from."""
+
+    @property
+    def has_suffix(self) -> bool:
+        return self.draft.is_carried or bool(self.draft.notes)
+
+    @property
+    def has_our_cap(self) -> bool:
+        return self.request.cap is not None and self.request.cap != self.wanted_cap
 
 
 @dataclass(frozen=True, slots=True)
 class Replied:
     report: ReplyReport
-    answer: Answer | None
-    """None for a stream, which the client has had already."""
+    answer: Answer
+    """Of a stream, its body is only any error event that the client is still to get."""
     is_spoiled: bool = False
     """The stream ended in the upstream's error event."""
     switches: int = 0
@@ -155,3 +208,5 @@ class Round:
     attempt: Attempt | None
     """None if it ended before there was anything to send."""
     result: Result
+    verdict: Verdict | None = None
+    """What the checks found, if the model wrote a reply and it was looked at."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Attempt, Cures
+from proxy.pipeline.checking import danger_of
+from proxy.reply.checks import Retry
 from proxy.upstream.server import Server
 
 
@@ -24,10 +26,13 @@ class AttemptPlan:
     """The replay is pointless if it would send this request again."""
     least_room: int = 0
     """The replay is pointless if its reply would have less room than this."""
+    retry: Retry | None = None
+    """Set if the last reply has failed a check."""
     otherwise: "AttemptPlan | None" = None
     """For when this one can do no better than the last attempt."""
 
     def is_met_by(self, attempt: Attempt) -> bool:
         """Whether the attempt can do better than the last, which is known only once it has been shaped."""
         is_same = self.differs_from is not None and attempt.request.body == self.differs_from.body
-        return not is_same and (attempt.room or 0) >= self.least_room
+        is_still_hidden = self.retry and danger_of(self.retry.needs_files_of, attempt.prompt).paths
+        return not (is_same or is_still_hidden) and (attempt.room or 0) >= self.least_room

@@ -1,13 +1,13 @@
 """The line back to one client.
 
-Keep-alives spend the status line and the headers, so they start as late as clients allow. After that, an
-error must still look like one to the client's SDK: a stream gets an error event, and any other response is
-left unfinished, which an SDK takes for a lost connection and retries.
+Keep-alives spend the status line and the headers, so they start as late as clients allow: when nothing has
+been written for the grace period, whether at the start or while a call is held. After that, an error must
+still look like one to the client's SDK: a stream gets an error event, and any other response is left
+unfinished, which an SDK takes for a lost connection and retries.
 """
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -16,14 +16,19 @@ from starlette.types import Receive, Send
 
 from proxy.diagnosis import message_of
 from proxy.dialects import CHAT, MESSAGES, Dialect
+from proxy.dialects.jsontree import encode
 from proxy.errors import Failure
-from proxy.relay import Relay
+from proxy.reply.reply import Reply
 from proxy.upstream.link import MAX_ANSWER, Answer, Headers
 
 _KEEP_ALIVE_SECONDS = 15
 _JSON = (b"content-type", b"application/json")
 _NO_CACHE = (b"cache-control", b"no-cache")
 _EVENTS = (b"content-type", b"text/event-stream")
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 class ClientLeft(Exception):
@@ -41,23 +46,27 @@ class Caller:
     send: Send
     dialect: Dialect
     grace: float = 0
-    """Seconds from the request's arrival to the first keep-alive."""
+    """Seconds from the request's arrival, or from the last event, to a keep-alive."""
     own_headers: Callable[[], Headers] = list
     hang_up: Callable[[], object] = lambda: None
     """Closes the connection in the middle of the response."""
     buffer: Callable[[int | None], object] = lambda _: None
     """Sets how many bytes may wait for the client before a write blocks. None is the usual amount."""
     model: str = ""
-    relay: Relay | None = None
-    """The state of the reply, if the client has asked for a stream."""
+    reply: Reply | None = None
+    """None until a request has been accepted, and for one that is only relayed."""
     status: int | None = None
-    _arrived: float = field(default_factory=time.monotonic)
+    _silent_since: float = field(default_factory=_now)
     _timer: asyncio.TimerHandle | None = None
     _keep_alives: asyncio.Task[None] | None = None
 
     @property
     def started(self) -> bool:
         return self.status is not None
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.reply and self.reply.streams)
 
     @asynccontextmanager
     async def until_client_leaves(self) -> AsyncIterator[None]:
@@ -93,22 +102,25 @@ class Caller:
             self.buffer(None)
 
     def keep_alive(self) -> None:
-        """From the end of the grace period until content flows, show the client that we are still here."""
+        """From now on, send keep-alives whenever a silence outlasts the grace period."""
 
         def begin() -> None:
             self._keep_alives = asyncio.create_task(self._send_keep_alives())
 
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(
-                self._arrived + self.grace - time.monotonic(), begin
-            )
+            self._timer = asyncio.get_running_loop().call_later(self._grace_left(), begin)
+
+    def _grace_left(self) -> float:
+        return self._silent_since + self.grace - _now()
 
     async def _send_keep_alives(self) -> None:
-        relay = self.relay
-        while not (relay and relay.has_content):
-            beat = relay.keep_alive(self.model) if relay else b" "
+        while True:
+            if (left := self._grace_left()) > 0:
+                await asyncio.sleep(left)
+                continue
+            beat = self.reply.keep_alive() if self.reply else b" "
             if not self.started:
-                await self.start(200, [_EVENTS if relay else _JSON, _NO_CACHE])
+                await self.start(200, [_EVENTS if self.streams else _JSON, _NO_CACHE])
             await self.write(beat)
             await asyncio.sleep(min(_KEEP_ALIVE_SECONDS, self.grace))
 
@@ -121,6 +133,26 @@ class Caller:
     def write(self, data: bytes) -> Awaitable[None]:
         return self.send({"type": "http.response.body", "body": data, "more_body": True})
 
+    async def write_events(self, events: bytes, headers: Headers) -> None:
+        """A comment is no sign of life to some clients, so only an event puts the keep-alives off."""
+        if b"data:" in events:
+            self._silent_since = _now()
+        if not self.started:
+            await self.start(200, headers)
+            self.keep_alive()
+        await self.write(events)
+
+    async def end_reply(self, theirs: Answer) -> None:
+        """`theirs` is the upstream's answer, which is passed on if it is whole and needs no change."""
+        assert self.reply
+        if self.streams and (events := self.reply.last_events()) is not None:
+            if not self.started:
+                await self.start(200, _with_type(theirs.headers, _EVENTS) if theirs.body else theirs.headers)
+            return await self.finish(events)
+        if not self.streams and (body := self.reply.body()) is not None:
+            theirs = Answer(200, _with_type(theirs.headers, _JSON), encode(body))
+        return await self.answer(theirs)
+
     async def finish(self, data: bytes = b"") -> None:
         await self.send({"type": "http.response.body", "body": data})
 
@@ -129,7 +161,7 @@ class Caller:
         is_error = answer.status >= 300
         if not self.started:
             await self.start(answer.status, [*answer.headers, (b"content-length", b"%d" % len(answer.body))])
-        elif self.relay and not is_events:
+        elif self.streams and not is_events:
             message = (
                 is_error and message_of(answer.body)
             ) or "The upstream sent no reply that we can pass on."
@@ -141,9 +173,13 @@ class Caller:
         return await self.finish(answer.body)
 
     async def fail(self, failure: Failure) -> None:
-        if self.started and self.relay:
+        if self.started and self.streams:
             return await self.finish(self.dialect.error_event(failure))
         headers = [_JSON, (b"retry-after", b"%d" % failure.retry_after)] if failure.retry_after else [_JSON]
         return await self.answer(
             Answer(failure.status, headers, json.dumps(self.dialect.error_body(failure)).encode())
         )
+
+
+def _with_type(headers: Headers, content_type: tuple[bytes, bytes]) -> Headers:
+    return [*(header for header in headers if header[0] != content_type[0]), content_type]

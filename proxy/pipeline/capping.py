@@ -17,7 +17,7 @@ def with_cap(job: Job, prompt: Prompt, terms: Terms) -> tuple[Request, list[str]
     limit = terms.cap and _within_the_window(terms.cap, prompt, terms, job.route.settings.context_window)
     if pool.is_shared and (each := _within_the_cache(prompt)):
         limit = least(limit, terms.limits.cap.lower(each) if terms.limits.cap else each)
-    capped = request if limit is None else request.capped(limit)
+    capped = request if limit is None else request.capped(limit, is_for_llama=terms.model.survey.is_llama)
     if capped is request:
         return request, []
     change = f"cap:{request.cap or 'none'}>{capped.cap}"
@@ -33,7 +33,9 @@ def reply_room(prompt: Prompt, capped: Request) -> int | None:
     if capped.wants_no_reply:
         return 1  # llama-server writes one token all the same
     if capped.cap and prompt.budget and prompt.budget.reply_window:
-        return max(min(capped.cap, prompt.budget.reply_window - prompt.count.lowest), 0)
+        return max(
+            min(capped.cap, prompt.budget.reply_window - prompt.count.lowest - prompt.budget.suffix), 0
+        )
     return capped.cap or (prompt.reply_room and max(prompt.reply_room, 0))
 
 
@@ -41,13 +43,14 @@ def _within_the_window(cap: int, prompt: Prompt, terms: Terms, configured_window
     window, count, sure_room = terms.limits.window, prompt.count, prompt.reply_room
     if window is None or sure_room is None or terms.is_truncating:
         return cap
+    suffix = prompt.budget.suffix if prompt.budget else 0
     if count.tokens >= window:
         return cap  # if a prompt that seems too long is answered, its count was wrong
     if terms.cures.is_cap_cautious:
         return min(cap, sure_room)
     # The upstream may not enforce a window that is the setting's or a guess, so it would not correct us.
     is_imposed = window == configured_window or window != terms.stated.window
-    most_room = window - (count.tokens if is_imposed else count.lowest)
+    most_room = window - (count.tokens if is_imposed else count.lowest) - suffix
     if cap <= most_room:
         return cap
     return min(cap, sure_room) if is_imposed or terms.limits.counts_cap else most_room

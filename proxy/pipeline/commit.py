@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from proxy.budget.calibration import is_far_below
 from proxy.diagnosis import Overflow
-from proxy.dialects.base import ReplyReport
+from proxy.dialects.codec import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
 from proxy.pipeline.cache_misses import note_turn
+from proxy.pipeline.checking import was_cut_off
 from proxy.pipeline.conversations import Turn
-from proxy.pipeline.decision import best_of, was_cut_off
+from proxy.pipeline.decision import best_of
 from proxy.pipeline.learning import learn_from_reply, learn_from_size, learn_stated_sizes, plateau_of
 from proxy.pipeline.planning import unanswered_message
+from proxy.pipeline.prompt import Prompt
+from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
@@ -29,19 +32,35 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
             _keep_regardless(job, past, past.attempt)
     best = best_of(rounds)
     if not (best.attempt and isinstance(best.result, Replied)):
-        if _was_too_long(best.result):
+        if _was_too_long(best.result) and not job.is_our_own:
             job.cuts.refuse(unanswered_message(job.request.thread))
         return None, ()
-    attempt, report = best.attempt, best.result.report
-    learn_from_reply(job, attempt)
-    attempt.model.unreported_cuts.pop(job.conversation.id, None)
-    job.conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
+    learn_from_reply(job, best.attempt)
+    if job.is_our_own:
+        return None, ()
+    # A suffix is no part of the next turn's prompt, so a count that holds one is not kept.
+    counted = best_of([past for past in rounds if past.attempt and not past.attempt.has_suffix] or [best])
+    if counted.attempt and isinstance(counted.result, Replied):
+        return _keep_turn(job, counted.server, counted.attempt, counted.result, best.attempt.prompt)
+    return _keep_turn(
+        job, best.server, best.attempt, Replied(ReplyReport(), best.result.answer), best.attempt.prompt
+    )
+
+
+def _keep_turn(
+    job: Job, server: Server, attempt: Attempt, reply: Replied, last: Prompt
+) -> tuple[int | None, tuple[Miss, ...]]:
+    """`last` is the prompt of the last attempt, which may have cut deeper than the one that was counted."""
+    conversation, report = job.conversation, reply.report
+    conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
     if sent := _believed_size(job, attempt, report):
         _keep_size(job, attempt, sent)
     actual = report.prompt_tokens if sent else None
-    misses = note_turn(job, best.server, attempt, best.result, actual)
-    cached, is_new_cut = report.cached_tokens if actual else None, attempt.prompt.compacted_from is not None
-    job.conversation.record(Turn(actual or attempt.prompt.count.tokens, cached, is_new_cut, misses))
+    misses = note_turn(job, server, attempt, reply, actual)
+    size, cached = actual or attempt.prompt.count.tokens, report.cached_tokens if actual else None
+    if last.cut != attempt.prompt.cut:
+        size, cached, conversation.trace = last.count.tokens, None, None
+    conversation.record(Turn(size, cached, last.compacted_from is not None, misses))
     return actual, misses
 
 
@@ -57,8 +76,16 @@ def _keep_regardless(job: Job, past: Round, attempt: Attempt) -> None:
     budget = attempt.prompt.budget
     if isinstance(past.result, Lost | Unavailable):
         attempt.model.expire_probes()
-    elif isinstance(past.result, Replied) and budget and was_cut_off(attempt, past.result.report):
+    # Where a reply can be continued, a long one needs no larger reserve.
+    if (
+        isinstance(past.result, Replied)
+        and budget
+        and not attempt.mending.can_continue
+        and was_cut_off(attempt, past.result.report)
+    ):
         job.conversation.raise_reserve(budget.doubled_reserve)
+    if attempt.retry and attempt.retry.name == "loop":
+        job.conversation.told_of_loop = job.conversation.turn_count
 
 
 def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:

@@ -1,5 +1,6 @@
 """Knowing a conversation again by its content, and the little that is remembered about it."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
@@ -57,6 +58,8 @@ class Conversation:
     """Of its last answered prompt, to tell why the next one misses the cache."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
+    told_of_loop: float = -math.inf
+    """The turn in which the model was last told that it is going in a loop."""
     requests: int = 0
     """How many of its requests are running or waiting."""
     last_seen: float = 0.0

@@ -59,7 +59,6 @@ class CutRecord:
     before: int | None
     """The prompt's size. None if the cut was made for another request with the same history."""
     after: int
-    is_between_turns: bool
     totals: Totals
     shortened_tools: int
     has_summary: bool
@@ -83,7 +82,7 @@ class CutHistory:
         self._label = label
         self._has_warned = False
 
-    async def note(self, prompt: Prompt, turn: int, *, is_between_turns: bool = False) -> None:
+    async def note(self, prompt: Prompt, turn: int) -> None:
         """This prompt is the conversation's latest, whether its cut is new, known or none."""
         thread, cut = prompt.uncut, prompt.cut
         if not (thread and cut):
@@ -99,14 +98,14 @@ class CutHistory:
         if not self._find(cut):
             # The thread is a worker's because a long history has thousands of calls to read. The shield is
             # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.
-            await asyncio.shield(self._add(prompt, thread, turn, is_between_turns))
+            await asyncio.shield(self._add(prompt, thread, turn))
         self.in_force = self._find(cut)
 
     def _find(self, cut: Cut) -> CutRecord | None:
         shape = _shape(cut)
         return next((record for record in self.latest if record.shape == shape), None)
 
-    async def _add(self, prompt: Prompt, thread: Thread, turn: int, is_between_turns: bool) -> None:
+    async def _add(self, prompt: Prompt, thread: Thread, turn: int) -> None:
         cut = prompt.cut
         totals, packed_map = await asyncio.to_thread(_described, thread, cut)
         if self._find(cut):
@@ -116,7 +115,6 @@ class CutHistory:
             turn=turn,
             before=prompt.compacted_from,
             after=prompt.count.tokens,
-            is_between_turns=is_between_turns,
             totals=totals,
             shortened_tools=sum(map(bool, cut.tools.levels)),
             has_summary=bool(cut.summary),
@@ -147,5 +145,4 @@ def _described(thread: Thread, cut: Cut) -> tuple[Totals, bytes]:
 def _in_words(record: CutRecord) -> str:
     if record.before is None:
         return f"an earlier cut leaves {record.after} tokens; {record.totals}"
-    when = " ahead of its next turn" * record.is_between_turns
-    return f"cut from {record.before} to {record.after} tokens{when}; {record.totals}"
+    return f"cut from {record.before} to {record.after} tokens; {record.totals}"

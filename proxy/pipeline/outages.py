@@ -50,7 +50,7 @@ async def watched(
 
 def may_repeat(caller: Caller | None) -> bool:
     """A request can be sent again until its client has had content."""
-    return not (caller and caller.relay and caller.relay.has_content)
+    return not (caller and caller.reply and caller.reply.has_content)
 
 
 def may_be_the_servers_fault(result: Result) -> bool:

@@ -2,12 +2,12 @@
 
 import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from proxy.dialects.base import ReplyReport
+from proxy.dialects.codec import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
-from proxy.pipeline.decision import best_of, was_cut_off
+from proxy.pipeline.checking import was_cut_off
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.link import Headers
 from proxy.upstream.route import Route
@@ -37,6 +37,8 @@ class Journal:
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
     misses: tuple[Miss, ...] = ()
+    written: int | None = None
+    """The tokens of all the attempts' replies, where they were added up."""
     prefill: PrefillWatch | None = None
     """Of the attempt that was sent last."""
     arrived: float = field(default_factory=time.monotonic)
@@ -44,7 +46,25 @@ class Journal:
     @property
     def changes(self) -> list[str]:
         changes = list(self.reported.changes) if self.reported else []
+        changes += (f"mend:{name}" for name in self.mendings)
         return [f"fallback:{self.fallback}", *changes] if self.fallback else changes
+
+    @property
+    def mendings(self) -> list[str]:
+        """The name of each retry of a reply, and of each fix that needed none."""
+        retries = [past.attempt.retry.name for past in self.rounds if past.attempt and past.attempt.retry]
+        return [
+            *retries,
+            *dict.fromkeys(fix for past in self.rounds if past.verdict for fix in past.verdict.fixes),
+        ]
+
+    @property
+    def unmended(self) -> str | None:
+        """The problem that the reply still had when its retries ran out, or when the model insisted."""
+        problems = [past.verdict for past in self.rounds if past.verdict]
+        while len(problems) > 1 and not problems[-1].is_an_answer:
+            problems.pop()
+        return problems[-1].problem.name if problems and problems[-1].problem else None
 
     def note_place(self, job: Job, route: Route, server: Server) -> None:
         self.server = server.link.root if len(route.servers) > 1 else None
@@ -82,8 +102,14 @@ class Outcome:
     @property
     def usage(self) -> ReplyReport:
         """Empty unless the upstream's count can be believed."""
-        result = best_of(self.journal.rounds).result if self.journal.actual else None
-        return result.report if isinstance(result, Replied) else ReplyReport()
+        journal = self.journal
+        replies = (
+            past.result for past in journal.rounds if isinstance(past.result, Replied) and journal.actual
+        )
+        report = next((each.report for each in replies if each.report.prompt_tokens == journal.actual), None)
+        return (
+            replace(report, reply_tokens=journal.written or report.reply_tokens) if report else ReplyReport()
+        )
 
     @property
     def cut_off(self) -> bool:
@@ -116,6 +142,7 @@ class Outcome:
             "reply": usage.reply_tokens,
             "cut_off": self.cut_off or None,
             "would_change" if journal.is_dry_run else "changes": journal.changes,
+            "unmended": journal.unmended,
             "replays": len(journal.replays),
             "after": journal.replays or None,
             "queued": round(journal.queued, 2) or None,

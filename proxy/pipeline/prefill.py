@@ -10,10 +10,9 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from proxy.dialects.base import Prefill
+from proxy.dialects.codec import Prefill
 from proxy.dialects.jsontree import at, count_at
-from proxy.dialects.request import Request
-from proxy.relay import Relay
+from proxy.reply.source import Source
 from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
@@ -21,23 +20,13 @@ from proxy.upstream.server import Server
 # llama-server notices a client that has left only after a second in which it has answered nobody.
 _EVERY_SECONDS = 1.5
 _APART_SECONDS = 0.5  # requests that are sent closer together may overtake each other while being tokenized
-_BATCH = 2048  # tokens that llama-server reads in one go, by default
 _PROCESSED = "n_prompt_tokens_processed"
 
 
-def should_ask_in_stream(server: Server, model: Model, request: Request, tokens: int) -> bool:
-    can_tell = model.survey.is_llama and request.streams and request.dialect.streams_progress
-    is_wanted = server.is_watched and tokens > _BATCH and not model.slots_show_progress
-    # The progress of one choice could follow the content of another, which is relayed unread.
-    return can_tell and is_wanted and request.choices == 1 and not request.reports_progress
-
-
 class PrefillWatch:
-    def __init__(
-        self, server: Server, model: Model, headers: Headers, total: int, relay: Relay | None
-    ) -> None:
+    def __init__(self, server: Server, model: Model, headers: Headers, total: int, source: Source) -> None:
         self._server, self._model, self._headers = server, model, headers
-        self._total, self._relay = total, relay
+        self._total, self._source = total, source
         """The total is our own count, since /slots has none."""
         self._running = model.cache.running
         self._latest: Prefill | None = None
@@ -57,10 +46,8 @@ class PrefillWatch:
 
     def look(self) -> Prefill | None:
         """What the server said last. This never waits, and has the server asked for the next look."""
-        if self not in self._running or (self._relay and self._relay.has_content):
+        if self not in self._running or self._source.progress:
             return None
-        if self._relay and self._relay.report.prefill:
-            return self._relay.report.prefill
         if _PROCESSED in self._model.missing_paths:
             return None
         if all(watch._may_ask for watch in self._watches):

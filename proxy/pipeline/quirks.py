@@ -5,11 +5,11 @@ import logging
 from dataclasses import replace
 
 from proxy.diagnosis import Diagnosis, Overflow, PoolExhausted
-from proxy.dialects.base import Signal
+from proxy.dialects.events import LAST, OPENING, Event
 from proxy.dialects.jsontree import Json
 from proxy.errors import too_long
 from proxy.pipeline.attempt import Attempt, Job, Rejected
-from proxy.relay import Relay
+from proxy.reply.reply import Reply
 from proxy.upstream.kinds import ServerKind
 from proxy.upstream.link import Answer, Headers
 from proxy.upstream.probe import JSON
@@ -17,12 +17,12 @@ from proxy.upstream.probe import JSON
 log = logging.getLogger("elbowroom")
 
 
-def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Signal | None:
+def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Event | None:
     """What an event is that looks like a stream's first content, if it is something else."""
     if kind.is_loading_text(event):
-        return Signal.OPENING
-    if is_overflow_if_empty(kind, attempt) and attempt.request.dialect.is_empty_chunk(event):
-        return Signal.END
+        return OPENING
+    if is_overflow_if_empty(kind, attempt) and attempt.request.dialect.decoder().is_empty_event(event):
+        return LAST
     return None
 
 
@@ -45,10 +45,10 @@ def overflow(attempt: Attempt) -> Overflow:
     return Overflow(attempt.model.survey.window, None)
 
 
-def empty_stream(attempt: Attempt, relay: Relay, headers: Headers) -> Rejected:
+def empty_stream(attempt: Attempt, reply: Reply, headers: Headers) -> Rejected:
     """If there is no cure, the client gets a well-formed stream as it came, and an error for any other."""
-    if relay.report.finished:
-        return Rejected(Answer(200, headers, relay.held), overflow(attempt), is_event=True)
+    if reply.streams and reply.source.decoder.report.finished:
+        return Rejected(Answer(200, headers, reply.error_events()), overflow(attempt), is_event=True)
     failure = too_long(attempt.limits.window or 0, attempt.prompt.count.tokens)
     body = json.dumps(attempt.request.dialect.error_body(failure)).encode()
     return Rejected(Answer(failure.status, [JSON], body), overflow(attempt))

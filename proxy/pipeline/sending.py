@@ -1,43 +1,45 @@
-"""Taking an attempt to its server: admit, send and relay. However that ends, the result is a value."""
+"""Taking an attempt to its server: admit, send and decode. However that ends, the result is a value."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
 from proxy.admission.claim import Claim
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
-from proxy.dialects.base import ReplyReport, Signal
-from proxy.dialects.jsontree import try_parse
-from proxy.dialects.request import Request
+from proxy.dialects import RESPONSES
+from proxy.dialects.jsontree import count_at, try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline import quirks, trial
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
 from proxy.pipeline.idle_slots import save_idle_slots
+from proxy.pipeline.mending import Extent
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.pipeline.queueing import holding, wait_for_turn
-from proxy.pipeline.summary import notes_in
-from proxy.relay import Relay, State
-from proxy.upstream.link import Answer, Dropped, Response, Unreachable, broken_off, timed_out
+from proxy.reply.reply import Reading, Reply
+from proxy.reply.source import State
+from proxy.upstream.link import Answer, Dropped, Headers, Response, Unreachable, broken_off, timed_out
+from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
 
-_LINGER_SECONDS = 1.0  # for the end of a response whose last event has come
+# Seconds for the end of a response whose last event has come, so that its connection can be used again.
+_LINGER, _LINGER_WHILE_CLIENT_WAITS = 1.0, 0.01
 
 
 def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
     """Wait until the attempt can run beside the others, and hold its room. Gives the seconds waited."""
-    request = attempt.request
+    request, budget = attempt.request, attempt.prompt.budget
     claim = Claim(
         job.conversation.id,
-        attempt.prompt.count.highest,
+        attempt.prompt.count.highest + (budget.suffix if budget else 0),
         attempt.room or 0,
         request.choices,
         may_try=request.choices == 1,
@@ -47,8 +49,10 @@ def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
     return holding(attempt.model.pool, claim, attempt.read_progress)
 
 
-async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None, journal: Journal) -> Result:
-    """Send the attempt. A stream is relayed to the caller, and any other answer is read whole.
+async def send(
+    job: Job, server: Server, attempt: Attempt, reply: Reply, caller: Caller | None, journal: Journal
+) -> Result:
+    """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes.
 
     An attempt that was admitted as a trial, and outgrows it, is sent again once it has all its room.
     """
@@ -58,7 +62,7 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
         await save_idle_slots(server, attempt.model, job.headers)
     if claim and claim.trial_cap:
         with suppress(trial.Outgrown):
-            return await _watched(job, server, attempt, caller, journal, claim.trial_cap)
+            return await _watched(job, server, attempt, reply, caller, journal, claim.trial_cap)
         log.info(
             "route %s, conversation %d: a reply outgrew the %d tokens that were spare beside other requests, "
             "and is asked for again with all its room",
@@ -68,28 +72,59 @@ async def send(job: Job, server: Server, attempt: Attempt, caller: Caller | None
         if await wait_for_turn(pool, claim, attempt.read_progress):
             journal.queued += time.monotonic() - since
         journal.replays.append(trial.Outgrown.__name__)
-    return await _watched(job, server, attempt, caller, journal, None)
+    return await _watched(job, server, attempt, reply, caller, journal, None)
+
+
+def failed(failure: Failure) -> Unavailable | Failed:
+    return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
 
 
 async def _watched(
-    job: Job, server: Server, attempt: Attempt, caller: Caller | None, journal: Journal, trial_cap: int | None
+    job: Job,
+    server: Server,
+    attempt: Attempt,
+    reply: Reply,
+    caller: Caller | None,
+    journal: Journal,
+    trial_cap: int | None,
 ) -> Result:
     """The exchange, with what tells its progress now and the cause of a cache miss afterwards."""
-    cache, relay = attempt.model.cache, caller.relay if caller else None
+    cache = attempt.model.cache
     cache.note_request(job.conversation.id)
     switches = cache.switches
-    journal.prefill = PrefillWatch(server, attempt.model, job.headers, attempt.prompt.count.tokens, relay)
+    reply.begin(attempt.draft, _reading(job, server, attempt))
+    journal.prefill = PrefillWatch(
+        server, attempt.model, job.headers, attempt.prompt.count.tokens, reply.source
+    )
     with journal.prefill.sending():
-        result = await _exchange(job, server, attempt, caller, trial_cap)
+        result = await _exchange(job, server, attempt, reply, caller, trial_cap)
     return replace(result, switches=switches) if isinstance(result, Replied) else result
 
 
+def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
+    request, mending = attempt.request, attempt.mending
+    is_our_doing = mending.extent is Extent.OUR_OWN_FAULTS and bool(attempt.prompt.cut or attempt.has_our_cap)
+    needs_truthful_ending = attempt.model.survey.is_llama and request.dialect is RESPONSES
+    is_to_be_changed = (
+        bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)
+    )
+    return Reading(
+        inspects=not job.settings.dry_run
+        and (mending.extent is Extent.EVERYTHING or is_our_doing or is_to_be_changed),
+        stops_runaways=mending.extent is Extent.EVERYTHING,
+        mends_form=not job.settings.dry_run,
+        hides_usage=request.reports_usage and not job.request.reports_usage,
+        choices=request.choices,
+        reread=partial(quirks.reread, server.kind, attempt),
+        redact=job.route.redacted,
+    )
+
+
 async def _exchange(
-    job: Job, server: Server, attempt: Attempt, caller: Caller | None, trial_cap: int | None
+    job: Job, server: Server, attempt: Attempt, reply: Reply, caller: Caller | None, trial_cap: int | None
 ) -> Result:
-    request, relay = attempt.request, caller.relay if caller else None
-    path = f"/v1{request.dialect.path}{job.query}"
-    headers = [*job.headers, (b"content-type", b"application/json")]
+    request = attempt.request
+    path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
     if request.streams and attempt.model.survey.is_llama:
         headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
     body = (request.stopping_at(trial_cap) if trial_cap else request).encode()
@@ -98,113 +133,97 @@ async def _exchange(
             asyncio.timeout(job.settings.answer_timeout) as deadline,
             server.link.open("POST", path, headers, body) as response,
         ):
-            if not (caller and relay and response.status == 200 and _may_be_events(response.content_type)):
-                result = _read_whole(job, server, attempt, await response.read())
+            if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
+                result = _read_whole(job, server, attempt, reply, await response.read())
                 return trial.checked(result, trial_cap) if trial_cap else result
             chunks = trial.held_back(response, request.dialect, trial_cap) if trial_cap else response.chunks()
-            reread = partial(quirks.reread, server.kind, attempt)
-            relay.begin(request.choices, _unasked(job.request, request), job.route.redacted, reread)
-            with caller.reading_ahead(attempt.model.pool.is_limited):
-                await _pump(response, chunks, relay, caller, deadline, job.settings.stall_timeout)
+            with caller.reading_ahead(attempt.model.pool.is_limited) if caller else nullcontext():
+                await _pump(response, chunks, reply, caller, deadline, job.settings.stall_timeout)
     except TimeoutError:
-        return Failed(timed_out("stall_timeout" if relay and relay.has_content else "answer_timeout"))
+        return Failed(timed_out("stall_timeout" if reply.source.progress else "answer_timeout"))
     except Dropped:
-        return Failed(broken_off()) if relay and relay.has_content else Lost()
+        return Failed(broken_off()) if reply.has_grown else Lost()
     except Failure as failure:
         if isinstance(failure, Unreachable):
             server.went_away()
         return failed(failure)
-    return _end_of_stream(job, server, attempt, relay, response)
-
-
-def _unasked(asked: Request, sent: Request) -> list[Signal]:
-    is_added = {
-        Signal.USAGE: sent.reports_usage and not asked.reports_usage,
-        Signal.PROGRESS: sent.reports_progress and not asked.reports_progress,
-    }
-    return [signal for signal in is_added if is_added[signal]]
-
-
-def failed(failure: Failure) -> Unavailable | Failed:
-    return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
-
-
-async def ask_for_summary(job: Job, server: Server, attempt: Attempt) -> str:
-    """The model's answer to a question of our own, or nothing if there is none in time."""
-    try:
-        async with asyncio.timeout(job.settings.summary_timeout), admit(job, attempt):
-            result = await send(job, server, attempt, None, Journal())
-    except (TimeoutError, Failure) as error:
-        result = failed(error if isinstance(error, Failure) else timed_out("summary_timeout"))
-    if not (isinstance(result, Replied) and result.answer):
-        log.warning("route %s: the model gave no summary (%s)", job.route.name, type(result).__name__)
-        return ""
-    return notes_in(attempt.request.dialect.reply_text(try_parse(result.answer.body) or {}))
+    return _end_of_stream(job, server, attempt, reply, response.headers)
 
 
 async def _pump(
     response: Response,
     chunks: AsyncIterator[bytes],
-    relay: Relay,
-    caller: Caller,
+    reply: Reply,
+    caller: Caller | None,
     deadline: asyncio.Timeout,
     stall: float,
 ) -> None:
-    """Feed the stream to the relay, and write what comes out of it."""
-
-    async def write(events: bytes) -> None:
-        if not caller.started:
-            await caller.start(response.status, response.headers)
-        await caller.write(events)
-
-    clock, renew_at = asyncio.get_running_loop().time, 0.0
+    """Feed the stream to the reply, and write what comes out of it. Only content renews the deadline."""
+    clock, source, progress, renew_at = asyncio.get_running_loop().time, reply.source, 0, 0.0
     try:
         async for chunk in chunks:
-            if events := relay.feed(chunk):
-                await (caller.write if caller.status else write)(events)
-            if (now := clock()) < renew_at and relay.state is State.FLOWING:
-                continue  # a new timer for every chunk would cost
-            if relay.state is State.FLOWING:
+            if (events := reply.feed(chunk)) and caller:
+                await caller.write_events(events, response.headers)
+            if source.state is State.STOPPED:
+                return
+            if source.is_over and renew_at < math.inf:
+                renew_at = math.inf
+                deadline.reschedule(
+                    clock() + (_LINGER_WHILE_CLIENT_WAITS if reply.reading.inspects else _LINGER)
+                )
+            elif (
+                source.progress > progress and (now := clock()) >= renew_at
+            ):  # a timer for each chunk would cost
                 renew_at = now + stall / 10
                 deadline.reschedule(renew_at + stall)
-            elif relay.is_over and renew_at < math.inf:
-                renew_at = math.inf
-                deadline.reschedule(now + _LINGER_SECONDS)
+            progress = source.progress
     except asyncio.CancelledError:
-        if not (deadline.expired() and relay.is_over):
+        if not (deadline.expired() and source.is_over):
             raise
     except Exception:
-        if not relay.is_over:  # how a connection ends after its last event doesn't matter
+        if not source.is_over:  # how a connection ends after its last event doesn't matter
             raise
-    if events := relay.end():
-        await write(events)
+    if (events := reply.end()) and caller:
+        await caller.write_events(events, response.headers)
 
 
-def _end_of_stream(job: Job, server: Server, attempt: Attempt, relay: Relay, response: Response) -> Result:
-    match relay.state:
-        case State.COMPLETE:
-            return Replied(relay.report, None)
+def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, headers: Headers) -> Result:
+    source = reply.source
+    match source.state:
+        case State.COMPLETE | State.STOPPED:
+            return Replied(source.decoder.report, Answer(200, headers, b""))
+        case State.FAILED if reply.has_grown:
+            _diagnose(server, attempt, 200, source.error)
+            return Replied(source.decoder.report, Answer(200, headers, reply.error_events()), is_spoiled=True)
+        case State.FAILED if reply.streams:
+            return _rejected(job, server, attempt, Answer(200, headers, reply.error_events()), source.error)
         case State.FAILED:
-            _diagnose(server, attempt, 200, relay.error)
-            return Replied(relay.report, None, is_spoiled=True)
-        case State.REJECTED:
-            return _rejected(job, server, attempt, Answer(200, response.headers, relay.held), relay.error)
+            return _rejected(job, server, attempt, _as_answer(source.error))
         case State.EMPTY if quirks.is_overflow_if_empty(server.kind, attempt):
-            return quirks.empty_stream(attempt, relay, response.headers)
-        case State.EMPTY:
-            return Lost()
+            return quirks.empty_stream(attempt, reply, headers)
         case _:
-            return Failed(broken_off())
+            return Failed(broken_off()) if reply.has_grown else Lost()
 
 
-def _read_whole(job: Job, server: Server, attempt: Attempt, answer: Answer) -> Result:
+def _as_answer(event: bytes) -> Answer:
+    """An error event of llama-server's, as it would have answered had we not asked for a stream."""
+    error = try_parse(event) or {}
+    is_bare = "error" not in error
+    status = count_at(error if is_bare else error["error"], "code") or 500
+    return Answer(
+        status if 400 <= status < 600 else 500, [JSON], b'{"error":%b}' % event if is_bare else event
+    )
+
+
+def _read_whole(job: Job, server: Server, attempt: Attempt, reply: Reply, answer: Answer) -> Result:
     if 200 <= answer.status < 300:
-        reply, report = try_parse(answer.body), ReplyReport()
-        if reply is None:
+        if (body := try_parse(answer.body)) is None:
             return Failed(
                 bad_gateway(f"The upstream answered {answer.status}, but not with a whole JSON object.")
             )
-        if attempt.request.dialect.read_reply(reply, report) is not Signal.ERROR:
+        reply.read_whole(body)
+        if reply.source.state is State.COMPLETE:
+            report = reply.source.decoder.report
             if report.reply_tokens == 0 and quirks.is_overflow_if_empty(server.kind, attempt):
                 return Rejected(answer, quirks.overflow(attempt))
             return Replied(report, answer)

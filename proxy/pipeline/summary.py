@@ -1,7 +1,10 @@
 """The request that has a conversation's own model summarise what is about to be cut."""
 
 from proxy.compactor.cut import Cut
+from proxy.dialects.events import Content
 from proxy.dialects.request import Request
+from proxy.dialects.toolbox import Toolbox
+from proxy.reply.markup import MarkupGate
 
 _PAUSE = "I will pause here."
 _QUESTION = (
@@ -27,6 +30,11 @@ def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     return before_newest.with_question(_PAUSE, _QUESTION.format(words=cap // 2), cap)
 
 
-def notes_in(reply: str) -> str:
-    """The reply without any reasoning that the server left in its text."""
-    return reply.rpartition("</think>")[2].strip()
+def notes_in(reply: Content, request: Request) -> str:
+    """The reply without any thinking that the server left in its text. A call is no notes."""
+    notes, gate = (
+        reply.text.rpartition("</think>")[2].strip(),
+        MarkupGate(frozenset(Toolbox.of(request).schemas)),
+    )
+    gate.feed(notes)
+    return "" if reply.calls or gate.tool else notes

@@ -7,9 +7,10 @@ reaches the cap is dropped unseen.
 from collections.abc import AsyncIterator
 
 from proxy.diagnosis import BrokenArguments
-from proxy.dialects.base import Dialect, ReplyReport
+from proxy.dialects.base import Dialect
+from proxy.dialects.codec import ReplyReport
 from proxy.pipeline.attempt import Rejected, Replied, Result
-from proxy.relay import Relay, State
+from proxy.reply.source import Source, State
 from proxy.upstream.link import Dropped, Response
 
 
@@ -28,12 +29,12 @@ def checked(result: Result, cap: int) -> Result:
 
 async def held_back(response: Response, dialect: Dialect, cap: int) -> AsyncIterator[bytes]:
     """A trial's whole stream in one piece, once it has ended."""
-    events, reader = (await response.read()).body, Relay(dialect)
+    events, reader = (await response.read()).body, Source(dialect.decoder())
     reader.feed(events)
     reader.end()
     if reader.state is State.BROKEN:
         raise Dropped
-    if reader.state is State.FAILED or _reached(reader.report, cap):
+    if reader.state is State.FAILED or _reached(reader.decoder.report, cap):
         raise Outgrown
     yield events
 

@@ -14,7 +14,6 @@ def in_brief(record: CutRecord) -> Json:
         "turn": record.turn,
         "before": record.before,
         "after": record.after,
-        "between_turns": record.is_between_turns,
         "shortened_tools": record.shortened_tools,
         "summary": record.has_summary,
     } | asdict(record.totals)

@@ -5,7 +5,6 @@ What the server says of itself, and how its tokenizer counts ordinary text, hold
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
 
 from proxy.admission.pool import Pool
 from proxy.budget.calibration import Calibration
@@ -19,16 +18,6 @@ from proxy.upstream.drops import KnownDrops
 from proxy.upstream.kinds import Survey
 
 _ACCOUNTS = 256
-_CONVERSATIONS = 512
-
-
-@dataclass(frozen=True, slots=True)
-class UnreportedCut:
-    """A cut that was made between two turns. The next turn names it in its header."""
-
-    made_at: int
-    compacted_from: int
-    has_summary: bool
 
 
 class Model:
@@ -52,9 +41,6 @@ class Model:
         self.drops = KnownDrops()
         self.missing_paths: set[str] = set()
         """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
-        self.slots_show_progress = False
-        self.unreported_cuts: LRU[int, UnreportedCut] = LRU(_CONVERSATIONS)
-        """By conversation."""
         self._warned: set[str] = set()
 
     @property

@@ -1,7 +1,6 @@
 """Which route a model name takes. A name goes nowhere that the settings don't send it."""
 
 import asyncio
-import time
 from functools import partial
 
 from proxy.errors import Failure, invalid
@@ -50,8 +49,6 @@ class Router:
 
     async def watch(self) -> None:
         """Someone is looking at the status. A slow health check goes on, and shows the next time."""
-        for server in self._servers.values():
-            server.watched_at = time.monotonic()
         if checks := [check for server in self._servers.values() if (check := server.checks.refresh())]:
             await asyncio.wait(checks, timeout=_QUICK_CHECK_SECONDS)
 

@@ -5,7 +5,6 @@ Routes that name the same URL share one server.
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -38,7 +37,6 @@ _SENDERS, _HARM_SECONDS = 512, 300
 # A local server is restarted with other settings all the time, and answers in a millisecond.
 _FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "local": 1, "unknown": 60, "listed": 600}
 _GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
-_WATCHED_SECONDS = 10
 _SLOTS_SECONDS = 30  # it answers between two batches
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 
@@ -73,8 +71,6 @@ class Server:
         self.pools: WeakValueDictionary[str | None, Pool] = WeakValueDictionary()
         """One for all models, or one for each if the server loads them on demand."""
         self.load = Load()
-        self.watched_at = -math.inf
-        """When someone last looked at the status."""
         self.health = Health(link.root, self._health_changed)
         self.checks = Checks(link, self.health, lambda: self.kind)
         self.failures: TTLCache[Hashable, list[float]] = TTLCache(_SENDERS, _HARM_SECONDS)
@@ -91,10 +87,6 @@ class Server:
         self._list_waits = False
         """Its model list alone went unanswered, so it is never asked for that beside a request."""
         self._retry: asyncio.Task[None] | None = None
-
-    @property
-    def is_watched(self) -> bool:
-        return time.monotonic() - self.watched_at < _WATCHED_SECONDS
 
     @property
     def _is_local(self) -> bool:
@@ -140,8 +132,6 @@ class Server:
     def _health_changed(self) -> None:
         """It may be restarted as another server, so the next request asks what it is."""
         self.checks.note_change()
-        for pool in self.pools.values():
-            pool.stop_idle_work()
         self.went_away()
         self._probes.reset()
         self._counts.reset()

@@ -190,19 +190,6 @@ def test_room_in_a_shared_cache_is_kept_from_the_start():
 
 
 @pytest.mark.parametrize(
-    ("pause", "away", "is_idle"), [(8, 0.1, True), (0.01, 0.1, False), (None, 0.1, False), (0.01, 1, True)]
-)
-def test_a_server_is_not_idle_between_the_turns_of_a_busy_agent(pause, away, is_idle):
-    pool = pool_of(slots=1)
-    if pause:
-        pool.leave(arrive(pool, 10, 1, now=80), 99 - pause)
-    turn = arrive(pool, 10, 1, now=99)
-    assert not pool.is_idle(99, least_pause=1)
-    pool.leave(turn, 100)
-    assert pool.is_idle(100 + away, least_pause=1) == is_idle
-
-
-@pytest.mark.parametrize(
     ("slots", "has_lost", "order", "saves"),
     [
         (4, True, [1, 2, 1], True),

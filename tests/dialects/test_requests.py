@@ -4,7 +4,6 @@ from itertools import pairwise
 import pytest
 
 from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect, reader
-from proxy.dialects.base import ReplyReport
 from proxy.errors import Failure
 from proxy.param_filter import strip_rule
 from tests.agents import Offline, request_of, spoken_in, system, user, work
@@ -82,10 +81,10 @@ def test_an_image_costs_the_same_whatever_its_size():
 
 
 def test_messages_reports_cached_input_apart():
-    report = ReplyReport()
+    report = (decoder := MESSAGES.decoder()).report
     usage = {"input_tokens": 10, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 30}
-    MESSAGES.read_event({"type": "message_start", "message": {"usage": usage}}, report)
-    MESSAGES.read_event({"type": "message_delta", "usage": {"input_tokens": 10, "output_tokens": 5}}, report)
+    decoder.event({"type": "message_start", "message": {"usage": usage}})
+    decoder.event({"type": "message_delta", "usage": {"input_tokens": 10, "output_tokens": 5}})
     assert (report.prompt_tokens, report.cached_tokens, report.reply_tokens) == (240, 200, 5)
 
 

@@ -181,17 +181,32 @@ async def test_a_stream_in_the_queue_gets_events_and_not_comments(streamed, upst
     await running
 
 
-async def test_keep_alives_stop_when_content_flows(streamed, upstream, serve):
-    upstream.will(acts.interrupted(gate := Gate()))
-    proxy = await serve(keep_alive_after=0.005)
+@pytest.mark.parametrize("calls", [[], [("read", {"path": "src/a_long_name.py"})]], ids=["text", "held call"])
+async def test_keep_alives_fill_a_silence_after_content(streamed, calls, upstream, serve):
+    upstream.as_llama(4096)
+    events = streamed.events(Said(calls=calls))
+    upstream.will(acts.stream(*events[:-4], gate := Gate(), *events[-4:]))
+    proxy = await serve(keep_alive_after=0.5)
 
-    asking = proxy.begin(streamed)
-    await soon(gate.reached.wait())
-    await asyncio.sleep(0.03)
+    line = await proxy.dial(posting(streamed.path, streamed.body()))
+    await line.until(b"Hello")
+    await line.until(
+        {"chat": b'"delta": {}', "responses": b"in_progress", "messages": b"ping"}[streamed.name]
+    )
+
     gate.open()
+    await line.until(streamed.ending)
 
-    events = streamed.events(Said())
-    assert b"".join(events[1:4]) in (await asking).content
+
+async def test_a_stream_that_flows_gets_no_keep_alives(streamed, upstream, serve):
+    events, gates = streamed.events(Said()), [Gate() for _ in range(3)]
+    upstream.will(acts.stream(*events[:4], gates[0], events[4], gates[1], events[5], gates[2], *events[6:]))
+    asking = (await serve(keep_alive_after=0.1)).begin(streamed)
+    for gate in gates:
+        await soon(gate.reached.wait())
+        await asyncio.sleep(0.06)
+        gate.open()
+    assert (await asking).content == b"".join(events)
 
 
 @pytest.mark.parametrize(

@@ -107,14 +107,6 @@ async def test_a_cut_is_a_miss_once(agent):
     assert await agent.work() == {}
 
 
-async def test_a_cut_that_was_read_between_turns_is_no_miss(agent, log):
-    while agent.line["actual"] + 560 < agent.line["window"] - agent.line["reserve"]:
-        assert await agent.work(500) == {}
-    await eventually(lambda: "ahead of its next turn" in log.text)
-    assert await agent.work(500) == {}
-    assert "compact" in kinds(agent.answer)
-
-
 async def test_tools_are_shortened(plain, serve, log):
     tools = [tool(name, 450) for name in ("read", *"abcdefg")]
     agent = await Agent(await serve(upstream=plain.url), log, tools=tools).begin(steps=0)
@@ -136,10 +128,7 @@ async def test_a_schema_is_repaired_once_the_server_compiles_it(plain, serve, lo
 async def test_a_template_moves_the_system_prompt_to_the_user_s_last_words(serve, log):
     with llama_server("noise", "mistral_nemo", *ONE_SLOT) as server:
         agent = await Agent(await serve(upstream=server.url), log).begin(steps=0)
-        assert (await agent.work(800)).keys() == {"template"}
         agent.history += [assistant("Done."), user(text(20))]
-        assert await agent.ask() == {}
-        agent.history += [assistant("Done again."), user(text(20))]
         assert (await agent.ask()).keys() == {"template"}
 
 

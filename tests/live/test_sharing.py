@@ -15,7 +15,6 @@ from lab.llama import llama_server
 from lab.processes import elbowroom
 from tests.agents import assistant, prose, user
 from tests.live.logs import log_of
-from tests.support.proxy import eventually
 
 
 @pytest.fixture(scope="module")
@@ -94,19 +93,6 @@ async def test_a_short_request_does_not_wait_for_an_uncapped_one(proxy):
         assert (await ask(http, proxy.url, [message("user", "short", 20)], max_tokens=4)).written == 4
         assert long.cancel()
         await asyncio.wait([long])
-
-
-async def test_a_turn_reads_only_what_is_new_after_a_cut_in_its_pause(proxy):
-    history = [message("system", "pausing", 500), message("user", "Go.", 10)]
-    async with session() as http:
-        for turn in range(8):
-            reply = await ask(http, proxy.url, history, max_tokens=4)
-            history += [assistant(reply.text), message("user", turn, 1000)]
-        await eventually(lambda: "ahead of its next turn" in log_of(proxy))
-        reply = await ask(http, proxy.url, history, max_tokens=4)
-    assert "compact:" in reply.changes
-    assert reply.cached > 2000
-    assert reply.prompt - reply.cached < 1100
 
 
 async def test_small_requests_run_side_by_side(server):

@@ -179,7 +179,8 @@ async def test_a_summary_that_fails_is_empty_or_is_late_costs_nothing_else(act, 
     upstream.as_llama(4096)
     await _first_compacted(await serve(), CHAT)
     *before, plain = upstream.asked
-    upstream.will(*[acts.reply()] * len(before), act)
+    upstream.will(*[acts.reply()] * len(before))
+    upstream.usually = lambda request: act if "Write the notes" in request.prompt else acts.reply()
 
     answer = await _first_compacted(await serve(summarize=True, summary_timeout=0.3), CHAT)
 

@@ -5,6 +5,7 @@ from proxy.pipeline import loop
 from proxy.pipeline.attempt import Job, Replied
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.outcome import Journal
+from proxy.reply.reply import Reply
 from proxy.settings import Settings
 from proxy.upstream.link import Link
 from proxy.upstream.route import Route
@@ -23,7 +24,7 @@ async def test_a_job_with_no_client_moves_on_from_a_server_that_is_down(upstream
     conversation = Conversations().recognise(request.thread, "nobody", route.name, "m", 0)
     job = Job(settings, route, request, False, [], "", 0, conversation, Cuts())
 
-    result = await loop.run(job, journal, None)
+    result = await loop.run(job, journal, Reply(request), None)
 
     for server in route.servers:
         await server.close()

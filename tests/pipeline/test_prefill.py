@@ -85,6 +85,14 @@ def test_a_request_gets_no_other_s_progress():
     assert own_slot([later, WRITING], 10, [10]) is None
 
 
+async def test_a_request_is_sent_as_it_came_while_the_page_is_watched(wire, upstream, serve):
+    upstream.as_llama(16384, slots=2)
+    proxy = await serve()
+    await proxy.get("/elbowroom/status.json")
+    answer = await proxy.ask(wire, [user(words(5000))], cap=10)
+    assert (changes(answer), upstream.asked[0].json) == ([], wire.body([user(words(5000))], cap=10))
+
+
 async def test_one_question_at_a_time_serves_every_request_and_every_watcher(upstream, serve):
     upstream.as_llama(16384, slots=3)
     upstream.usually = acts.after(gate := Gate())

@@ -115,8 +115,8 @@ async def test_a_cap_above_the_models_limit_is_lowered_and_nothing_is_compacted(
     assert all(asked.history == wire.work(10) for asked in upstream.asked)
 
 
-async def test_a_cut_off_reply_doubles_the_reserve(wire, upstream, serve, log):
-    upstream.as_llama(8192)
+async def test_a_cut_off_reply_that_cannot_be_continued_doubles_the_reserve(wire, upstream, serve, log):
+    upstream.window = 8192
     upstream.will(acts.cut_off(8192))
     proxy = await serve()
 
@@ -259,7 +259,7 @@ async def test_a_replay_does_not_hide_the_compaction(wire, is_answered, upstream
     answer = await proxy.ask(wire, wire.work(30), seed=7)
 
     assert {"compact", "strip", "replay"} <= kinds(answer)
-    assert log.requests[0]["changes"] == changes(answer)[:-1]
+    assert log.requests[0]["changes"] == answer.headers["x-elbowroom-changes"].split(", ")[:-1]
     assert 'changes_total{kind="compact",route="default"} 1.0' in (await proxy.get("/metrics")).text
     (conversation,) = (await proxy.get("/elbowroom/status.json")).json()["conversations"]
     assert [turn["compacted"] for turn in conversation["turns"]] == [True] * is_answered

@@ -95,12 +95,12 @@ async def test_a_reply_that_outgrows_the_spare_room_is_never_seen(wire, beside_a
     await eventually(lambda: len(upstream.asked) == 2 and proxy.waiting)
     gate.open()
     assert wire.text(await asking) == TEXT
-    assert upstream.asked[2].json == wire.body()
+    assert upstream.asked[2].json == wire.body(stream=True)
 
 
 async def test_a_trial_that_breaks_off_is_replayed(beside_a_long_reply, upstream):
     proxy, _ = beside_a_long_reply
-    upstream.will(acts.stream(*CHAT_STREAM.events(Said())[:3]))
+    upstream.will(acts.stream(*CHAT_STREAM.events(Said())[:4]))
     assert CHAT_STREAM.text(await proxy.ask(CHAT_STREAM)) == TEXT
 
 
@@ -179,7 +179,7 @@ async def test_a_cache_that_stays_exhausted_ends_in_the_upstreams_error(upstream
 
 async def test_a_cache_that_ran_out_in_mid_stream_counts_as_shared(streamed, upstream, serve):
     upstream.as_llama(8192, slots=2)
-    upstream.will(acts.stream(*streamed.events(Said())[:3], streamed.error_event(EXHAUSTED)))
+    upstream.will(acts.stream(*streamed.events(Said())[:4], streamed.error_event(EXHAUSTED)))
     upstream.usually = acts.after(gate := Gate())
     proxy = await serve()
     assert streamed.error(await proxy.ask(streamed)) == EXHAUSTED

@@ -67,9 +67,9 @@ async def test_an_overflow_with_nothing_to_cut_is_an_error_at_once(form, studio,
 
 
 @pytest.mark.parametrize("wire", [CHAT, CHAT_STREAM], ids=str)
-async def test_an_empty_reply_to_a_prompt_that_fits_is_passed_on(wire, studio, serve):
+async def test_an_empty_reply_to_a_prompt_that_fits_is_no_overflow(wire, studio, serve):
     studio.loaded["m"], studio.usually = 32768, acts.reply("", written=0)
-    answer = await (await serve(upstream=studio.url)).ask(wire, wire.work(8))
+    answer = await (await serve(upstream=studio.url, mend_replies=False)).ask(wire, wire.work(8))
     assert (wire.text(answer), len(studio.asked)) == ("", 1)
 
 

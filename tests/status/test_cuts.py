@@ -11,13 +11,12 @@ import pytest
 from proxy.cli import main
 from proxy.compactor.cut import Cut, Fate, KeptStep, Reason
 from proxy.compactor.description import Run, describe
-from proxy.pipeline import early_cuts
 from proxy.pipeline.cut_history import CutHistory
 from tests import agents
 from tests.status.seeing import once, the_row
 from tests.support import acts
 from tests.support.acts import Gate
-from tests.support.proxy import changes, eventually, soon
+from tests.support.proxy import changes, soon
 from tests.support.wires import CHAT, assistant, user
 
 
@@ -100,17 +99,6 @@ async def test_a_replay_that_cuts_deeper_is_one_cut(serve, upstream):
     [cut] = row["cuts"]
     assert f"compact:{cut['before']}>{cut['after']}" in changes(answer)
     assert (len(upstream.asked) > 1, row["cut_count"], row["turn_count"]) == (True, 1, 1)
-
-
-async def test_a_cut_between_turns_shows_before_the_next_turn_and_once(proxy, log, monkeypatch):
-    monkeypatch.setattr(early_cuts, "_PAUSE_SECONDS", 0)
-    for steps in (12, 13):
-        await proxy.ask(CHAT, CHAT.work(steps))
-    await eventually(lambda: "ahead of its next turn" in log.text)
-    [cut] = (await the_row(proxy))["cuts"]
-    await proxy.ask(CHAT, CHAT.work(14))
-    assert (cut["between_turns"], cut["turn"], cut["in_force"]) == (True, 3, True)
-    assert (await the_row(proxy))["cuts"] == [cut]
 
 
 async def test_a_map_of_thousands_of_messages_is_small_and_counts_them_all():

@@ -88,7 +88,7 @@ def interrupted(step):
         wire, said = request.wire, Said(prompt=request.tokens)
         if wire.streams:
             events = wire.events(said, request.json)
-            return stream(*events[:3], step, *events[3:])
+            return stream(*events[:4], step, *events[4:])
         (whole,) = answer(wire.reply(said))
         return [whole[:-20], step, whole[-20:]]
 

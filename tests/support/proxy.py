@@ -24,8 +24,9 @@ async def soon(awaitable):
 
 
 def changes(answer):
-    """The changes that an answer's header names."""
-    return list(filter(None, answer.headers.get("x-elbowroom-changes", "").split(", ")))
+    """The changes that an answer's header names, but for the stream that llama-server is always asked for."""
+    named = answer.headers.get("x-elbowroom-changes", "").split(", ")
+    return [change for change in named if change not in ("", "ask:stream")]
 
 
 def kinds(answer):

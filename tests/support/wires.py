@@ -72,7 +72,7 @@ class Said:
 
 @dataclass(frozen=True)
 class Wire:
-    """In every stream, the first event only opens it and the third is past the first content."""
+    """In every stream, the first event only opens it and the first four hold some text."""
 
     streams: bool
 

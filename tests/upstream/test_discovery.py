@@ -173,8 +173,10 @@ async def test_after_a_probe_has_hung_the_next_runs_beside_the_requests(upstream
 async def test_a_count_that_hangs_is_waited_for_once(upstream, serve, monkeypatch):
     monkeypatch.setattr(counting, "_COUNT_SECONDS", 0.05)
     upstream.as_llama(4096)
-    upstream.will(*([Gate()] for _ in range(4)), at="/apply-template")
     proxy = await serve()
+    await proxy.ask(CHAT, CHAT.work(1))  # this asks what the template leaves out
+    upstream.received.clear()
+    upstream.will(*([Gate()] for _ in range(4)), at="/apply-template")
     for steps in (12, 30):
         assert CHAT.text(await proxy.ask(CHAT, CHAT.work(steps))) == TEXT
     assert len(upstream.at("/apply-template")) == 1
@@ -194,7 +196,7 @@ async def test_a_newer_build_counts_a_chat_in_one_call(upstream, serve):
     upstream.will(*counted, at="/v1/chat/completions/input_tokens")
     answer = await (await serve()).ask(CHAT, CHAT.work(30))
     assert f">{upstream.asked[0].tokens}" in answer.headers["x-elbowroom-changes"]
-    assert not upstream.at("/apply-template") and not upstream.at("/tokenize")
+    assert not upstream.at("/tokenize")
 
 
 async def test_an_older_build_is_asked_for_that_call_once(upstream, serve):

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from proxy.pipeline import sending
-from proxy.relay import sse
+from proxy.reply import sse
 from proxy.upstream import link
 from tests.support import acts
 from tests.support.acts import End, Gate
@@ -130,21 +130,21 @@ async def test_a_reply_that_breaks_off_unseen_is_replayed(whole, end, upstream, 
 @pytest.mark.parametrize("end", [End.CLOSE, End.RESET, None], ids=["close", "reset", "clean end"])
 async def test_a_stream_that_breaks_off_ends_in_an_error_event(streamed, end, upstream, serve):
     events, gate = streamed.events(Said()), Gate()
-    upstream.will(acts.stream(b"".join(events[:3]), events[3][:-9], gate, *filter(None, [end])))
+    upstream.will(acts.stream(b"".join(events[:4]), events[4][:-9], gate, *filter(None, [end])))
     proxy = await serve()
 
     async with proxy.http.stream("POST", streamed.path, json=streamed.body()) as answer:
         gate.open()
         await answer.aread()
 
-    assert answer.content.startswith(b"".join(events[:3]))
+    assert answer.content.startswith(b"".join(events[:4]))
     assert "before its answer was whole" in streamed.error(answer)["message"]
     assert streamed.ending not in answer.content
     assert len(upstream.asked) == 1
 
 
 async def test_an_error_event_that_lacks_its_blank_line_gets_one(streamed, upstream, serve):
-    events = [*streamed.events(Said())[:3], streamed.error_event({"message": "Out of memory"})]
+    events = [*streamed.events(Said())[:4], streamed.error_event({"message": "Out of memory"})]
     upstream.will(acts.stream(b"".join(events).rstrip()))
     proxy = await serve()
     assert (await proxy.ask(streamed)).content == b"".join(events)
@@ -152,7 +152,7 @@ async def test_an_error_event_that_lacks_its_blank_line_gets_one(streamed, upstr
 
 @pytest.mark.parametrize("end", [End.CLOSE, Gate], ids=["closes", "stays open"])
 async def test_how_a_connection_ends_after_the_last_event_does_not_matter(end, upstream, serve, monkeypatch):
-    monkeypatch.setattr(sending, "_LINGER_SECONDS", 0.01)
+    monkeypatch.setattr(sending, "_LINGER", 0.01)
     upstream.will(acts.stream(payload(CHAT_STREAM), end() if end is Gate else end))
     proxy = await serve()
     assert (await proxy.ask(CHAT_STREAM)).content == payload(CHAT_STREAM)
@@ -164,7 +164,7 @@ async def test_a_stream_that_babbles_on_after_its_error_is_ended(upstream, serve
         while True:
             yield acts.chunk(b": still here\n\n")
 
-    monkeypatch.setattr(sending, "_LINGER_SECONDS", 0.05)
+    monkeypatch.setattr(sending, "_LINGER", 0.05)
     upstream.will(babble)
     proxy = await serve()
     assert CHAT_STREAM.error(await soon(proxy.ask(CHAT_STREAM))) == {"message": "No"}
@@ -191,7 +191,7 @@ async def test_broken_chunked_framing_gets_502_without_a_time_out(wire, end, tog
 
 
 async def test_chunked_framing_that_breaks_after_content_ends_in_an_error_event(streamed, upstream, serve):
-    begun, gate = b"".join(streamed.events(Said())[:3]), Gate()
+    begun, gate = b"".join(streamed.events(Said())[:4]), Gate()
     upstream.will([acts.head(), acts.chunk(begun), gate, b"not a chunk\r\n", End.CLOSE])
     proxy = await serve()
 

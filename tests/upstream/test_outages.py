@@ -1,7 +1,6 @@
 """Servers that restart, are busy, crash or are sick, and what becomes of their requests."""
 
 import asyncio
-from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -308,40 +307,6 @@ async def test_a_model_list_that_was_slow_is_not_asked_for_beside_a_request(upst
     await proxy.ask(CHAT)
     paths = [request.path for request in upstream.received]
     assert "/v1/models" in paths and paths[-1] == CHAT.path
-
-
-async def test_a_hang_in_work_that_nobody_waits_for_stops_that_work(upstream, second, serve, monkeypatch):
-    upstream.as_llama(4096)
-    proxy = await serve(upstream=urls([upstream, second]))
-    await proxy.ask(CHAT, turn("a"))
-    monkeypatch.setattr(checks, "HUNG_AFTER_SECONDS", 0.01)
-    upstream.unscripted = [Gate()]
-    hung = first_server(proxy)
-    work = asyncio.create_task(hung.link.fetch("POST", CHAT.path, [], b"{}"))
-    with hung.model("m").pool.giving_way(work.cancel), suppress(asyncio.CancelledError):
-        await soon(work)
-    monkeypatch.setattr(checks, "CHECK_EVERY_SECONDS", 600)
-    assert (CHAT.text(await proxy.ask(CHAT, turn("a", 1))), len(second.asked)) == (TEXT, 1)
-
-
-@pytest.mark.parametrize(
-    ("path", "body"),
-    [
-        (CHAT.path, CHAT.body([user("poison")])),
-        (CHAT.path, CHAT.body([user("poison"), *CHAT.work(30)[1:]])),
-        ("/v1/embeddings", {"input": "poison"}),
-    ],
-    ids=["reply", "count", "relayed"],
-)
-async def test_a_request_crashes_two_servers_at_most_however_often_it_is_sent(path, body, fleet, serve):
-    for each in fleet:
-        crashes_on("poison", each)
-    proxy = await serve(upstream=urls(fleet))
-    answers = [await proxy.post(path, body) for _ in range(3)]
-    assert [answer.status_code for answer in answers] == [502] * 3
-    assert all("crashes" in answer.text for answer in answers)
-    assert sum(hasattr(each, "dying") for each in fleet) == 2
-    assert CHAT.text(await proxy.ask(CHAT)) == TEXT
 
 
 async def test_servers_that_were_dead_before_are_not_held_against_a_request(fleet, serve):

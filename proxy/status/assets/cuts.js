@@ -51,9 +51,9 @@ function cutsPanel({ cuts, cut_count }) {
   );
 }
 
-function cutTitle({ time, turn, before, after, between_turns, in_force }) {
+function cutTitle({ time, turn, before, after, in_force }) {
   const sizes = before === null ? `An earlier cut, to ${number(after)}` : `${number(before)} → ${number(after)}`;
-  const when = `${clock(time)}, ${between_turns ? "while idle before" : "at"} turn ${turn}`;
+  const when = `${clock(time)}, at turn ${turn}`;
   return [h("b", `${sizes} tokens`), h("span.quiet", when), in_force && h("span.badge", "in force")];
 }
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.dialects import CHAT, DIALECTS
-from proxy.dialects.base import Signal
-from proxy.relay import Relay, State, sse
+from proxy.reply import sse
+from proxy.reply.source import State
+from tests.reply.exchange import begun, relayed
 from tests.strategies import pieces_of
 from tests.support import acts
 from tests.support.wires import CHAT_STREAM, STREAMED, Said
@@ -24,11 +24,8 @@ SPELLINGS = {
 }
 
 
-apis = st.sampled_from(list(zip(STREAMED, DIALECTS, strict=True)))
-
-
-def relayed(relay, pieces):
-    return b"".join([*map(relay.feed, pieces), relay.end()])
+apis = st.sampled_from(STREAMED)
+CALLS = [("read", {"path": "a.py"}), ("write", {"path": "b.py", "content": "x\n"})]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -44,28 +41,27 @@ def test_the_framer_finds_the_same_events_at_every_split(spelling):
         assert list(filter(None, map(sse.data_of, found))) == expected
 
 
-@given(apis, st.sampled_from(list(SPELLINGS)), st.data())
-def test_a_stream_split_anywhere_passes_unchanged_and_its_usage_is_read(api, spelling, data):
-    wire, relay = api[0], Relay(api[1])
-    stream = SPELLINGS[spelling](wire.events(Said(prompt=15), WITH_USAGE))
-    assert relayed(relay, data.draw(pieces_of(stream))) == stream
-    assert (relay.state, relay.report.prompt_tokens) == (State.COMPLETE, 15)
+@given(apis, st.sampled_from(list(SPELLINGS)), st.booleans(), st.data())
+def test_a_stream_split_anywhere_passes_unchanged_and_its_usage_is_read(wire, spelling, inspects, data):
+    reply = begun(wire, inspects=inspects)
+    stream = SPELLINGS[spelling](wire.events(Said(prompt=15, thinking="Hm.", calls=CALLS), WITH_USAGE))
+    assert relayed(reply, data.draw(pieces_of(stream))) == stream
+    assert (reply.source.state, reply.source.decoder.report.prompt_tokens) == (State.COMPLETE, 15)
 
 
 @given(st.sampled_from(["plain", "CRLF", "no DONE"]), st.data())
 def test_the_usage_that_we_asked_for_is_hidden_wherever_the_stream_is_split(spelling, data):
-    spell, relay = SPELLINGS[spelling], Relay(CHAT)
-    relay.begin(choices=1, hidden=[Signal.USAGE], redact=bytes)
+    spell, reply = SPELLINGS[spelling], begun(CHAT_STREAM, hides_usage=True)
     pieces = data.draw(pieces_of(spell(CHAT_STREAM.events(Said(prompt=15), WITH_USAGE))))
-    assert relayed(relay, pieces) == spell(CHAT_STREAM.events(Said()))
+    assert relayed(reply, pieces) == spell(CHAT_STREAM.events(Said()))
 
 
 @given(apis, st.data())
 def test_a_stream_cut_short_anywhere_never_looks_whole(api, data):
-    events, relay = api[0].events(Said()), Relay(api[1])
+    events, reply = api.events(Said()), begun(api)
     rest = b"".join(events[3:-2])
-    relayed(relay, [*events[:3], rest[: data.draw(st.integers(0, len(rest)))]])
-    assert relay.state is State.BROKEN
+    relayed(reply, [*events[:3], rest[: data.draw(st.integers(0, len(rest)))]])
+    assert reply.source.state is State.BROKEN
 
 
 async def test_each_spelling_passes_through_the_sockets_in_pieces(streamed, upstream, serve, log):

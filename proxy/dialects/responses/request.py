@@ -1,25 +1,22 @@
-"""OpenAI's Responses API.
+"""The requests of Responses.
 
 One turn of the assistant's is a run of items (reasoning, message, calls). They all have the assistant's role
 here, so they fall into one step with their outputs and stay or go together.
 """
 
-import re
-import time
+from collections.abc import Sequence
 from typing import Any
 
-from proxy.dialects.base import Dialect, ReplyReport, Signal, event, objects, read_call, read_content, role_of
-from proxy.dialects.jsontree import Json, at, count_at, json_text, required, text_at
+from proxy.dialects.base import Dialect, read_call, read_content, role_of
+from proxy.dialects.codec import sse_event, without
+from proxy.dialects.events import Content
+from proxy.dialects.jsontree import Json, json_text, required, text_at
+from proxy.dialects.responses.decode import ResponsesDecoder
+from proxy.dialects.responses.encode import ResponsesEncoder, call_item, text_item, thinking_item
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
 
-_OPENINGS = ("response.created", "response.queued", "response.in_progress")
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_RUN_BY_THE_PROVIDER = (
-    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
-    *("mcp_call", "shell_call_output", "tool_search_output"),
-)
 _STATE_ITEMS = (
     *("compaction", "compaction_trigger", "additional_tools", "configuration_update"),
     *("mcp_list_tools", "reasoning_deadline"),
@@ -39,7 +36,7 @@ class Responses(Dialect):
     split_turns = True
     text_type = "input_text"
     count_path = "/v1/responses/input_tokens"
-    notable = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
+    decoder, encoder = ResponsesDecoder, ResponsesEncoder
 
     def items(self, body: Json) -> list[Any]:
         items = body.get("input")
@@ -79,54 +76,28 @@ class Responses(Dialect):
     def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
         items.append({"type": f"{caller['type']}_output", "call_id": call_id, "output": text})
 
-    def read_reply(self, reply: Json, report: ReplyReport) -> Signal:
-        if reply.get("error"):
-            return Signal.ERROR
-        report.ran_tools = any(
-            item.get("type") in _RUN_BY_THE_PROVIDER for item in objects(reply.get("output"))
-        )
-        report.prompt_tokens = None if report.ran_tools else count_at(reply, "usage", "input_tokens")
-        report.cached_tokens = count_at(reply, "usage", "input_tokens_details", "cached_tokens")
-        report.reply_tokens = count_at(reply, "usage", "output_tokens")
-        # llama-server calls a reply completed even when it cut it off, so that status proves nothing.
-        if reply.get("status") == "incomplete":
-            report.hit_limit = at(reply, "incomplete_details", "reason") == "max_output_tokens"
-        return Signal.CONTENT
-
-    def read_event(self, event: Json, report: ReplyReport) -> Signal:
-        kind = event.get("type")
-        if kind in ("error", "response.failed") or event.get("error"):
-            return Signal.ERROR
-        if kind in _ENDINGS:
-            reply = event.get("response")
-            has_failed = isinstance(reply, dict) and self.read_reply(reply, report) is Signal.ERROR
-            return Signal.ERROR if has_failed else Signal.LAST
-        return Signal.OPENING if kind in _OPENINGS else Signal.CONTENT
-
-    def reply_text(self, reply: Json) -> str:
-        messages = [item for item in objects(reply.get("output")) if item.get("type") == "message"]
-        return "".join(text_at(block, "text") for item in messages for block in objects(item.get("content")))
-
-    def event_text(self, event: Json) -> str:
-        return text_at(event, "delta") if event.get("type") == "response.output_text.delta" else ""
-
-    def keep_alive(self, model: str, *, first: bool) -> bytes:
-        # The SDKs refuse any event that comes before `response.created`.
-        kind = "response.created" if first else "response.in_progress"
-        return _response_event(kind, {"model": model, "status": "in_progress"})
-
-    def reply_id(self, event: Json) -> str:
-        return text_at(event, "response", "id")
-
-    def is_stored(self, event: Json) -> bool:
-        return bool(at(event, "response", "store"))
+    def turn(self, said: Content, results: Sequence[str] = ()) -> list[Json]:
+        thinking = [thinking_item(said.thinking)] * bool(said.thinking)
+        text, calls = [text_item(said.text)] * bool(said.text), list(map(call_item, said.calls))
+        items = [without(item, "id") for item in (*thinking, *text, *calls)]  # a provider would look an id up
+        for call, result in zip(calls, results, strict=True):
+            self.add_result(items, call, call["call_id"], result)
+        return items
 
     def error_event(self, failure: Failure) -> bytes:
         # The SDKs raise on an `error` key, and Codex heeds only `response.failed`.
         error = self.error_body(failure)["error"]
-        failed = {"status": "failed", "error": {"code": failure.code, "message": failure.message}}
-        announced = event(error | {"type": "error", "error": error, "sequence_number": 0}, "error")
-        return announced + _response_event("response.failed", failed)
+        cause = {"code": failure.code, "message": failure.message}
+        failed = {
+            "id": "resp_waiting",
+            "object": "response",
+            "status": "failed",
+            "output": [],
+            "error": cause,
+        }
+        announced = sse_event(error | {"type": "error", "error": error, "sequence_number": 0}, "error")
+        ended = {"type": "response.failed", "sequence_number": 0, "response": failed}
+        return announced + sse_event(ended, "response.failed")
 
 
 def _read_built_in(item: Json, kind: str, call_id: str) -> tuple[Role, list[Part]]:
@@ -143,13 +114,3 @@ def _read_built_in(item: Json, kind: str, call_id: str) -> tuple[Role, list[Part
     if call_id:
         return Role.ASSISTANT, [Part(Kind.FREEFORM_CALL, json_text(item), None, call_id, kind)]
     return Role.TOOL if kind.endswith("_response") else Role.ASSISTANT, [Part(Kind.SEALED, json_text(item))]
-
-
-def _response_event(kind: str, fields: Json) -> bytes:
-    response: Json = {
-        "id": "resp_waiting",
-        "object": "response",
-        "created_at": int(time.time()),
-        "output": [],
-    }
-    return event({"type": kind, "sequence_number": 0, "response": response | fields}, kind)

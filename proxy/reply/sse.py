@@ -8,6 +8,7 @@ MAX_EVENT = 32 << 20
 # A carriage return at the very end may yet be followed by its line feed.
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?=[^\n])){2}")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_PLAIN_EVENT = re.compile(rb"(?:event: [\w.]+\n)?data: (.*)\n\n")
 _LONGEST_BLANK_LINE = 4
 
 
@@ -31,6 +32,9 @@ class Framer:
 
 
 def split(events: bytes) -> list[bytes]:
+    if b"\r" not in events:  # as nearly all servers write them, and ten times as quick
+        *whole, rest = events.split(b"\n\n")
+        return [event + b"\n\n" for event in whole] + [rest] * bool(rest)
     ends = [found.end() for found in _BLANK_LINE.finditer(events)]
     return [
         events[start:end] for start, end in zip([0, *ends], [*ends, len(events)], strict=True) if start < end
@@ -39,6 +43,8 @@ def split(events: bytes) -> list[bytes]:
 
 def data_of(event: bytes) -> bytes | None:
     """The event's data, or None for a comment."""
+    if b"\r" not in event and (plain := _PLAIN_EVENT.fullmatch(event)):
+        return plain[1]
     data = []
     for line in _LINE_END.split(event.removeprefix(b"\xef\xbb\xbf")):
         name, _, value = line.partition(b":")

@@ -1,21 +1,15 @@
-"""Anthropic's Messages API. Results are blocks of a user message, ahead of any words of the user's."""
+"""The requests of Messages. Results are blocks of a user message, ahead of any words of the user's."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from proxy.dialects.base import (
-    Dialect,
-    ReplyReport,
-    Signal,
-    event,
-    objects,
-    read_block,
-    read_call,
-    read_content,
-    role_of,
-)
+from proxy.dialects.base import Dialect, read_block, read_call, read_content, role_of
+from proxy.dialects.codec import sse_event
+from proxy.dialects.events import Content
 from proxy.dialects.jsontree import Json, Path, at, count_at, text_at
+from proxy.dialects.messages.decode import MessagesDecoder
+from proxy.dialects.messages.encode import MessagesEncoder, blocks_of
 from proxy.errors import Failure
 from proxy.history.view import Kind, Part, Role
 from proxy.param_filter import Fields
@@ -43,7 +37,7 @@ class Messages(Dialect):
     system_field = "system"
     no_tools: ClassVar[Json] = {"type": "none"}
     count_path = "/v1/messages/count_tokens"
-    notable = re.compile(rb'"(?:message_(?:start|delta|stop)|error|(?:server|mcp)_tool_use)"')
+    decoder, encoder = MessagesDecoder, MessagesEncoder
 
     def read(self, item: Json) -> tuple[Role, list[Part]]:
         role, content = role_of(item), item.get("content")
@@ -69,40 +63,23 @@ class Messages(Dialect):
         else:
             items.append({"role": "user", "content": [result]})
 
-    def fit_to_cap(self, body: Json, cap: int) -> Json:
-        # A thinking budget must be below the cap.
+    def turn(self, said: Content, results: Sequence[str] = ()) -> list[Json]:
+        items: list[Json] = [{"role": "assistant", "content": blocks_of(said)}]
+        for call, result in reversed(list(zip(said.calls, results, strict=True))):
+            self.add_result(items, items[0], call.id, result)  # each goes before the others
+        return items
+
+    def fit_to_cap(self, body: Json, cap: int, *, is_for_llama: bool) -> Json:
+        """A thinking budget must be below the cap.
+
+        Anthropic takes no small budget. llama-server does, and to it `disabled` means a budget without end.
+        """
         if (count_at(body, "thinking", "budget_tokens") or 0) < cap:
             return body
-        if cap <= _LEAST_THINKING:
+        least = 1 if is_for_llama else _LEAST_THINKING
+        if cap <= least:
             return body | {"thinking": {"type": "disabled"}}
-        return body | {"thinking": body["thinking"] | {"budget_tokens": max(cap // 2, _LEAST_THINKING)}}
-
-    def read_reply(self, reply: Json, report: ReplyReport) -> Signal:
-        if reply.get("type") == "error" or reply.get("error"):
-            return Signal.ERROR
-        blocks = objects(reply.get("content") or [reply.get("content_block")])
-        report.ran_tools |= any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in blocks)
-        _read_usage(reply.get("usage"), report)
-        if reason := reply.get("stop_reason") or at(reply, "delta", "stop_reason"):
-            report.hit_limit = reason in ("max_tokens", "model_context_window_exceeded")
-        return Signal.CONTENT
-
-    def read_event(self, event: Json, report: ReplyReport) -> Signal:
-        kind = event.get("type")
-        if kind in ("message_start", "ping"):
-            _read_usage(at(event, "message", "usage"), report)
-            report.first_prompt_tokens = report.first_prompt_tokens or report.prompt_tokens
-            return Signal.OPENING
-        return Signal.END if kind == "message_stop" else self.read_reply(event, report)
-
-    def reply_text(self, reply: Json) -> str:
-        return "".join(text_at(block, "text") for block in objects(reply.get("content")))
-
-    def event_text(self, event: Json) -> str:
-        return text_at(event, "delta", "text")
-
-    def keep_alive(self, model: str, *, first: bool) -> bytes:
-        return event({"type": "ping"}, "ping")
+        return body | {"thinking": body["thinking"] | {"budget_tokens": max(cap // 2, least)}}
 
     def error_body(self, failure: Failure) -> Json:
         kind = _ERROR_TYPES.get(
@@ -113,7 +90,7 @@ class Messages(Dialect):
         return {"type": "error", "error": {"type": kind, "message": lead + failure.message}}
 
     def error_event(self, failure: Failure) -> bytes:
-        return event(self.error_body(failure), "error")
+        return sse_event(self.error_body(failure), "error")
 
 
 def _read(block: Any, path: Path, role: Role) -> list[Part]:
@@ -137,24 +114,3 @@ def _read(block: Any, path: Path, role: Role) -> list[Part]:
     if kind == "compaction" and block.get("content"):  # one with no content failed, and has no effect
         return [Part(Kind.SUMMARY, text_at(block, "content"))]
     return [read_block(block, path)]
-
-
-def _read_usage(usage: Any, report: ReplyReport) -> None:
-    report.reply_tokens = count_at(usage, "output_tokens") or report.reply_tokens
-    iterations, tool_counts = objects(at(usage, "iterations")), at(usage, "server_tool_use")
-    prompts = [iteration for iteration in iterations if iteration.get("type", "message") == "message"]
-    report.ran_tools |= len(iterations) > 1 or (isinstance(tool_counts, dict) and any(tool_counts.values()))
-    if prompts and report.ran_tools:
-        report.prompt_tokens, report.cached_tokens = _prompt_and_cached(prompts[-1])
-        if prompts[0] is iterations[0]:  # otherwise the provider has compacted what was sent
-            report.first_prompt_tokens = _prompt_and_cached(prompts[0])[0]
-    elif not report.ran_tools:
-        prompt, cached = _prompt_and_cached(usage)
-        if prompt > (report.prompt_tokens or 0):  # a stream's last event may repeat only some of the three
-            report.prompt_tokens, report.cached_tokens = prompt, cached
-
-
-def _prompt_and_cached(usage: Any) -> tuple[int, int | None]:
-    """`input_tokens` leaves out what was read from the cache or written to it."""
-    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return sum(count_at(usage, part) or 0 for part in parts), count_at(usage, "cache_read_input_tokens")

@@ -1,0 +1,1 @@
+"""OpenAI's Responses API: its requests, and the decoder and the encoder of its replies."""

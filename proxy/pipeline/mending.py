@@ -1,0 +1,65 @@
+"""How far a reply is mended, which depends on whose server it is and on what the client asked for."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from proxy.dialects.request import Request
+from proxy.dialects.rewrites.plain_tools import ClientForms
+from proxy.dialects.toolbox import Toolbox
+from proxy.settings import RouteSettings
+from proxy.upstream.kinds import GENERIC
+from proxy.upstream.kinds.anthropic import Anthropic
+from proxy.upstream.kinds.ollama import Ollama
+from proxy.upstream.model import Model
+from proxy.upstream.server import Server
+
+_SHORT_CAP = 512  # a reply that the client caps so low has no time to go in circles
+
+
+class Extent(Enum):
+    NOTHING = auto()
+    OUR_OWN_FAULTS = auto()  # a generation costs money, so only what our cut or cap caused is asked again
+    EVERYTHING = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Mending:
+    extent: Extent = Extent.NOTHING
+    can_continue: bool = False
+    """The server can go on from the middle of a reply."""
+    tools: Toolbox = field(default_factory=lambda: Toolbox({}))
+    """As the model knows them."""
+    forms: ClientForms = field(default_factory=ClientForms)
+
+    @classmethod
+    def of(
+        cls, request: Request, forms: ClientForms, route: RouteSettings, server: Server, model: Model
+    ) -> "Mending":
+        if request.must_pass_as_it_is:
+            return cls(forms=forms)
+        mends = costs_no_money(server, model) if route.mend_replies is None else route.mend_replies
+        if not mends or request.is_begun_by_client:
+            return cls(Extent.OUR_OWN_FAULTS, forms=forms)
+        can_continue = model.survey.is_llama and not request.has_answer_format
+        return cls(Extent.EVERYTHING, can_continue, Toolbox.of(request), forms)
+
+    def needs_stream(self, request: Request, wanted_cap: int | None) -> bool:
+        """Only a stream shows a circle in time, and keeps the half of a call that the window has cut off."""
+        is_short = request.cap is not None and request.cap == wanted_cap and request.cap <= _SHORT_CAP
+        return self.can_continue and not (request.streams or is_short)
+
+
+def runs_its_own_model(server: Server, model: Model) -> bool:
+    """False for a provider, and for a server of no known kind, which may be a gateway to one."""
+    return model.survey.is_llama or not (server.kind is GENERIC or isinstance(server.kind, Anthropic))
+
+
+def costs_no_money(server: Server, model: Model) -> bool:
+    """Ollama's cloud models are those that show no window."""
+    return runs_its_own_model(server, model) and not (
+        isinstance(server.kind, Ollama) and not model.survey.window
+    )
+
+
+def knows_only_functions(server: Server, model: Model) -> bool:
+    return model.survey.is_llama or isinstance(server.kind, Ollama)

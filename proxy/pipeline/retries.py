@@ -1,0 +1,60 @@
+"""What comes after a reply that has failed a check. Every function here is pure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proxy.pipeline.attempt import Attempt, Cures, Replied, Round
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.reply.checks import Retry
+
+MAX_RETRIES = 8
+_LEAST_CAP = 16  # no API takes a lower one
+
+
+def after_verdict(rounds: Sequence[Round]) -> AttemptPlan | None:
+    """The retries that are left for the latest reply's problem, each as the `otherwise` of the one before."""
+    judged = next((past for past in reversed(rounds) if past.verdict), None)
+    if not (judged and judged.attempt and judged.verdict and judged.verdict.problem):
+        return None
+    tried = Counter(_kind(past.attempt.retry) for past in rounds if past.attempt and past.attempt.retry)
+    if tried.total() >= MAX_RETRIES:
+        return None
+    plan, problem = None, judged.verdict.problem
+    for retry in reversed(problem.retries):
+        cap = judged.attempt.wanted_cap and judged.attempt.wanted_cap + judged.attempt.draft.spent
+        if tried[_kind(retry)] < retry.most and (not cap or cap - retry.draft.spent >= _LEAST_CAP):
+            plan = replace(_plan_for(retry, judged, judged.attempt), otherwise=plan)
+    return plan
+
+
+def _kind(retry: Retry) -> tuple[str, bool]:
+    return retry.name, retry.draft.is_carried
+
+
+def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
+    cures, budget = replace(_with_reported_size(judged, attempt), reserve=0), attempt.prompt.budget
+    if not (retry.needs_room and budget):
+        return AttemptPlan("Unusable", cures, retry=retry)
+    if not retry.draft.is_carried:
+        doubled = replace(cures, reserve=budget.doubled_reserve)
+        return AttemptPlan(
+            "CutOff", doubled, differs_from=attempt.request, least_room=2 * (attempt.room or 0), retry=retry
+        )
+    # Each cut costs a prefill, so the reply gets as much again as it has taken.
+    wanted = max(retry.draft.spent, budget.window // 16)
+    if attempt.wanted_cap:
+        wanted = min(wanted, attempt.wanted_cap + attempt.draft.spent - retry.draft.spent)
+    return AttemptPlan(
+        "CutOff", replace(cures, reserve=wanted), least_room=min(wanted, budget.window // 32), retry=retry
+    )
+
+
+def _with_reported_size(judged: Round, attempt: Attempt) -> Cures:
+    prompt, budget = attempt.prompt, attempt.prompt.budget
+    size = judged.result.report.sent_tokens if isinstance(judged.result, Replied) else None
+    if not (size and budget and not attempt.has_suffix and prompt.count.lowest // 2 <= size <= budget.window):
+        return attempt.cures
+    return replace(
+        attempt.cures, anchor=prompt.estimator.after(prompt.request.history, size, budget.window).anchor
+    )

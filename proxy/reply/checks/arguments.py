@@ -1,0 +1,144 @@
+"""A call whose arguments its tool would refuse, or that names no tool which it may call.
+
+A value that was sent as a string is converted where the schema leaves no doubt. Any other fault goes back to
+the model. A schema that can't be used finds no fault.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import regex
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from referencing import Registry
+
+from proxy.dialects.events import Call, Stop
+from proxy.history.arguments import canonical
+from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.draft import from_us
+
+_MOST_FAULTS, _MOST_NAMED = 200, 3
+_MOST_LAYERS = 3  # of strings within a converted string
+_LONGEST_FAULT = 300  # characters
+_LONGEST_SHOWN = 4000  # characters of calls that the model is shown again
+_PATTERN_SECONDS = 0.05
+
+
+def with_types(case: Case) -> tuple[Call, ...]:
+    return tuple(_converted(call, case.tools.schemas.get(call.name)) for call in case.calls)
+
+
+def check(case: Case) -> Problem | None:
+    if case.stop is not Stop.DONE:
+        return None
+    faults = {number: fault for number, call in enumerate(case.calls) if (fault := _fault_of(call, case))}
+    if not faults:
+        return None
+    can_be_shown = all(call.is_freeform or canonical(call.arguments) for call in case.calls)
+    if can_be_shown and sum(len(call.arguments) for call in case.calls) <= _LONGEST_SHOWN:
+        note = case.results(faults)
+    else:
+        note = case.note(from_us(" ".join(faults.values())))
+    # A model that makes the very same calls again is believed, since the agent may take more than it says.
+    has_insisted = any(_same(case.calls, earlier.said.calls) for earlier in case.draft.notes)
+    return Problem("arguments", () if has_insisted else (Retry("arguments", case.draft.asked(note), 2),))
+
+
+def _same(calls: tuple[Call, ...], others: tuple[Call, ...]) -> bool:
+    return [(call.name, call.arguments) for call in calls] == [(call.name, call.arguments) for call in others]
+
+
+def _fault_of(call: Call, case: Case) -> str | None:
+    not_run = f"Your call to {call.name} was not run"
+    if case.tools.is_forbidden:
+        return f"{not_run}, because no tool may be used in this turn. Answer in words."
+    if case.tools.schemas and call.name not in case.tools.schemas:
+        return f"{not_run}, because there is no such tool. Use one of those that are listed."
+    if call.is_freeform or (schema := case.tools.schemas.get(call.name)) is None:
+        return None
+    if canonical(call.arguments or "{}") is None:
+        return f"{not_run}, because its arguments are not valid JSON. Make it again."
+    if faults := _faults(schema, json.loads(call.arguments or "{}")):
+        named = "; ".join(_in_words(best_match([fault]) or fault) for fault in faults[:_MOST_NAMED])
+        return (
+            f"{not_run}, because its arguments don't fit the tool: {named}. Correct them, and make it again."
+        )
+    return None
+
+
+def _in_words(fault: ValidationError) -> str:
+    """The message begins with the value, which may be a whole file."""
+    message = (
+        fault.message if len(fault.message) < _LONGEST_FAULT else f"...{fault.message[-_LONGEST_FAULT:]}"
+    )
+    return f"{fault.json_path.removeprefix('$.')}: {message}" if fault.absolute_path else message
+
+
+def _converted(call: Call, schema: Any) -> Call:
+    if schema is None or call.is_freeform or canonical(call.arguments) is None:
+        return call
+    arguments = given = json.loads(call.arguments)
+    for _ in range(_MOST_LAYERS):
+        strings = {
+            tuple(fault.absolute_path): str(fault.instance)
+            for fault in _strings_in(_faults(schema, arguments))
+        }
+        if not strings:
+            break
+        for path, text in strings.items():
+            arguments = _with_value(arguments, path, json.loads(text))
+    if arguments is given or _faults(schema, arguments):
+        return call
+    return replace(call, arguments=json.dumps(arguments, ensure_ascii=False))
+
+
+def _strings_in(faults: list[ValidationError]) -> Iterator[ValidationError]:
+    """The faults of strings that hold JSON, where the schema takes no string at all."""
+    for fault in faults:
+        if not isinstance(fault.instance, str):
+            yield from _strings_in(list(fault.context or ()))
+        elif _refuses_strings(fault) and canonical(fault.instance) is not None:
+            yield fault
+
+
+def _refuses_strings(fault: ValidationError) -> bool:
+    if not fault.context:
+        return fault.validator == "type"
+    branches = {each.relative_schema_path[0] for each in fault.context}
+    return branches == {each.relative_schema_path[0] for each in fault.context if _refuses_strings(each)}
+
+
+def _with_value(tree: Any, path: tuple[str | int, ...], value: Any) -> Any:
+    if not path:
+        return value
+    copy = tree.copy()
+    copy[path[0]] = _with_value(tree[path[0]], path[1:], value)
+    return copy
+
+
+def _faults(schema: Any, arguments: Any) -> list[ValidationError]:
+    try:
+        return list(islice(_validator(json.dumps(schema)).iter_errors(arguments), _MOST_FAULTS))
+    except Exception:  # the schema is the client's, and one that is broken can raise anything
+        return []
+
+
+@lru_cache(maxsize=256)
+def _validator(schema_text: str) -> Validator:
+    """With a registry of its own, it fetches no schema that a `$ref` names."""
+    schema = json.loads(schema_text)
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    extended = validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    checker: Validator = extended(schema, registry=Registry())
+    return checker
+
+
+def _pattern(validator: Validator, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """`regex` knows more of JavaScript's syntax than `re` does, and can give up on a pattern that is slow."""
+    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")

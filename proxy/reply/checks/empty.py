@@ -1,0 +1,33 @@
+"""A reply with no text and no call, on which agents end their run as if the work were done."""
+
+import re
+
+from proxy.dialects.events import Stop
+from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.draft import Lead, from_us
+
+_NOTE = from_us(
+    "Your reply was empty: no answer and no call came of it, and a call inside your thinking is not run. Go "
+    "on with the task now, or say that it is done."
+)
+_CALL_START = re.compile(r"<\|?tool_call>|<function=|\[TOOL_CALLS\]")
+_CALL_END = re.compile(r"(?:</tool_call>|<tool_call\|>|</function>|[}\]])\s*$")
+
+
+def check(case: Case) -> Problem | None:
+    draft = case.draft
+    if case.stop is not Stop.DONE or draft.has_calls or draft.text.strip():
+        return None
+    if draft.has_unknown or draft.needs_call:
+        return None
+    closed = draft.carried(thinking=_before_last_calls(draft.thinking), lead=Lead.END_OF_THOUGHT)
+    return Problem("empty", (Retry("empty", closed), Retry("empty", draft.asked(case.note(_NOTE)))))
+
+
+def _before_last_calls(thinking: str) -> str:
+    """A model that saw its call at the end of its thinking would take it for made, and wait."""
+    for start in reversed([found.start() for found in _CALL_START.finditer(thinking)]):
+        if not (_CALL_END.search(thinking[-40:]) or _CALL_START.fullmatch(thinking[start:].rstrip())):
+            break
+        thinking = thinking[:start]
+    return thinking or "\n"

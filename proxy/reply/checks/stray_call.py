@@ -1,0 +1,45 @@
+"""A call that the server's parser missed or threw on. It is never run as it stands.
+
+A call that lacks only its opening tag was meant, so the model writes it again after that tag. Anything else
+may be an example, so the model is asked.
+"""
+
+from proxy.dialects.events import Stop
+from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.draft import Lead, from_us
+
+_WAS_IT_MEANT = from_us(
+    "Your reply ends with a call that is written as plain text, so it was not run. If you meant to run it, "
+    "make the call now, in the exact format that your instructions give. If it was only an example, answer "
+    "with the word Done."
+)
+_NO_TOOLS = from_us("No tool may be used in this turn, so your call was not run. Answer in words.")
+_UNREADABLE = from_us(
+    "Your reply could not be read, and no call in it was run. Give it again. Write any call in the exact "
+    "format that your instructions give, and nothing after it."
+)
+
+
+def check(case: Case) -> Problem | None:
+    draft = case.draft
+    if case.is_unparsed:
+        return Problem("unparsed", (Retry("unparsed", draft.asked(case.note(_UNREADABLE)), 2),))
+    if case.stop is not Stop.DONE or not draft.gate.holds_call:
+        return None
+    if case.tools.is_forbidden:
+        return Problem("stray_call", (Retry("stray_call", draft.asked(case.note(_NO_TOOLS))),))
+    retries = []
+    if draft.gate.lacks_opening_tag:
+        retries.append(Retry("stray_call", draft.carried_to_a_call(Lead.START_OF_CALL)))
+    elif case.calls:
+        return None
+    retries.append(Retry("stray_call", draft.asked(case.note(_WAS_IT_MEANT), needs_call=True)))
+    return Problem("stray_call", tuple(retries))
+
+
+def was_also_made(case: Case) -> bool:
+    """Whether the model wrote a call out as text, and then made it properly."""
+    gate = case.draft.gate
+    return (
+        gate.holds_call and not gate.lacks_opening_tag and any(call.name == gate.tool for call in case.calls)
+    )

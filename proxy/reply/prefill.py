@@ -1,0 +1,182 @@
+"""The raw text from which llama-server goes on with a draft.
+
+The server continues a last assistant message, but drops its calls, and has the whole reply read again if
+thinking and text come in separate fields. So all that the model wrote goes into one field, with the tags and
+the call markup of the model's own template. Those are found by having the server render three tiny
+conversations, so no template's syntax is written down here.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from pydantic_core import from_json
+
+from proxy.dialects import CHAT
+from proxy.dialects.events import Call, Content
+from proxy.dialects.jsontree import Json
+from proxy.reply.draft import Draft, Lead
+
+_THOUGHT, _WORDS, _HERE = "Zq7Thought", "Zq7Words", "Zq7Here"
+_KEY_ORDER = re.compile(r"Zq7Key\d{6}")
+_SAMPLE_CALL = Call("", "tool", '{"argument": "value')
+_STRING = re.compile(r'"(?P<text>(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*+)(?P<end>"\s*:?|\\?\w{0,4}$)')
+# The server keeps back what may be the start of a closing tag, and would send it again.
+_UNSAFE_END = re.compile(r"(?:\s|<[^\s>]*|[\ud800-\udbff])*+$")
+_FIRST_TAG = re.compile(r"<[^\s>]+>|\[\w+\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Prefill:
+    said: Content
+    """The assistant's turn that ends the request. It has either thinking or text."""
+    draft: Draft
+    """As the server now has it. It may end a little earlier than it did."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Syntax:
+    end_of_thought: str | None
+    """What stands between thinking and text. None if the template has no thinking."""
+    calls: str | None
+    """From the end of the thinking, or else from the start of the turn, to where the last call stops."""
+
+    @property
+    def has_calls_apart(self) -> bool:
+        """Whether a call is a message of its own, as with gpt-oss, and can't follow text."""
+        return bool(
+            self.end_of_thought and self.calls and not self.calls.startswith(self.end_of_thought.strip())
+        )
+
+    @property
+    def markup(self) -> str:
+        return (self.calls or "").removeprefix((self.end_of_thought or "").strip()).lstrip()
+
+
+def samples(draft: Draft) -> list[Json]:
+    """The chat requests that the server is to render for `prefill`."""
+    calls = [
+        _for_template(call, number) for number, call in enumerate(rewound(draft.calls) or [_SAMPLE_CALL])
+    ]
+    schema = {"type": "object", "properties": {}}
+    tools = [
+        {"type": "function", "function": {"name": name, "description": "", "parameters": schema}}
+        for name in dict.fromkeys(call.name for call in calls)
+    ]
+    turns = [
+        [],
+        CHAT.turn(Content(_THOUGHT, _WORDS)),
+        CHAT.turn(Content(_THOUGHT, calls=tuple(calls)), ["done"] * len(calls)),
+    ]
+    return [{"messages": [CHAT.message("user", "Go."), *turn], "tools": tools} for turn in turns]
+
+
+def prefill(draft: Draft, rendered: Sequence[str]) -> Prefill | None:
+    """None if this server can't go on with this draft. A sample that it refused to render is empty."""
+    if (syntax := _read_syntax(*rendered)) is None:
+        return None
+    calls = rewound(draft.calls) if syntax.calls else ()
+    thinking, text, end = draft.thinking, draft.text, syntax.end_of_thought
+    opening_tag = found[0] if (found := _FIRST_TAG.match(syntax.markup)) else ""
+    repeat = "" if calls else _start_of(opening_tag if text else (end or "").strip(), text or thinking)
+    if calls and syntax.has_calls_apart:
+        return Prefill(Content(thinking + (syntax.calls or "")), draft.resuming(calls, repeat))
+    if calls:
+        text += syntax.markup
+    elif draft.lead is Lead.START_OF_CALL:
+        if syntax.has_calls_apart or not opening_tag:
+            return None
+        text, repeat = text + opening_tag, ""
+    if end is None or not thinking:
+        return Prefill(Content(text=text), draft.resuming(calls, repeat)) if text else None
+    if not text and draft.lead is Lead.END_OF_THOUGHT:
+        # What follows the part that text and calls share is the model's choice.
+        end, repeat = _shared_start(end, syntax.calls or "") if syntax.has_calls_apart else end, ""
+    elif not text:
+        end = ""
+    return Prefill(Content(thinking + _after(thinking, end) + text), draft.resuming(calls, repeat))
+
+
+def rewound(calls: Sequence[Call]) -> tuple[Call, ...]:
+    """The calls up to the last point inside a string from which the server goes on exactly.
+
+    The client has seen none of them, so the model may write the little that follows that point again.
+    """
+    for number in reversed(range(len(calls))):
+        arguments = calls[number].arguments
+        for string in reversed(list(_STRING.finditer(arguments))):
+            if string["end"].endswith(":"):
+                continue  # it is a key
+            value = json.loads(f'"{string["text"]}"', strict=False)
+            if value := value[: _safe_end(value)]:
+                start = arguments[: string.start()] + json.dumps(value, ensure_ascii=False)[:-1]
+                if _HERE in json.dumps(_closed(start)):
+                    return (*calls[:number], replace(calls[number], arguments=start))
+    return ()
+
+
+def _safe_end(value: str) -> int:
+    """The search runs over the end alone, since it would take quadratic time over a long run of spaces."""
+    end = len(value)
+    while end and (unsafe := _UNSAFE_END.search(value, max(end - 64, 0), end)) and unsafe[0]:
+        end = unsafe.start()
+    return end
+
+
+def _closed(arguments: str) -> object:
+    """Arguments that stop inside a string, with a mark at that place. It is never taken for a call."""
+    try:
+        return from_json(arguments + _HERE, allow_partial="trailing-strings")
+    except (ValueError, TypeError):
+        return None
+
+
+def _for_template(call: Call, number: int) -> Call:
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except ValueError:
+        arguments = _closed(call.arguments)
+    # Mistral's templates insist on an id of nine characters.
+    return Call(f"call{number:05}", call.name, json.dumps(_in_fixed_order(arguments), ensure_ascii=False))
+
+
+def _in_fixed_order(value: object) -> object:
+    """Gemma's template sorts the keys, so each gets a prefix that keeps it in its place."""
+    if isinstance(value, dict):
+        return {f"Zq7Key{at:06}{key}": _in_fixed_order(item) for at, (key, item) in enumerate(value.items())}
+    return list(map(_in_fixed_order, value)) if isinstance(value, list) else value
+
+
+def _read_syntax(bare: str, with_words: str, with_calls: str) -> _Syntax | None:
+    if not with_words.endswith(_WORDS):
+        return None  # as with --no-prefill-assistant, or a build that is too old
+    _, thinks, end_of_thought = with_words.removesuffix(_WORDS).rpartition(_THOUGHT)
+    calls, is_rendered, _ = with_calls.rpartition(_HERE)
+    if _THOUGHT in calls:
+        calls = calls.partition(_THOUGHT)[2]
+    elif bare and calls.startswith(bare):  # the template drops thinking from a history, or has none
+        tag = end_of_thought.strip() if thinks else ""
+        calls = tag + calls.removeprefix(bare).split(tag, 1)[-1] if tag else calls.removeprefix(bare)
+    else:
+        is_rendered = ""
+    return _Syntax(
+        end_of_thought if thinks else None, _KEY_ORDER.sub("", calls).lstrip() if is_rendered else None
+    )
+
+
+def _after(thinking: str, end: str) -> str:
+    """The white space before a closing tag has come as a part of the thinking."""
+    return end.lstrip() if thinking[-1].isspace() else end
+
+
+def _shared_start(one: str, other: str) -> str:
+    return "".join(
+        pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    )
+
+
+def _start_of(tag: str, words: str) -> str:
+    """The end of the words that may be the start of this tag."""
+    return next((tag[:size] for size in range(len(tag) - 1, 0, -1) if words.endswith(tag[:size])), "")

@@ -1,0 +1,210 @@
+"""One reply across its attempts: the upstream's bytes go in, and the client's come out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from proxy.dialects.events import PING, Call, Content, Ending, EventKind, Stop, Usage
+from proxy.dialects.jsontree import Json
+from proxy.dialects.request import Request
+from proxy.errors import bad_gateway
+from proxy.reply.draft import Draft
+from proxy.reply.outlet import Outlet
+from proxy.reply.runaway import RunawayWatch
+from proxy.reply.source import Frame, Reread, Source, State
+
+MAX_INSPECTED = 64 << 20  # bytes of one attempt's stream
+_WAITING = (EventKind.BOUNDARY, EventKind.STOP, EventKind.USAGE, EventKind.LAST)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How one attempt's answer is to be read."""
+
+    inspects: bool = False
+    """Its calls and its ending wait for the checks."""
+    stops_runaways: bool = False
+    mends_form: bool = True
+    """A stream that the API's own SDK would refuse is written anew."""
+    hides_usage: bool = False
+    """We have asked for the usage, and the client has not."""
+    choices: int = 1
+    reread: Reread | None = None
+    redact: Callable[[bytes], bytes] = bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """What is left for the client after all that a draft shows."""
+
+    text: str
+    calls: tuple[Call, ...]
+    stop: Stop
+
+
+class Reply:
+    def __init__(self, request: Request) -> None:
+        """`request` is as the client sent it."""
+        dialect = self._dialect = request.dialect
+        self._encoder = dialect.encoder(request.model, reports_usage=request.reports_usage)
+        self.source, self.draft, self.reading = Source(dialect.decoder()), Draft(), Reading()
+        self._outlet = (
+            Outlet(self._encoder, self.source.decoder, asks_to_be_stored=request.asks_to_be_stored)
+            if request.streams
+            else None
+        )
+        self.usage: Usage | None = None
+        """Over the attempts so far. The prompt is the first one's, which held nothing of ours."""
+        self._best: tuple[Draft, Closing, Json] | None = None
+        """What the client gets if no later attempt does better, with the upstream's envelope."""
+        self._is_changed = self._is_whole_body = self._is_retry = False
+        self._shown_before = self._bytes = 0
+        self._watch = RunawayWatch()
+
+    @property
+    def streams(self) -> bool:
+        return self._outlet is not None
+
+    @property
+    def has_content(self) -> bool:
+        """Whether the client has seen a part of the reply."""
+        return bool(self._outlet and self._outlet.has_content)
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the client has seen a part of the latest attempt, which therefore can't be replayed."""
+        if self._outlet is None:
+            return False
+        return self._outlet.written > self._shown_before or (self.has_content and not self._is_retry)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.source.state is State.STOPPED
+
+    # One attempt
+
+    def begin(self, draft: Draft, reading: Reading) -> None:
+        self.source = Source(self._dialect.decoder(), reading.choices, reading.reread)
+        self.draft, self.reading, self._watch, self._bytes = draft.copy(), reading, RunawayWatch(), 0
+        self._is_changed, self._is_whole_body = self._is_retry, False
+        if outlet := self._outlet:
+            outlet.begin(self.source.decoder)
+            self._shown_before = outlet.written
+            if self._is_changed:
+                outlet.take_over()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """What to send to the client, now that this much more of the upstream's stream has come."""
+        self._bytes += len(chunk)
+        if self._bytes > MAX_INSPECTED and self.reading.inspects:
+            raise bad_gateway(f"The upstream's answer is larger than {MAX_INSPECTED >> 20} MiB.")
+        return self._take(self.source.feed(chunk))
+
+    def end(self) -> bytes:
+        """The upstream has no more to send."""
+        return b"" if self.was_stopped else self._take(self.source.end())
+
+    def read_whole(self, body: Json) -> None:
+        self._is_whole_body = True
+        for event in self.source.read_whole(body):
+            self.draft.add(event)
+
+    def keep_alive(self) -> bytes:
+        return self._outlet.keep_alive() if self._outlet else b" "
+
+    def _take(self, frames: list[Frame]) -> bytes:
+        source, draft, outlet = self.source, self.draft, self._outlet
+        if source.decoder.is_malformed and outlet and self.reading.mends_form and not self._is_changed:
+            self.reading, self._is_changed = replace(self.reading, inspects=True), True
+            outlet.take_over()
+        for frame in frames:
+            if self.reading.inspects:
+                self._inspect(frame)
+            elif outlet:
+                outlet.relay(self._as_asked(frame))
+        if self.reading.stops_runaways and not source.is_over and self._watch.must_stop(draft):
+            source.state = State.STOPPED
+        if outlet is None:
+            return b""
+        return (
+            outlet.release(may_open=not source.is_over) if outlet.is_verbatim else outlet.write(draft.shown)
+        )
+
+    def _inspect(self, frame: Frame) -> None:
+        draft, outlet = self.draft, self._outlet
+        was_waiting = draft.has_calls or draft.gate.is_holding
+        for event in frame.events:
+            draft.add(event)
+        if outlet is None or not outlet.is_verbatim:
+            return
+        if draft.has_calls:
+            if not was_waiting:
+                outlet.close_blocks()
+            outlet.hold(self._as_asked(frame)._replace(data=None))  # only its bytes are needed from now on
+        elif draft.gate.is_holding or frame.events[-1].kind in _WAITING:
+            outlet.hold(self._as_asked(frame))
+        else:
+            outlet.relay(frame)
+            outlet.written = len(draft.shown) if frame.is_content else outlet.written
+
+    def _as_asked(self, frame: Frame) -> Frame:
+        if self.reading.hides_usage and frame.data and frame.events[0].kind is EventKind.USAGE:
+            return Frame(self._encoder.without_usage(frame.data), None, (PING,))
+        return frame
+
+    # After an attempt
+
+    def count_tokens(self) -> None:
+        """The attempt has written something, so any later one is a retry."""
+        report, self._is_retry = self.source.decoder.report, True
+        written = self.source.progress if report.reply_tokens is None else report.reply_tokens
+        self.draft.spent += written
+        before = self.usage or Usage(0, None, 0)
+        if not before.prompt and report.prompt_tokens:
+            before = Usage(report.prompt_tokens, report.cached_tokens, before.written)
+        self.usage = replace(before, written=before.written + written)
+        if self._outlet:
+            self._shown_before = self._outlet.written
+
+    def conclude(self, closing: Closing, *, is_an_answer: bool) -> None:
+        """Keep the checked draft. One that is no answer is kept only if there is nothing better."""
+        draft, decoder = self.draft, self.source.decoder
+        self._is_changed |= self.was_stopped or closing != Closing(
+            draft.unseen_text(), draft.calls, decoder.stop
+        )
+        if is_an_answer or self._best is None:
+            self._best = draft, closing, decoder.envelope
+
+    def error_events(self) -> bytes:
+        """For a streaming client, when the upstream's stream has failed or held nothing."""
+        assert self._outlet
+        return self.reading.redact(self._outlet.before_error(self.source.last_words))
+
+    def last_events(self) -> bytes | None:
+        """All that a streaming client is still to get, or None if the upstream's body is to be passed on."""
+        outlet = self._outlet
+        assert outlet
+        if self._best is None or not self._is_changed:
+            return None if self._is_whole_body else outlet.release_all()
+        draft, closing, _ = self._best
+        outlet.take_over()
+        return outlet.write(draft.shown) + outlet.end(closing.text, closing.calls, self._ending())
+
+    def body(self) -> Json | None:
+        """For a client that asked for no stream, or None if the upstream's body is to be passed on."""
+        if self._best is None or (self._is_whole_body and not self._is_changed):
+            return None
+        return self._encoder.body(self.content(), self._ending())
+
+    def content(self) -> Content:
+        """The whole reply as the client gets it."""
+        if self._best is None:
+            return Content()
+        draft, closing, _ = self._best
+        thinking = "".join([event.text for event in draft.shown if event.kind is EventKind.THINKING])
+        blocks = tuple(event.block for event in draft.shown if event.block)
+        return Content(thinking, draft.shown_text + closing.text, closing.calls, blocks)
+
+    def _ending(self) -> Ending:
+        assert self._best
+        _, closing, envelope = self._best
+        return Ending(closing.stop, self.usage if self.usage and self.usage.prompt else None, envelope)

@@ -1,0 +1,109 @@
+"""One attempt's answer: its bytes as events, and how it ended."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from proxy.dialects.codec import Decoder
+from proxy.dialects.events import LAST, PING, UNKNOWN, Event, EventKind
+from proxy.dialects.jsontree import Json, try_parse
+from proxy.reply import sse
+
+Reread = Callable[[Json], Event | None]
+"""What an event before any content means from this server, if not what it does from others."""
+
+_DONE = b"[DONE]"
+_NOT_CONTENT = (EventKind.OPENING, EventKind.PING, EventKind.USAGE, EventKind.LAST, EventKind.ERROR)
+
+
+class State(Enum):
+    WAITING = auto()  # only openings and pings have come
+    FLOWING = auto()
+    COMPLETE = auto()
+    EMPTY = auto()  # it ended before any content
+    FAILED = auto()  # it ended in an error event
+    BROKEN = auto()  # it stopped in the middle of its content
+    STOPPED = auto()  # we have stopped reading it
+
+
+class Frame(NamedTuple):
+    """One server-sent event."""
+
+    raw: bytes
+    data: Json | None
+    events: Sequence[Event]
+
+    @property
+    def is_content(self) -> bool:
+        return self.events[0].kind not in _NOT_CONTENT
+
+
+class Source:
+    def __init__(self, decoder: Decoder, choices: int = 1, reread: Reread | None = None) -> None:
+        self.decoder, self._choices, self._reread = decoder, choices, reread
+        self.state = State.WAITING
+        self.progress = 0
+        """How many events with content have come. From llama-server, each is about one token."""
+        self.error = b""
+        """The data of the error event."""
+        self.last_words = b""
+        """The error event and all that followed it, as they came."""
+        self._framer = sse.Framer()
+
+    @property
+    def is_over(self) -> bool:
+        return self.state is not State.FLOWING and self.state is not State.WAITING
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        """The events that this chunk completes. An error is kept apart, with all that follows it."""
+        return [frame for raw in sse.split(self._framer.feed(chunk)) if (frame := self._read(raw))]
+
+    def end(self) -> list[Frame]:
+        """The upstream has no more to send. A last event may lack its blank line; half of one is dropped."""
+        rest, last = bytes(self._framer.rest), None
+        data = sse.data_of(rest)
+        if data is None and self.state is State.WAITING and try_parse(rest):
+            self._fail(rest, rest)  # an error that is no event at all
+        elif rest and (data is None or data.strip() == _DONE or try_parse(data) is not None):
+            last = self._read(rest)
+            if data == self.error:
+                self.last_words += b"\n\n"  # or the SDKs would drop the error, and take the stream for whole
+        if self.state is State.FLOWING and self.decoder.report.finished < self._choices:
+            self.state, last = State.BROKEN, None
+        self._close()
+        return [last] if last else []
+
+    def read_whole(self, body: Json) -> Sequence[Event]:
+        events = self.decoder.body(body)
+        self.state = State.FAILED if events and events[0].kind is EventKind.ERROR else State.COMPLETE
+        return events
+
+    def _read(self, raw: bytes) -> Frame | None:
+        if self.state is State.FAILED:
+            self.last_words += raw
+            return None
+        if (data := sse.data_of(raw)) is None:
+            return Frame(raw, None, (PING,))
+        if (parsed := try_parse(data)) is None:
+            frame = Frame(raw, None, (LAST if data.strip() == _DONE else UNKNOWN,))
+        else:
+            frame = Frame(raw, parsed, self.decoder.event(parsed))
+            if self.state is State.WAITING and self._reread and frame.is_content:
+                frame = Frame(raw, parsed, (meant,)) if (meant := self._reread(parsed)) else frame
+        if frame.is_content:
+            self.progress += 1
+            if self.state is State.WAITING:
+                self.state = State.FLOWING
+        if (kind := frame.events[-1].kind) is EventKind.ERROR:
+            self._fail(raw, data)
+            return None
+        if kind is EventKind.LAST:
+            self._close()
+        return frame
+
+    def _fail(self, raw: bytes, data: bytes) -> None:
+        self.state, self.error, self.last_words = State.FAILED, data, raw
+
+    def _close(self) -> None:
+        if not self.is_over:
+            self.state = State.COMPLETE if self.state is State.FLOWING else State.EMPTY
