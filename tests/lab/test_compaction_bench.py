@@ -63,7 +63,10 @@ def test_a_turn_is_judged_on_the_prompt_that_arrived(model):
 
     answered, failed = judge(needs, only_the_task, WINDOW), judge(needs, None, WINDOW)
 
-    assert (answered.cramped, answered.met) == (True, {"ask": [1], "recall": [0], "newest": [0]})
+    assert (answered.cramped, answered.met) == (
+        True,
+        {"ask": [1], "recent": [0], "recall": [0], "newest": [0]},
+    )
     assert (failed.tokens, failed.cramped, failed.met["ask"]) == (None, False, [0])
 
 

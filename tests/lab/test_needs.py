@@ -47,7 +47,8 @@ def last_needs(*messages):
     [
         (None, []),
         ("edit", ["edit", "copy"]),
-        *((need, [need]) for need in ("ask", "words", "referent", "plan")),
+        *((need, [need, "recent"]) for need in ("referent", "plan")),
+        *((need, [need]) for need in ("ask", "words")),
     ],
 )
 def test_a_need_is_missed_only_without_its_message(dropped, missed):
@@ -56,7 +57,7 @@ def test_a_need_is_missed_only_without_its_message(dropped, missed):
     met = needs.met(Forwarded([message for name, message in HISTORY.items() if name != dropped]))
 
     assert met == {
-        need: [need not in missed] for need in ("ask", "words", "referent", "plan", "edit", "copy")
+        need: [need not in missed] for need in ("ask", "words", "referent", "plan", "recent", "edit", "copy")
     }
 
 

@@ -7,6 +7,7 @@ words in other ways.
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ LOOKS_LIKE_CODE = re.compile(r"[_/.\d]|[a-z][A-Z]")
 SHORT_REPLY = 200
 LONGEST_EARLIER_WORDS = 1000
 SHORTEST_EDIT = 20
+LONGEST_THREE_STEPS = 16_000
 # A reply shares a few runs with its history by chance.
 FEWEST_COPIED_RUNS = 5
 
@@ -41,6 +43,7 @@ class Needs:
     words: list[str]
     referent: str
     plan: list[str]
+    recent: list[str]
     edits: list[str]
     copied: frozenset[int]
     names: list[str]
@@ -57,6 +60,8 @@ class Needs:
             shares["referent"] = [prompt.has_most_of(self.referent)]
         if self.plan:
             shares["plan"] = [all(map(prompt.has_most_of, self.plan))]
+        if self.recent:
+            shares["recent"] = [all(map(prompt.has_whole, self.recent))]
         if self.edits:
             shares["edit"] = [old in prompt.squeezed for old in self.edits]
         if len(self.copied) >= FEWEST_COPIED_RUNS:
@@ -75,6 +80,7 @@ def needs_by_turn(transcript: Transcript, window: int) -> Iterator[Needs]:
                 words=[words for words in history.typed[:-1] if len(words) <= LONGEST_EARLIER_WORDS],
                 referent=history.referent,
                 plan=history.plan.open_items(),
+                recent=history.recent(),
                 edits=[old for old in _old_texts(message) if any(old in text for text in history.squeezed)],
                 copied=(runs(text_of(message)) & history.runs) - history.system_runs,
                 names=[name for name in _names(message) if name in history.text and name not in fixed],
@@ -132,12 +138,22 @@ class _History:
         self.runs: set[int] = set()
         self.system_runs: set[int] = set()
         self._last_reply = ""
+        self._steps: deque[list[str]] = deque(maxlen=3)
+
+    def recent(self) -> list[str]:
+        """The messages of the two steps before the newest, unless the three are too large to expect."""
+        is_small = sum(len(text) for step in self._steps for text in step) < LONGEST_THREE_STEPS
+        return [*self._steps[0], *self._steps[1]] if len(self._steps) == 3 and is_small else []
 
     def read(self, message: Json) -> None:
         text = text_of(message)
         self.text += text + "\n"
         self.squeezed.append(squeezed(text))
         (self.system_runs if message["role"] == "system" else self.runs).update(runs(text))
+        if message["role"] == "assistant":
+            self._steps.append([])
+        if self._steps and message["role"] != "system" and not typed(message):
+            self._steps[-1].append(text)
         if words := typed(message):
             self.typed.append(words)
             leans_on_reply = len(words) <= SHORT_REPLY and len(runs(self._last_reply)) >= LONG_TEXT_RUNS

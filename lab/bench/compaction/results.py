@@ -10,6 +10,7 @@ ask       the user's latest typed words, whole
 words     the user's earlier typed messages of up to 1,000 characters, whole
 referent  the assistant's message that a short message of the user's answers
 plan      the latest todo list while it has open items, and an approved plan while it is carried out
+recent    the two steps before the newest, whole, where the three together are under 16,000 characters
 edit      the old text of each edit in the recorded reply, in one piece
 copy      the 8-word runs that the recorded reply copies from the history
 recall    the paths and identifiers that the recorded reply takes from the history. A bare list of names
@@ -28,7 +29,7 @@ from pydantic import BaseModel, ValidationError
 
 from lab.cache import LabError
 
-NEEDS = ("ask", "words", "referent", "plan", "edit", "copy", "recall", "newest")
+NEEDS = ("ask", "words", "referent", "plan", "recent", "edit", "copy", "recall", "newest")
 
 
 class Setup(BaseModel):
