@@ -34,8 +34,8 @@ class Budget:
     """A reply that meets the window can be continued, so the files in use may have most of its room."""
     suffix: int = 0
     """The tokens of a carried draft or a note, which follow the prompt."""
-    after_suffix: int = 0
-    """The room that the reply must have after them."""
+    kept_for_reply: int = _SHORT_REPLY
+    """What is left of the reserve, with any suffix, when it is lent."""
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
@@ -59,8 +59,11 @@ class Budget:
             return self
         return replace(self, reserve=self.least_reserve, trigger=self.limit)
 
-    def followed_by(self, suffix: int, raised: int) -> "Budget":
-        """A suffix is a part of the reply, so it uses up the reserve before it moves the trigger."""
+    def followed_by(self, suffix: int, raised: int, *, has_needed_files: bool) -> "Budget":
+        """A suffix is a part of the reply, so it uses up the reserve before it moves the trigger.
+
+        A reply that loses the file which it is rewriting is lost, so that file may take most of `raised`.
+        """
         if not suffix:
             return self
         wanted = suffix + max(raised, _SHORT_REPLY)
@@ -70,21 +73,20 @@ class Budget:
             least_reserve=max(self.least_reserve, wanted),
             trigger=min(self.trigger, self.window - wanted),
             suffix=suffix,
-            after_suffix=wanted - suffix,
+            kept_for_reply=suffix + max(raised // 4, _SHORT_REPLY) if has_needed_files else wanted,
         )
 
     @property
     def roomy(self) -> int:
         """What a cut aims below. After a suffix it leaves a reserve again, for the next turn."""
-        usual = self.window - self.usual_limit
-        return min(self.trigger, self.window - self.suffix - self.after_suffix - usual * bool(self.suffix))
+        if not self.suffix:
+            return self.trigger
+        return min(self.trigger, self.usual_limit - self.kept_for_reply)
 
     @property
     def lent_limit(self) -> int:
         """The largest prompt, when the files in use need the reserve."""
-        if not self.is_lendable:
-            return self.limit
-        return max(self.window - max(self.suffix + self.after_suffix, _SHORT_REPLY), self.limit)
+        return max(self.window - self.kept_for_reply, self.limit) if self.is_lendable else self.limit
 
     @property
     def limit(self) -> int:

@@ -35,6 +35,8 @@ class Page:
     start: int = 0
     """The character at which the text that is shown begins."""
     read: Access | None = None
+    room: int = 0
+    """The weight that a result may have if it comes alone."""
 
 
 def gaps_in(text: str, weight: int, size: int, weigh: Weigh, page: Page | None = None) -> list[Gap]:
@@ -50,7 +52,7 @@ def gaps_in(text: str, weight: int, size: int, weigh: Weigh, page: Page | None =
             break
         characters = int(0.95 * characters * size / kept)
     spans = [span for span in ((0, start), (head, tail)) if span[0] < span[1]]
-    fitting = int(0.9 * size * len(text) / max(weight, 1))
+    fitting = int(0.9 * max(size, page.room if page else 0) * len(text) / max(weight, 1))
     return [Gap(*span, _marker(text, separator, span, page, fitting)) for span in spans]
 
 
@@ -126,11 +128,12 @@ def _breaks(text: str) -> Iterator[int]:
 
 
 def joined(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    """Gaps that touch become one, unless their markers say different things."""
+    """Gaps that touch become one, unless the second has more to say."""
     found: list[Gap] = []
     for gap in gaps:
-        touches = found and found[-1][1:] == (gap.start, gap.marker)
-        found.append(gap._replace(start=found.pop().start) if touches else gap)
+        if found and found[-1].stop == gap.start and gap.marker in (found[-1].marker, markers.NO_NOTICE):
+            gap = found.pop()._replace(stop=gap.stop)
+        found.append(gap)
     return tuple(found)
 
 

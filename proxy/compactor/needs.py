@@ -5,7 +5,7 @@ the needs before it have left, so none can fill the window, and a small one alwa
 """
 
 from collections.abc import Collection, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.compactor import fetches, state
 from proxy.compactor.cut import Cut, Reason
@@ -20,6 +20,7 @@ _MESSAGE, _GLIMPSE = 330, 120
 _LAST_STEPS = 2  # before the newest
 _LIGHT_STEPS = 6000  # the last steps stay unbroken up to this weight, or up to half the room if that is more
 _WORKING_SET = 3000  # beside an eighth of the room
+_MOST_CHARACTERS = 6  # in a token
 _STEPS_TO_COME = 6  # before the next cut
 
 
@@ -66,7 +67,10 @@ class Needs:
         give(Reason.RULES, state.rules(self.steps), up_to(QUARTER), _MESSAGE)
         give(Reason.NOTES, state.notes(self.steps, self.requests), up_to(QUARTER), _MESSAGE)
         if not is_whole:
-            self._page(up_to(1 - QUARTER * HALF, self.room.tight))
+            shares, limit = self.shares, up_to(1 - QUARTER * HALF, self.room.tight)
+            room = limit - shares.used + shares.weight(self.newest) - _MESSAGE
+            shares.pages = {piece: replace(page, room=room) for piece, page in shares.pages.items()}
+            self._page(limit)
         self._keep_what_was_said()
 
     def up_to(self, share: float, ceiling: int | None = None) -> int:
@@ -220,7 +224,9 @@ class Needs:
         limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.thread))
         limit = comfortable if fills else max(limit, self.up_to(QUARTER * HALF))
         for pieces in state.working_set(self.steps, self.files, self.requests):
-            shares.give_whole(Reason.RECENT, pieces, limit)
+            # Weighing is the larger cost of a cut, so what is plainly too long is passed over.
+            if sum(len(piece.text) for piece in pieces) < _MOST_CHARACTERS * (limit - shares.used):
+                shares.give_whole(Reason.RECENT, pieces, limit)
 
 
 def _pieces(steps: list[Step], *sources: Source) -> list[Piece]:

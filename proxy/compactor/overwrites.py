@@ -4,6 +4,7 @@ An agent's own read-before-write guard is met by a read that the model no longer
 a file is safe only if each line that the history holds of that file is in the prompt, or in the call itself.
 """
 
+import re
 from dataclasses import dataclass
 
 from proxy.compactor.cut import Cut
@@ -15,6 +16,9 @@ from proxy.history.calls import ToolCall
 from proxy.history.files import Verb
 from proxy.history.thread import Thread
 from proxy.history.view import Role
+
+_START_OF_DRAFT = 2000  # characters
+_UNFINISHED_ESCAPE = re.compile(r"\\+\w{0,4}\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,13 @@ def danger(thread: Thread | None, cut: Cut, tool: str, arguments: str) -> Danger
         return Danger()
     call = ToolCall(tool, arguments)
     return Danger(_unseen_files(thread, cut, call), _has_copied_marker(thread, call))
+
+
+def files_of_draft(tool: str, arguments: str) -> frozenset[str]:
+    """The files that a call changes, as far as its unfinished arguments show. A cut should spare them."""
+    start = _UNFINISHED_ESCAPE.sub("", arguments[:_START_OF_DRAFT])
+    attempts = (ToolCall(tool, text) for text in (start + '"}', arguments))
+    return frozenset(one.path for call in attempts for one in call.accesses if one.verb is not Verb.READ)
 
 
 def _unseen_files(thread: Thread, cut: Cut, call: ToolCall) -> frozenset[str]:

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from proxy.compactor import clip
 from proxy.compactor.files import is_refusal
-from proxy.compactor.steps import Step
+from proxy.compactor.steps import SENTENCE, Step
 from proxy.history import agents, markers
 from proxy.history.authors import Piece, Source
 from proxy.history.calls import ToolCall
@@ -66,8 +66,13 @@ class Record:
         said = next(filter(None, (conclusion(piece.text) for piece in reversed(self.replies))), "")
         said = said if 3 * weigh(said) <= allowance else ""
         allowance -= weigh(said)
-        items = list(dict.fromkeys(self._latest_first())) if allowance > 0 else []
-        chosen: set[_Item] = set()
+        items = list(dict.fromkeys(self._latest_first()))
+        # Whatever the allowance, it names the latest change, or else the latest read.
+        chosen = {
+            item
+            for item in sorted(items, key=lambda item: item.only_looks)[:1]
+            if weigh(str(item)) <= SENTENCE
+        }
         for only_looks, share in ((False, 0.5), (True, 0.5), (False, 1), (True, 1)):
             limit = share * allowance
             for item in (item for item in items if item.only_looks == only_looks and item not in chosen):
@@ -123,5 +128,5 @@ def _outcome(result: str, quotes_error: bool) -> str:
 def conclusion(reply: str) -> str:
     """A reply's opening, unless it only announces the call that follows it."""
     opening = clip.opening(reply)
-    is_empty = len(opening.encode(errors="replace")) < _SHORTEST_CONCLUSION or opening.endswith(":")
+    is_empty = len(opening.encode(errors="replace")) < _SHORTEST_CONCLUSION or opening.endswith((":", "**"))
     return "" if is_empty or agents.ANNOUNCEMENT.match(opening) else " ".join(opening.split())

@@ -248,5 +248,5 @@ def working_set(steps: Sequence[Step], files: Files, requests: Sequence[Step]) -
                 seen |= {call.text} if files.stubs.keys().isdisjoint(pieces) else set()
                 idle = [edited.get(files.find(access.path), age + 50) for access in call.accesses]
                 worth += 3 * _FADE_OF_FILES ** (age + min(idle)) if idle else 0
-            ranked.append((worth / (sum(step.weights[piece] for piece in pieces) + 200) ** 0.3, pieces))
+            ranked.append((worth / (sum(len(piece.text) for piece in pieces) + 700) ** 0.3, pieces))
     return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]

@@ -109,14 +109,12 @@ class ToolCall:
 
     @property
     def target(self) -> str:
-        """Its commands less any long text in them, or else its first argument."""
-        if "\n" in self.script.strip():
-            short = (
-                [word for word in each.words if "\n" not in word] for each in shell.commands(self.script)
-            )
-            return "; ".join(map(" ".join, short))
+        """Its commands less the text of a here-document, or else its first argument."""
+        if "<<" in self.script:
+            first, *others = self.script.strip().split("\n")
+            return "; ".join([first, *(last for last in others[-1:] if " " in last.strip())])
         values = (value for value in self.arguments.values() if isinstance(value, str | int) and value)
-        return self.script or str(next(values, "")).strip().partition("\n")[0]
+        return self.script.strip().replace("\n", "; ") or str(next(values, "")).strip().partition("\n")[0]
 
 
 def _path_in(given: dict[str, Any]) -> str:

@@ -136,7 +136,7 @@ class Fitter:
             new = await self._count(shortened, cut, estimator)
             is_usable = best is current or best.cut  # tool levels alone are no cut that can be found again
             is_smaller = new.request.history.weight < best.request.history.weight
-            if is_usable and not (is_smaller or (best is current and (cut.restores or cut.lends))):
+            if is_usable and not (is_smaller or (best is current and cut.restores)):
                 break
             best, estimator = new, new.estimator
             if not best.is_over_budget:
@@ -206,7 +206,8 @@ class Fitter:
         if self.input_limit:
             budgets.append(Budget.for_input(policy, self.input_limit, self.window, fixed, raised))
         budget = min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
-        return replace(budget, is_lendable=self.can_continue).followed_by(self.suffix, raised)
+        budget = replace(budget, is_lendable=self.can_continue)
+        return budget.followed_by(self.suffix, raised, has_needed_files=bool(self.needed))
 
     def _doubt_matters(self, count: Count, budget: Budget) -> bool:
         """Whether the estimate's error could change what is sent, or who may run beside it."""

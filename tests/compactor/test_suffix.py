@@ -1,8 +1,11 @@
 """A reply that has met the window gets room from a deeper cut of the same history."""
 
+import random
+
 import pytest
 
-from tests.agents import Offline, step, user, work
+from proxy.compactor.overwrites import files_of_draft
+from tests.agents import Offline, code, step, text_of, user, work
 
 
 @pytest.mark.parametrize("before", [0, 40])
@@ -23,3 +26,26 @@ async def test_a_short_note_takes_its_room_from_the_reserve():
     assert plain.count.tokens + 900 > plain.budget.trigger
     assert not noted.cut
     assert noted.reply_room == plain.reply_room - 900
+
+
+@pytest.mark.parametrize(
+    ("tool", "draft"),
+    [
+        ("write", '{"path": "src/a.py", "content": "x = 1\\ny = \\"\\u00'),
+        ("write", '{"path": "src/a.py", "content": "' + "x = 1\\n" * 900),
+        ("bash", '{"command": "cd src && cat > a.py <<E\\nx = 1\\n'),
+        ("apply_patch", "*** Begin Patch\n*** Add File: src/a.py\n+x = 1"),
+    ],
+    ids=["in an escape", "long", "heredoc", "patch"],
+)
+@pytest.mark.parametrize("raised", [1000, 4000])
+async def test_the_file_that_the_draft_rewrites_goes_last(tool, draft, raised):
+    texts = {name: code(random.Random(name), 190) for name in "abc"}
+    history = [user("Read a.py, b.py and c.py, and rewrite the first.")]
+    for number, (name, text) in enumerate(texts.items()):
+        history += step(number, "read", {"path": f"src/{name}.py"}, text)
+    proxy = Offline(8192, can_continue=True)
+    await proxy.follow(history)
+    prompt = await proxy.send(history, suffix=1500, raised_reserve=raised, needed=files_of_draft(tool, draft))
+    assert texts["a"] in text_of(prompt.request)
+    assert prompt.reply_room >= 1000
