@@ -30,7 +30,7 @@ def test_on_an_endless_window_every_task_is_done(tmp_path):
     assert [str(outcome) for outcome in outcomes] == ["4", "6", "6", "4", "6", "9", "10", "14"]
 
 
-@pytest.mark.parametrize(("contender", "expected"), [("none", "6"), ("sliding", "**damaged**")])
+@pytest.mark.parametrize(("contender", "expected"), [("none", "not done"), ("sliding", "**damaged**")])
 def test_a_hasty_rewrite_is_judged_by_the_file(tmp_path, contender, expected):
     (outcome,) = run(SETTING, contender, [TASKS["Rewrite a large file in haste"]], tmp_path)
 

@@ -6,7 +6,7 @@
     client       timed requests and streams
     meter        a process tree's CPU time and memory
 
-Each part prints one table: `compare`, `first_token`, and the three in `strain`.
+Each part prints one table: `compare`, `chunks`, `first_token`, and the three in `strain`.
 """
 
 from lab.bench.overhead.command import main

@@ -1,6 +1,7 @@
 """Timed requests and streams. Anything but a whole 200 stops the run, so that no failure counts as speed."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -19,6 +20,7 @@ KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own. Every contender is sent it."""
 _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
 _TIMEOUT = 120
+_ENDING = re.compile(rb'"finish_reason": ?"(stop|tool_calls)|response\.completed|message_stop')
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,20 @@ def _post(connection: HTTPConnection, body: bytes) -> Timing:
     if response.status != 200 or b'"finish_reason":"' not in answer:
         raise LabError(f"a request got {response.status}: {answer[-500:]!r}")
     return Timing(first_byte, seconds, response.getheader("x-elbowroom-changes", ""))
+
+
+async def post_together(server: Server, path: str, bodies: Iterable[bytes]) -> list[bytes]:
+    """The whole answers to requests that are all sent at once."""
+
+    async def answer(body: bytes) -> bytes:
+        async with session.post(server.url + path, data=body, headers=_HEADERS) as response:
+            content = await response.read()
+        if response.status != 200 or not _ENDING.search(content):
+            raise LabError(f"a stream through {server.process.args!r} ended with {content[-500:]!r}")
+        return content
+
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT)) as session:
+        return await asyncio.gather(*map(answer, bodies))
 
 
 @dataclass(frozen=True)
@@ -96,7 +112,7 @@ async def open_streams(server: Server, count: int, pace: int, seed: object) -> A
             for task in tasks:
                 task.cancel()
     except ExceptionGroup as failures:
-        advice = "A proxy that can't keep up starves some streams; see --pace."
+        advice = "A proxy that can't keep up starves some streams."
         raise LabError(
             f"streams through {server.process.args!r}: {failures.exceptions[0]!r}. {advice}"
         ) from None

@@ -3,9 +3,9 @@
 Use an idle machine: on a busy one, CPU times rise as well as latencies. LiteLLM runs in a network namespace
 that has only loopback, which needs `unshare`. nginx joins in if it is on PATH.
 
-Not measured: TLS, a network, client keys, a configured tokenizer, Responses and Messages, replays, images,
-replies of over eight tokens or concurrent requests outside the rows for streams, and what LiteLLM does that
-Elbowroom doesn't, such as translating between APIs.
+Not measured: TLS, a network, client keys, a configured tokenizer, replays, images, and what LiteLLM does that
+Elbowroom doesn't, such as translating between APIs. Only `chunks` has Responses, Messages and calls, and only
+the rows for streams have concurrent requests or replies of over eight tokens.
 """
 
 import argparse
@@ -16,11 +16,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from lab import llama
+from lab import llama, puppet
 from lab.cache import LabError
 from lab.processes import loopback_only
 
-_PARTS = ("compare", "first-token", "scale", "stall", "streams")
+_PARTS = ("compare", "chunks", "first-token", "scale", "stall", "streams")
 
 
 def main(argv: list[str]) -> int:
@@ -28,16 +28,19 @@ def main(argv: list[str]) -> int:
     if sys.platform != "linux":
         raise LabError("this benchmark reads CPU time and memory in ways that only Linux has")
     # The mock runs as a module of this package, so it can't be imported along with the package.
-    from lab.bench.overhead import compare, contenders, first_token, strain
+    from lab.bench.overhead import chunks, compare, contenders, first_token, strain
 
     parts = args.only or _PARTS
     if "first-token" in parts:
         llama.server_binary(), llama.model_path(args.model), llama.template_path(first_token.TEMPLATE)
-    if "compare" in parts:
+    if "chunks" in parts:
+        puppet.prepare(chunks.TEMPLATE)
+    if "compare" in parts or "chunks" in parts:
         contenders.litellm_program()
         loopback_only("bench", "overhead", *argv)
     tables: dict[str, tuple[str, Callable[[], str]]] = {
-        "compare": ("Beside other proxies", lambda: compare.run(args.rounds, args.pace)),
+        "compare": ("Beside other proxies", lambda: compare.run(args.rounds)),
+        "chunks": ("CPU per streamed chunk", lambda: chunks.run(args.rounds, args.pace)),
         "first-token": ("Time to first token", lambda: first_token.run(args.model, args.turns)),
         "scale": ("Ten times the history", lambda: strain.scale(args.rounds)),
         "stall": ("A huge request beside streams", lambda: strain.stall(args.rounds)),
@@ -68,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--only", nargs="+", choices=_PARTS, metavar="PART", help=", ".join(_PARTS))
     parser.add_argument("--rounds", type=_positive, default=3, help="a figure is their median (default: 3)")
     parser.add_argument(
-        "--pace", type=_positive, default=20, help="ms between chunks, for compare (default: 20)"
+        "--pace", type=_positive, default=10, help="ms between chunks, for chunks (default: 10)"
     )
     parser.add_argument("--model", choices=("noise", "smol"), default="noise", help="for first-token")
     parser.add_argument("--turns", type=_positive, default=150, help="for first-token (default: 150)")

@@ -8,12 +8,9 @@ under a cut      the run stops unless Elbowroom names a cut on every measured tu
                  that it has never seen is in `strain.scale`.
 added latency    the median time to the last byte, less that of the same requests sent to the mock. Under a
                  cut it can be below the CPU time, since less is sent on.
-CPU per chunk    on a slow machine raise --pace, or a proxy that falls behind gets its chunks in batches,
-                 which lowers its figure.
 time to start    from launch to the first answered chat request, with compiled bytecode
 """
 
-import asyncio
 import sys
 import time
 from collections import defaultdict
@@ -24,18 +21,14 @@ from functools import partial
 from random import Random
 from statistics import median
 
-import uvloop
-
 from lab.bench.overhead import contenders, meter
-from lab.bench.overhead.client import open_streams, post, post_all
+from lab.bench.overhead.client import post, post_all
 from lab.bench.overhead.contenders import LITELLM, OURS
 from lab.bench.overhead.table import amount, table, verdict
 from lab.bench.overhead.workload import Conversation
 from lab.cache import LabError
 from lab.processes import Server
 
-_STREAMS = 16
-_CHUNKS_WATCHED = 75  # of each stream
 _SETTLE_SECONDS = 0.1  # for the work that a proxy does after it has answered
 _STARTS = 3
 _DIRECT = "direct"
@@ -97,18 +90,21 @@ class Row:
         ]
 
 
-def run(rounds: int, pace: int) -> str:
+def run(rounds: int) -> str:
     starts = contenders.available()
     with contenders.mock() as upstream, ExitStack() as stack:
         servers = {name: stack.enter_context(start(upstream)) for name, start in starts.items()}
         bench = _Bench(upstream, servers, rounds)
         cpu, latency = zip(*map(bench.requests, _WORKS), strict=True)
         paused_cpu, paused_latency = bench.after_a_pause()
-        rows = [*cpu, paused_cpu, bench.chunks(pace), *latency, paused_latency, bench.memory()]
+        rows = [*cpu, paused_cpu, *latency, paused_latency, bench.memory()]
         stack.close()
         rows += _starting(upstream, starts, min(rounds, _STARTS))  # last, so that no start is a first one
-    names = list(starts)
-    return table(["Work", *names, "Share of LiteLLM's", "Target"], (row.cells(names) for row in rows))
+    return side_by_side("Work", list(starts), rows)
+
+
+def side_by_side(title: str, names: list[str], rows: list[Row]) -> str:
+    return table([title, *names, "Share of LiteLLM's", "Target"], (row.cells(names) for row in rows))
 
 
 def _starting(upstream: Server, starts: dict[str, contenders.Start], rounds: int) -> list[Row]:
@@ -153,15 +149,6 @@ class _Bench:
             self._round(Batch([], [body]), *rows, is_cut=False)
         return rows
 
-    def chunks(self, pace: int) -> Row:
-        _announce("streamed chunks")
-        row = Row(f"CPU per streamed chunk, {_STREAMS} streams", "µs", 8)
-        for number in range(self._rounds):
-            for name, server in self._shuffled(self._proxies):
-                row.samples[name].append(uvloop.run(_cpu_per_chunk(server, pace, number)))
-                time.sleep(3 * _SETTLE_SECONDS)
-        return row
-
     def memory(self) -> Row:
         row = Row("Resident memory, after all this work", "MiB", 4)
         for name, server in self._proxies.items():
@@ -194,12 +181,3 @@ def _announce(what: str) -> None:
 
 def _request_rows(name: str, target: int | None) -> tuple[Row, Row]:
     return Row(f"CPU per request, {name}", "ms", target), Row(f"Added latency, {name}", "ms")
-
-
-async def _cpu_per_chunk(server: Server, pace: int, seed: int) -> float:
-    """In the middle of the streams, so that the cost of their requests is left out."""
-    async with open_streams(server, _STREAMS, pace, seed) as arrivals:
-        before, start = meter.cpu_seconds(server), time.perf_counter()
-        await asyncio.sleep(_CHUNKS_WATCHED * pace / 1000)
-        spent, end = meter.cpu_seconds(server) - before, time.perf_counter()
-    return spent / sum(arrivals.counts(start, end))

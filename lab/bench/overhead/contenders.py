@@ -1,6 +1,6 @@
 """Starting the mock and each proxy in front of it. Every proxy has one worker and its default logging.
 
-LiteLLM has one model, no database, and a master key, since it does not start without one. So its figures
+LiteLLM has one upstream, no database, and a master key, since it does not start without one. So its figures
 include the check of a key, and Elbowroom's do not.
 """
 
@@ -19,6 +19,8 @@ from lab.processes import ROOT, Server, elbowroom, free_port, pypi_environment, 
 
 LITELLM_VERSION = "1.108.22"
 WINDOW = 65536
+MESSAGES_MODEL = f"{MODEL}-messages"
+"""Under this name LiteLLM passes Messages on as they are, where it would otherwise translate them."""
 OURS, LITELLM = "Elbowroom", "LiteLLM"
 
 Start = Callable[[Server], AbstractContextManager[Server]]
@@ -42,10 +44,11 @@ http {{
 """
 
 
-def mock(slots: int = 16) -> AbstractContextManager[Server]:
+def mock(slots: int = 16, recordings: Path | None = None) -> AbstractContextManager[Server]:
     """Elbowroom queues the requests beyond its slots, so there must be one for each stream."""
     port = free_port()
     command = [sys.executable, "-m", "lab.bench.overhead.mock", str(port), str(WINDOW), str(slots)]
+    command += [str(recordings)] if recordings else []
     return running(command, f"http://127.0.0.1:{port}/props", env=_keeping_bytecode(), cwd=ROOT)
 
 
@@ -66,7 +69,11 @@ def litellm_program() -> Path:
 @contextmanager
 def _litellm(upstream: Server) -> Iterator[Server]:
     reach = {"model": f"openai/{MODEL}", "api_base": f"{upstream.url}/v1", "api_key": "none"}
-    models = [{"model_name": MODEL, "litellm_params": reach}]
+    native = reach | {"model": f"anthropic/{MODEL}", "api_base": upstream.url}
+    models = [
+        {"model_name": MODEL, "litellm_params": reach},
+        {"model_name": MESSAGES_MODEL, "litellm_params": native},
+    ]
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.yaml")

@@ -1,10 +1,11 @@
-"""An upstream that looks like llama-server and answers at once: `python -m ...mock PORT WINDOW SLOTS`.
+"""A quick upstream that looks like llama-server: `python -m ...mock PORT WINDOW SLOTS [FOLDER]`.
 
 It counts tokens by length and never parses a chat request, so a proxy that sends it less gains next to no
 time. It takes prompts past its window, which lets proxies that don't compact be measured on them.
 
 It has /props with slots, /apply-template, /tokenize, usage and timings, so Elbowroom does all its work:
-discovery, counting, calibration, admission and compaction.
+discovery, counting, calibration, admission, compaction and the checks of a reply. Given a folder of recorded
+streams, it plays the one that a request names, in any API.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import sys
 import time
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import uvloop
 from aiohttp import web
@@ -24,6 +26,7 @@ _WORDS = (" The", " parser", " keeps", " each", " record", " in", " order", ".")
 _STREAMS = re.compile(rb'"stream": ?true')
 _WANTS_USAGE = re.compile(rb'"include_usage": ?true')
 _PACED = re.compile(rb"Write a token every (\d+) ms, as one of (\d+)")
+_RECORDING = re.compile(rb"Play the recording ([\w-]+)")
 _BARRIERS = cache(asyncio.Barrier)
 
 
@@ -33,8 +36,12 @@ def paced_request(seed: object, streams: int, pace: int) -> bytes:
     Otherwise a proxy that is busy with the first streams might never get to the last.
     """
     conversation = Conversation(seed, terse=True)
-    conversation.add({"role": "user", "content": f"Write a token every {pace} ms, as one of {streams}."})
+    conversation.add({"role": "user", "content": pace_words(streams, pace)})
     return conversation.body(stream=True, max_tokens=_PACED_TOKENS + 1)
+
+
+def pace_words(streams: int, pace: int) -> str:
+    return f"Write a token every {pace} ms, as one of {streams}."
 
 
 def tokens_in(body: bytes) -> int:
@@ -81,7 +88,7 @@ def _sizes(prompt: int, written: int) -> dict[str, Json]:
     }
 
 
-async def _chat(request: web.Request) -> web.StreamResponse:
+async def _answer(request: web.Request) -> web.StreamResponse:
     body = await request.read()
     if not _STREAMS.search(body):
         message = {"role": "assistant", "content": "".join(_WORDS)}
@@ -91,8 +98,22 @@ async def _chat(request: web.Request) -> web.StreamResponse:
     response.force_close()  # as llama-server does after a stream
     with suppress(ConnectionError):
         await response.prepare(request)
-        await _stream(body, response)
+        await (_play if _RECORDING.search(body) else _stream)(body, response)
     return response
+
+
+async def _play(body: bytes, response: web.StreamResponse) -> None:
+    pace, streams = map(int, _PACED.findall(body)[0])
+    events = Path(sys.argv[4], _RECORDING.findall(body)[0].decode()).read_bytes().split(b"\n\n")[:-1]
+    await _take_a_place(pace, streams)
+    for event in events:
+        await response.write(event + b"\n\n")
+        await asyncio.sleep(pace / 1000)
+
+
+async def _take_a_place(pace: int, streams: int) -> None:
+    """Wait for the other streams, and fall out of step, so that each chunk is a wake-up of its own."""
+    await asyncio.sleep(await _BARRIERS(streams).wait() / streams * pace / 1000)
 
 
 async def _stream(body: bytes, response: web.StreamResponse) -> None:
@@ -101,8 +122,7 @@ async def _stream(body: bytes, response: web.StreamResponse) -> None:
     chunks = [_chunk({"content": word}) for word in _WORDS]
     await response.write(_chunk({"role": "assistant", "content": None}))
     if pace:
-        place = await _BARRIERS(streams).wait() / streams
-        await asyncio.sleep(place * pace / 1000)  # out of step, so that each chunk is a wake-up of its own
+        await _take_a_place(pace, streams)
     for number in range(written):
         await response.write(chunks[number % len(chunks)])
         if pace:
@@ -139,7 +159,8 @@ def _app(window: int, slots: int) -> web.Application:
     app.router.add_get("/props", describe)
     app.router.add_post("/apply-template", _apply_template)
     app.router.add_post("/tokenize", tokenize)
-    app.router.add_post("/v1/chat/completions", _chat)
+    for path in ("chat/completions", "responses", "messages"):
+        app.router.add_post(f"/v1/{path}", _answer)
     return app
 
 

@@ -20,10 +20,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(lifespan=_lifespan, openapi_url=None)
 
 
-@app.post("/v1/chat/completions")
+@app.post("/v1/{path:path}")
 async def relay(request: Request) -> Response:
     answer = await app.state.upstream.post(
-        "/v1/chat/completions", data=await request.body(), headers={"content-type": "application/json"}
+        request.scope["path"], data=await request.body(), headers={"content-type": "application/json"}
     )
     if answer.content_type != "text/event-stream":
         return Response(await answer.read(), answer.status, media_type=answer.content_type)

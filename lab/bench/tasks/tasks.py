@@ -112,7 +112,7 @@ def _hasty_rewrite(task: Task, view: View) -> Call | None:
 
 
 def _rewrite_a_large_file(room: int) -> Task:
-    files = {"north": rates("north", min(0.85 * room, _LARGEST_REWRITE))}
+    files = {"north": rates("north", min(1.3 * room, _LARGEST_REWRITE))}
 
     def next_call(view: View) -> Call:
         if not view.lines("north"):
