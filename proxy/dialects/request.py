@@ -105,11 +105,10 @@ class Request:
         return self.body.get("store") is True
 
     @property
-    def must_pass_as_it_is(self) -> bool:
-        """Its reply is more than one message of the model's, or others will refer to it as it was written."""
+    def wants_the_servers_own_reply(self) -> bool:
+        """Its reply is stored as the server wrote it, or comes with the probability of each token."""
         has_probabilities = any(self.body.get(name) for name in ("logprobs", "top_logprobs", "n_probs"))
-        is_kept = self.is_hosted or self.asks_to_be_stored or bool(self.body.get("background"))
-        return self.choices > 1 or is_kept or has_probabilities or self.wants_no_reply
+        return has_probabilities or self.asks_to_be_stored or bool(self.body.get("background"))
 
     @property
     def is_begun_by_client(self) -> bool:

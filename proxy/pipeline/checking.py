@@ -27,42 +27,44 @@ _UNPARSED = re.compile(
 async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Verdict | None:
     """None if the model wrote no reply, or if it is not ours to look at."""
     is_unparsed = attempt.mending.extent is Extent.EVERYTHING and _is_unparsed(result, reply)
-    if not (
-        is_unparsed or (isinstance(result, Replied) and not result.is_spoiled and reply.reading.inspects)
-    ):
+    is_whole = isinstance(result, Replied) and not result.is_spoiled
+    if not (is_unparsed or (is_whole and reply.reading.inspects)):
         return None
     reply.count_tokens()
-    draft, decoder, mending = reply.draft, reply.source.decoder, attempt.mending
-    is_cut_off = was_cut_off(attempt, decoder.report)
-    stop = Stop.LIMIT if is_cut_off or _met_cap_unsaid(attempt, decoder.report) else decoder.stop
-    # A call that ends a reply which was cut off is never whole, whatever the server has made of it.
-    calls = (
-        () if is_unparsed else draft.calls[:-1] if stop is Stop.LIMIT or reply.was_stopped else draft.calls
-    )
-    if mending.extent is Extent.NOTHING or decoder.is_stored or decoder.report.ran_tools:
-        verdict = Verdict(draft.unseen_text(), draft.calls, is_an_answer=True)
-    else:
-        prompt, is_all = attempt.prompt, mending.extent is Extent.EVERYTHING
-        case = Case(
-            draft,
-            calls,
-            stop,
-            mending.tools,
-            (prompt.uncut or prompt.request.thread).history,
-            mends=is_all,
-            is_cut_off=is_cut_off and (is_all or bool(prompt.cut) or attempt.has_our_cap),
-            is_unparsed=is_unparsed,
-            is_streamed=reply.streams,
-            danger=await asyncio.to_thread(danger_of, calls, prompt) if calls and prompt.cut else Danger(),
-            was_told_of_loop=job.conversation.turn_count
-            < job.conversation.told_of_loop + TURNS_BETWEEN_NOTES,
-        )
-        verdict = review(case)
-    if not (is_unparsed or draft.is_derailed):
-        stop = Stop.DONE if verdict.has_ended else stop
-        closing = Closing(verdict.unseen_text, tuple(map(mending.forms.restored, verdict.calls)), stop)
+    case = await _case(job, attempt, reply, is_unparsed)
+    verdict = review(case)
+    if not (is_unparsed or reply.draft.is_derailed):
+        calls = tuple(map(attempt.mending.forms.restored, verdict.calls))
+        closing = Closing(verdict.unseen_text, calls, Stop.DONE if verdict.has_ended else case.stop)
         reply.conclude(closing, is_an_answer=verdict.is_an_answer)
     return verdict
+
+
+async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> Case:
+    draft, decoder, prompt, extent = reply.draft, reply.source.decoder, attempt.prompt, attempt.mending.extent
+    if extent is not Extent.NOTHING and (decoder.is_stored or decoder.report.ran_tools):
+        extent = Extent.DAMAGE
+    is_cut_off = was_cut_off(attempt, decoder.report)
+    stop = Stop.LIMIT if is_cut_off or _met_cap_unsaid(attempt, decoder.report) else decoder.stop
+    is_ours = extent is Extent.OUR_OWN_FAULTS and bool(prompt.cut or attempt.has_our_cap)
+    may_retry = is_ours or extent is Extent.EVERYTHING
+    # A call that ends a reply which was cut off is never whole, whatever the server has made of it.
+    ends_in_half_a_call = may_retry and (stop is Stop.LIMIT or reply.was_stopped)
+    calls = () if is_unparsed else draft.calls[:-1] if ends_in_half_a_call else draft.calls
+    may_damage = calls and prompt.cut and extent is not Extent.NOTHING
+    return Case(
+        draft,
+        calls,
+        stop,
+        attempt.mending.tools,
+        (prompt.uncut or prompt.request.thread).history,
+        mends=extent is Extent.EVERYTHING,
+        is_cut_off=is_cut_off and may_retry,
+        is_unparsed=is_unparsed,
+        is_streamed=reply.streams,
+        danger=await asyncio.to_thread(danger_of, calls, prompt) if may_damage else Danger(),
+        was_told_of_loop=job.conversation.turn_count < job.conversation.told_of_loop + TURNS_BETWEEN_NOTES,
+    )
 
 
 def danger_of(calls: Sequence[Call], prompt: Prompt) -> Danger:

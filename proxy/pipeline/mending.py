@@ -18,6 +18,7 @@ _SHORT_CAP = 512  # a reply that the client caps so low has no time to go in cir
 
 class Extent(Enum):
     NOTHING = auto()
+    DAMAGE = auto()  # only a call by which our cut would damage a file is stopped
     OUR_OWN_FAULTS = auto()  # a generation costs money, so only what our cut or cap caused is asked again
     EVERYTHING = auto()
 
@@ -35,8 +36,10 @@ class Mending:
     def of(
         cls, request: Request, forms: ClientForms, route: RouteSettings, server: Server, model: Model
     ) -> "Mending":
-        if request.must_pass_as_it_is:
+        if request.choices > 1 or request.is_hosted or request.wants_no_reply:
             return cls(forms=forms)
+        if request.wants_the_servers_own_reply:
+            return cls(Extent.DAMAGE, forms=forms)
         mends = costs_no_money(server, model) if route.mend_replies is None else route.mend_replies
         if not mends or request.is_begun_by_client:
             return cls(Extent.OUR_OWN_FAULTS, forms=forms)

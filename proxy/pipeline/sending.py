@@ -103,7 +103,7 @@ async def _watched(
 
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     request, mending = attempt.request, attempt.mending
-    is_our_doing = mending.extent is Extent.OUR_OWN_FAULTS and bool(attempt.prompt.cut or attempt.has_our_cap)
+    is_our_doing = mending.extent is not Extent.NOTHING and bool(attempt.prompt.cut or attempt.has_our_cap)
     needs_truthful_ending = attempt.model.survey.is_llama and request.dialect is RESPONSES
     is_to_be_changed = (
         bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)

@@ -18,16 +18,16 @@ _ACTIONS = (
     "add|adjust|analy[sz]e|apply|begin|build|call|change|check|clean|commit|compare|confirm|continue|correct"
     "|create|debug|delete|dig|do|edit|examine|execute|explore|fetch|find|finish|fix|generate|get|go|grep"
     "|implement|inspect|install|investigate|list|load|locate|look|make|modify|move|open|patch|proceed|pull|read"
-    "|refactor|remove|rename|replace|re-?run|review|rewrite|run|save|scan|search|see|set|start|take|test|trace"
+    "|refactor|remove|rename|replace|retrieve|review|run|save|scan|search|see|set|start|take|test|trace"
     "|try|update|use|verify|view|work|write"
 )
 _INTENTION = re.compile(
     r"\b(?:let me|let's|let us|i'll|i will|i'm going to|i am going to|i need to|now to)"
-    rf"(?: (?:now|first|next|also|then|just|quickly|actually|carefully|double))*[ -](?:{_ACTIONS})\b",
+    rf"(?: (?:now|first|next|also|then|just|quickly|actually|carefully|double))*[ -](?:re-?)?(?:{_ACTIONS})\b",
     re.IGNORECASE,
 )
 _WAITS_FOR_THE_USER = re.compile(
-    r"\?|\b(?:you|your|once|when|whenever|unless|later|tomorrow|next time|from now|future|let me know)\b"
+    r"\?|\b(?:(?<!for )you|your|once|when|whenever|unless|later|tomorrow|next time|from now|future|let me know)\b"
     r"|^\W*if\b|\b(?:and|then|,) i(?:'ll| will)\b",
     re.IGNORECASE,
 )

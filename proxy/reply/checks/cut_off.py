@@ -5,6 +5,7 @@ thought that is still open is closed. A call that still doesn't fit is to be mad
 can't go on with a reply is asked again, if the client has seen none of the text that was cut off.
 """
 
+from proxy.compactor.overwrites import files_of_draft
 from proxy.reply.checks.case import Case, Problem, Retry
 from proxy.reply.draft import Lead, from_us
 from proxy.reply.runaway import circle_start
@@ -28,7 +29,8 @@ def check(case: Case) -> Problem | None:
         return Problem("circle", ())
     if case.mends:
         most = _MOST_FOR_THINKING if is_thinking else _MOST_FOR_ACTION
-        retries.append(Retry("window", draft.carried(), most, needs_room=True))
+        files = frozenset[str]().union(*(files_of_draft(call.name, call.arguments) for call in draft.calls))
+        retries.append(Retry("window", draft.carried(), most, needs_room=True, needs_files=files))
     if case.mends and len(draft.thinking) > _LONG_THOUGHT:
         last_third = draft.thinking[-len(draft.thinking) // 3 :].partition(" ")[2]
         retries.append(Retry("long_thought", draft.carried(thinking=last_third, lead=Lead.END_OF_THOUGHT), 2))
