@@ -23,11 +23,13 @@ _ACTIONS = (
 )
 _INTENTION = re.compile(
     r"\b(?:let me|let's|let us|i'll|i will|i'm going to|i am going to|i need to|now to)"
-    rf"(?: (?:now|first|next|also|then|just|quickly|actually|carefully|double))*[ -](?:re-?)?(?:{_ACTIONS})\b",
+    r"(?: (?:now|first|next|also|then|just|quickly|actually|carefully|double))*"
+    rf"[ -](?:re-?)?(?:{_ACTIONS})\b",
     re.IGNORECASE,
 )
 _WAITS_FOR_THE_USER = re.compile(
-    r"\?|\b(?:(?<!for )you|your|once|when|whenever|unless|later|tomorrow|next time|from now|future|let me know)\b"
+    r"\?|\b(?:(?<!for )you|your|once|when|whenever|unless"
+    r"|later|tomorrow|next time|from now|future|let me know)\b"
     r"|^\W*if\b|\b(?:and|then|,) i(?:'ll| will)\b",
     re.IGNORECASE,
 )
