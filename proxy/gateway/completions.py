@@ -34,6 +34,7 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     await server.probe(model, account_id(headers), headers, lambda: None, now=False)
     model.size_pool(route.settings.context_window)
     claim = await _claim(server, model, headers, fields)
+    claim.owner = route  # so that the status page counts it under this route
     async with holding(model.pool, claim, partial(read_progress, server, model, headers)):
         model.cache.note_request(NO_CONVERSATION)
         yield model.pool.is_limited

@@ -22,6 +22,7 @@ from proxy.reply.reply import Reply
 from proxy.upstream.link import MAX_ANSWER, Answer, Headers
 
 _KEEP_ALIVE_SECONDS = 15
+_LAST_WORDS_SECONDS = 5
 _JSON = (b"content-type", b"application/json")
 _NO_CACHE = (b"cache-control", b"no-cache")
 _EVENTS = (b"content-type", b"text/event-stream")
@@ -70,12 +71,15 @@ class Caller:
 
     @asynccontextmanager
     async def until_client_leaves(self) -> AsyncIterator[None]:
-        """Interrupt the block with ClientLeft as soon as the client hangs up."""
+        """Interrupt the block with ClientLeft as soon as the client hangs up.
+
+        A client that has had its whole reply has not left it, so the upstream gets a moment for its counts.
+        """
 
         async def watch() -> None:
             while (await self.receive())["type"] != "http.disconnect":
                 pass
-            scope.reschedule(0)
+            scope.reschedule(_now() + _LAST_WORDS_SECONDS if self.reply and self.reply.is_delivered else 0)
 
         try:
             async with asyncio.timeout(None) as scope:

@@ -2,12 +2,15 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from proxy.dialects.codec import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.checking import was_cut_off
+from proxy.pipeline.decision import best_of
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.link import Headers
 from proxy.upstream.route import Route
@@ -34,6 +37,8 @@ class Journal:
     fallback: str | None = None
     """The route that took it in place of its own."""
     queued: float = 0
+    held: float = 0
+    """Seconds for which it waited because no server was up."""
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
     misses: tuple[Miss, ...] = ()
@@ -61,10 +66,25 @@ class Journal:
     @property
     def unmended(self) -> str | None:
         """The problem that the reply still had when its retries ran out, or when the model insisted."""
-        problems = [past.verdict for past in self.rounds if past.verdict]
-        while len(problems) > 1 and not problems[-1].is_an_answer:
-            problems.pop()
-        return problems[-1].problem.name if problems and problems[-1].problem else None
+        verdict = self.answered.verdict if self.answered else None
+        return verdict.problem.name if verdict and verdict.problem else None
+
+    @property
+    def answered(self) -> Round | None:
+        """The round whose reply the client gets: the last that gave an answer, or else the first checked."""
+        checked = [past for past in self.rounds if past.verdict]
+        answers = [past for past in checked if past.verdict and past.verdict.is_an_answer]
+        if checked:
+            return answers[-1] if answers else checked[0]
+        return best_of(self.rounds) if self.rounds else None
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        since = time.monotonic()
+        try:
+            yield
+        finally:
+            self.held += time.monotonic() - since
 
     def note_place(self, job: Job, route: Route, server: Server) -> None:
         self.server = server.link.root if len(route.servers) > 1 else None
@@ -113,12 +133,11 @@ class Outcome:
 
     @property
     def cut_off(self) -> bool:
-        return any(
-            past.attempt
-            and isinstance(past.result, Replied)
-            and was_cut_off(past.attempt, past.result.report)
-            for past in self.journal.rounds
-        )
+        """Whether the client got a reply that was cut off. One that was continued to its end was not."""
+        past = self.journal.answered
+        if not (past and past.attempt and isinstance(past.result, Replied)):
+            return False
+        return was_cut_off(past.attempt, past.result.report) and not (past.verdict and past.verdict.has_ended)
 
     def log(self) -> None:
         job, journal, usage = self.job, self.journal, self.usage

@@ -13,6 +13,7 @@ from proxy.reply.runaway import RunawayWatch
 from proxy.reply.source import Frame, Reread, Source, State
 
 MAX_INSPECTED = 64 << 20  # bytes of one attempt's stream
+_TEXT, _CALL = EventKind.TEXT, EventKind.CALL
 _WAITING = (EventKind.BOUNDARY, EventKind.STOP, EventKind.USAGE, EventKind.LAST)
 
 
@@ -42,8 +43,8 @@ class Closing:
 
 
 class Reply:
-    def __init__(self, request: Request) -> None:
-        """`request` is as the client sent it."""
+    def __init__(self, request: Request, *, collects: bool = False) -> None:
+        """`request` is as the client sent it. With `collects`, a stream that is only relayed is kept too."""
         dialect = self._dialect = request.dialect
         self._encoder = dialect.encoder(request.model, reports_usage=request.reports_usage)
         self.source, self.draft, self.reading = Source(dialect.decoder()), Draft(), Reading()
@@ -59,6 +60,7 @@ class Reply:
         self._is_changed = self._is_whole_body = self._is_retry = False
         self._shown_before = self._bytes = 0
         self._watch = RunawayWatch()
+        self._collects, self._relayed, self._has_relayed_text = collects, Draft(), False
 
     @property
     def streams(self) -> bool:
@@ -77,6 +79,13 @@ class Reply:
         return self._outlet.written > self._shown_before or (self.has_content and not self._is_retry)
 
     @property
+    def is_delivered(self) -> bool:
+        """Whether the client has seen the reply end. Some hang up then, before the upstream has closed."""
+        source, reading = self.source, self.reading
+        has_ended = source.state is State.COMPLETE or source.decoder.report.finished >= reading.choices
+        return has_ended and self.has_content and not reading.inspects
+
+    @property
     def was_stopped(self) -> bool:
         return self.source.state is State.STOPPED
 
@@ -86,6 +95,7 @@ class Reply:
         self.source = Source(self._dialect.decoder(), reading.choices, reading.reread)
         self.draft, self.reading, self._watch, self._bytes = draft.copy(), reading, RunawayWatch(), 0
         self._is_changed, self._is_whole_body = self._is_retry, False
+        self._relayed, self._has_relayed_text = Draft(), False
         if outlet := self._outlet:
             outlet.begin(self.source.decoder)
             self._shown_before = outlet.written
@@ -121,6 +131,7 @@ class Reply:
                 self._inspect(frame)
             elif outlet:
                 outlet.relay(self._as_asked(frame))
+                self._note_relayed(frame)
         if self.reading.stops_runaways and not source.is_over and self._watch.must_stop(draft):
             source.state = State.STOPPED
         if outlet is None:
@@ -128,6 +139,15 @@ class Reply:
         return (
             outlet.release(may_open=not source.is_over) if outlet.is_verbatim else outlet.write(draft.shown)
         )
+
+    def _note_relayed(self, frame: Frame) -> None:
+        """Unless it collects, the reply keeps only enough to tell whether there were words and calls."""
+        for event in frame.events:
+            if self._collects and self._bytes <= MAX_INSPECTED:
+                self._relayed.add(event)
+            elif (not self._has_relayed_text and event.kind is _TEXT) or event.kind is _CALL:
+                self._relayed.add(event)
+                self._has_relayed_text = bool(event.text.strip())
 
     def _inspect(self, frame: Frame) -> None:
         draft, outlet = self.draft, self._outlet
@@ -203,6 +223,13 @@ class Reply:
         thinking = "".join([event.text for event in draft.shown if event.kind is EventKind.THINKING])
         blocks = tuple(event.block for event in draft.shown if event.block)
         return Content(thinking, draft.shown_text + closing.text, closing.calls, blocks)
+
+    def seen(self) -> tuple[Content, Stop]:
+        """The reply and why it ended. Of one that was not checked, or was interrupted, all that has come."""
+        if self._best:
+            return self.content(), self._best[1].stop
+        draft = self.draft if self.reading.inspects or self._is_whole_body else self._relayed
+        return Content(draft.thinking, draft.text, draft.calls), self.source.decoder.stop
 
     def _ending(self) -> Ending:
         assert self._best

@@ -16,7 +16,9 @@ This module keeps the state. The evidence comes from requests (`failover.py`) an
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from proxy.errors import Failure
 from proxy.upstream.link import Unreachable
@@ -32,6 +34,16 @@ UNHEARD = (REFUSES, DROPS, HANGS)
 
 _RELAPSE_SECONDS = 60
 _LONGEST_RETRY_AFTER = 30
+_OUTAGES_KEPT = 200
+
+
+@dataclass(slots=True)
+class Outage:
+    """A time in which a server was down, for the report. Times are Unix seconds."""
+
+    reason: str
+    start: float
+    end: float | None = None
 
 
 class Health:
@@ -46,6 +58,7 @@ class Health:
         """When it was first found as it is now. None until anything is known of it."""
         self.last_known: float | None = None
         """When a request or a check last showed its state."""
+        self.outages: deque[Outage] = deque(maxlen=_OUTAGES_KEPT)
         self.was_reached = False
         self.replied_at = -math.inf
         self._url = url
@@ -79,6 +92,10 @@ class Health:
             if self.has_stand_in or self.since:  # the start-up log has said so of one that was never up
                 log.log(logging.DEBUG if is_relapse else logging.WARNING, "%s %s", self._url, reason)
             self.since = self.last_known
+            if is_relapse and self.outages:
+                self.outages[-1].end = None
+            else:
+                self.outages.append(Outage(reason, self.last_known))
         has_been_started = reason == LOADING and self.outage == REFUSES
         if (is_news and not is_relapse) or has_been_started:
             self._away_since = now
@@ -92,7 +109,7 @@ class Health:
         if self.is_down or self.since is None:
             self.since = self.last_known
         if self.is_down:
-            self.outage, self._back_since = None, time.monotonic()
+            self.outage, self._back_since, self.outages[-1].end = None, time.monotonic(), self.last_known
             self.on_change()
             log.info("%s is well again", self._url)
 
