@@ -24,8 +24,11 @@ from proxy.status.page import ROOT, Page
 from proxy.status.snapshot import Status
 from proxy.upstream.router import Router
 
+Middleware = Callable[[ASGIApp], ASGIApp]
 
-def create_app(settings: Settings, router: Router) -> ASGIApp:
+
+def create_app(settings: Settings, router: Router, middleware: Middleware | None = None) -> ASGIApp:
+    """`middleware` sees each request once its caller has been let in and named."""
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
     activity = Activity()
     bodies = BodyMemory(settings.max_body_memory << 20)
@@ -63,7 +66,7 @@ def create_app(settings: Settings, router: Router) -> ASGIApp:
         endpoint = guarded.get(scope["path"]) if scope.get("method") == "POST" else None
         return (endpoint or others)(scope, receive, send)
 
-    app = Access(dispatch, settings, activity)
+    app = Access(middleware(dispatch) if middleware else dispatch, settings, activity)
     if not settings.allowed_origins:
         return app
     return CORSMiddleware(

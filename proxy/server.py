@@ -12,7 +12,7 @@ from typing import cast
 
 import uvicorn
 
-from proxy.app import create_app
+from proxy.app import Middleware, create_app
 from proxy.errors import Failure, SettingsError
 from proxy.gateway.connection import IDLE_SECONDS, Connection
 from proxy.settings import Settings
@@ -29,8 +29,11 @@ _LAST_ERROR_SECONDS = 1
 
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_format, settings.log_level)
-    server = WebServer(settings)
-    listener = listen(settings.host, settings.port)
+    run_server(WebServer(settings), listen(settings.host, settings.port))
+
+
+def run_server(server: "WebServer", listener: socket.socket) -> None:
+    settings = server.settings
     log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s/elbowroom/", settings.url, settings.url)
     for overlap in settings.overlaps:
         log.warning("%s", overlap)
@@ -58,10 +61,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class WebServer(uvicorn.Server):
-    def __init__(self, settings: Settings) -> None:
-        self.router = Router(settings)
+    def __init__(self, settings: Settings, middleware: Middleware | None = None) -> None:
+        self.settings, self.router = settings, Router(settings)
         config = uvicorn.Config(
-            create_app(settings, self.router),
+            create_app(settings, self.router, middleware),
             http=cast(type[Connection], partial(Connection, settings.stall_timeout)),
             ws="none",
             log_config=None,

@@ -45,7 +45,7 @@ class Endpoint:
 
 
 def discover(url: str, key: str | None, model: str | None) -> Endpoint:
-    root = _root(url)
+    root = root_of(url)
     key = (key or "").strip() or None
     if key and not (key.isascii() and _is_plain(key)):
         raise ConnectError(
@@ -70,7 +70,7 @@ def _is_plain(text: str) -> bool:
     return text.isprintable() and not _REFERENCE.search(text)
 
 
-def _root(url: str) -> str:
+def root_of(url: str) -> str:
     url = url.strip()
     root = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
     try:

@@ -21,10 +21,16 @@ _LOCAL_HOST = re.compile(
     rb"(?:[\d.]+|\[[\da-f:.]+\]|[\w-]+|[\w.-]+\.(?:localhost|local|internal|home\.arpa))(?::\d+)?"
 )
 _PRODUCT = re.compile(rb"[\w.-]{1,32}")
+# `elbowroom run` names its agent in the base URL, which is the one thing that every client can be given.
+_RUN = re.compile(rb"/run/([\w-]{1,32})(?=/)")
 
 
 class Access:
-    """Middleware. It names the caller in `scope["agent"]`, and takes our own keys out of the headers."""
+    """Middleware that names the caller, and takes our own keys and the name of a run out of the request.
+
+    `scope["key_name"]` says whose client key it is, and `scope["run"]` which run of `elbowroom run`. Either
+    may be None. `scope["agent"]` joins the two, as in `alice/pi-3f9a2c`, or else is the client's product.
+    """
 
     def __init__(self, app: ASGIApp, settings: Settings, activity: Activity) -> None:
         self._app, self._activity = app, activity
@@ -34,6 +40,8 @@ class Access:
         self._origins = {origin.rstrip("/").lower().encode() for origin in settings.allowed_origins}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scope["run"] = _take_run(scope)
         if scope["type"] == "http" and scope["path"] != "/health":
             headers = dict(scope["headers"])
             is_status = scope["path"] == "/metrics" or scope["path"].startswith(page.ROOT)
@@ -43,12 +51,15 @@ class Access:
                 if scope["path"] == "/favicon.ico":
                     # A browser asks for it unbidden, and a 401 here would make it forget the page's key.
                     return await page.icon()(scope, receive, send)
-                scope["agent"] = self._agent(scope, headers, is_status)
+                scope["key_name"] = self._key_name(scope, is_status)
+                scope["agent"] = "/".join(filter(None, (scope["key_name"], scope["run"]))) or _product(
+                    headers
+                )
             except Failure as failure:
                 if failure.status == 401 and is_status and b"text/html" in headers.get(b"accept", b""):
                     return await page.key_needed()(scope, receive, send)
                 if scope["method"] == "POST":  # an agent's request, rather than a browser's
-                    self._activity.refuse(_product(headers), FailedRequest.by(failure))
+                    self._activity.refuse(scope["run"] or _product(headers), FailedRequest.by(failure))
                 caller = Caller(receive, send, dialect_at(scope["path"]))
                 if failure.status == 401:
                     # Basic makes a browser ask for the key.
@@ -74,9 +85,9 @@ class Access:
             message = "Web pages may not call this proxy. See allowed_origins."
             raise Failure(403, "origin_not_allowed", message)
 
-    def _agent(self, scope: Scope, headers: dict[bytes, bytes], is_status: bool) -> str:
+    def _key_name(self, scope: Scope, is_status: bool) -> str | None:
         if not self._agents:
-            return _product(headers)
+            return None
         agent = None
         others: Headers = []
         for name, value in scope["headers"]:
@@ -88,6 +99,13 @@ class Access:
             raise Failure(401, "invalid_api_key", "This proxy needs one of its client keys.")
         scope["headers"] = others
         return agent
+
+
+def _take_run(scope: Scope) -> str | None:
+    if not (found := _RUN.match(scope["raw_path"])):
+        return None
+    scope["path"], scope["raw_path"] = scope["path"][found.end() :], scope["raw_path"][found.end() :]
+    return found[1].decode()
 
 
 def _product(headers: dict[bytes, bytes]) -> str:

@@ -29,6 +29,18 @@ async def test_a_client_key_names_its_agent_and_goes_no_further(wire, upstream, 
     assert "client-key" not in str([request.headers for request in upstream.received]) + log.text
 
 
+@pytest.mark.parametrize(("keys", "agent"), [({}, "pi-3f9a2c"), (KEYS, "alice/pi-3f9a2c")])
+async def test_a_run_in_the_base_url_names_its_agent_and_goes_no_further(keys, agent, upstream, serve, log):
+    proxy = await serve(client_keys=keys)
+
+    assert CHAT.text(await proxy.post(f"/run/pi-3f9a2c{CHAT.path}", CHAT.body(), ALICE)) == TEXT
+    assert (await proxy.get("/run/pi-3f9a2c/v1/models", ALICE)).status_code == 200
+    assert (await proxy.get("/run/pi-3f9a2c/v1/models")).status_code == (401 if keys else 200)
+
+    assert [line["agent"] for line in log.requests] == [agent]
+    assert not [request for request in upstream.received if "pi-3f9a2c" in request.path]
+
+
 @pytest.mark.parametrize("headers", [{}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}])
 async def test_without_a_client_key_only_health_answers(headers, upstream, serve):
     proxy = await serve(client_keys=KEYS)
