@@ -197,7 +197,8 @@ class Needs:
                 shares.give_whole(Reason.WORDS, pieces, limit)
         fresh, summed_up = state.reports(steps)
         limit = up_to(QUARTER)
-        give(Reason.REPORT, fresh + summed_up, limit, _MESSAGE)
+        give(Reason.REPORT, fresh, limit, _MESSAGE)
+        give(Reason.RECENT, summed_up[:1], limit, _MESSAGE)
         give(Reason.REPORT, fresh[:1], up_to(QUARTER))
         limit = up_to(QUARTER)
         for piece in [*state.failed_commands(steps)[:3], *_pieces(steps[::-1], Source.UNSURE)[:20]]:
@@ -219,7 +220,7 @@ class Needs:
             shares.give_whole(Reason.RECENT, fetches.fetched(self.files, fetch), limit)
         for path in state.named(list(reversed(self.files.views)), self.requests):
             shares.give_whole(Reason.RECENT, self.files.pieces(path), limit)
-        last = shares.weight(self.newest)
+        last = sum(map(shares.weight, self.steps[-_LAST_STEPS - 1 :]))
         share = min(HALF * (comfortable - used + last), _WORKING_SET + comfortable / 8) - last
         limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.thread))
         limit = comfortable if fills else max(limit, self.up_to(QUARTER * HALF))

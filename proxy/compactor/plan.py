@@ -12,9 +12,10 @@ from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
 from proxy.compactor.needs import QUARTER, Needs, Room
 from proxy.compactor.record import Record
 from proxy.compactor.shares import GAP, WHOLE, Shares
-from proxy.compactor.steps import Step, read_steps
+from proxy.compactor.steps import Step, read_steps, typical_step
 from proxy.compactor.transcript import Transcript
 from proxy.history import markers
+from proxy.history.authors import Source
 from proxy.history.thread import Thread
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
@@ -52,7 +53,8 @@ def plan(
     shares.used += details
     needs.keep_the_working_set(fills=False)
     asked = allowance_for(room.comfortable) * may_ask(thread, Cut())
-    front = _unchanged_front(shares, previous, room.comfortable - shares.used - asked)
+    ceiling = room.lent if lends else room.comfortable if shares.used <= room.comfortable else room.tight
+    front = _unchanged_front(shares, previous, ceiling - shares.used - asked)
     cut = Cut(_with_records(shares, front, details, needs.unfit), (), summary, end)
     restores = any(cut.shown(piece) not in ("", previous.shown(piece)) for piece in needs.wanted)
     cut = replace(
@@ -95,23 +97,32 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     """
     before = {step.start: step for step in previous.steps}
     end = min((position for position, _ in previous.excerpts), default=WHOLE)
-    weigh = shares.steps[0].thread.history.weigh
+    thread = shares.steps[0].thread
+    weigh, marginal = thread.history.weigh, _marginal_words(shares)
     front: list[KeptStep] = []
     prefill = shares.used
-    best, least = 0, prefill / max(room, 1)
+    step_more = typical_step(thread) + 1  # a cut lasts until a step has overrun its room
+    best, least = 0, prefill / (max(room, 0) + step_more)
     for step, following in zip(shares.steps, shares.steps[1:], strict=False):
         span, reason = step.positions, shares.reasons.get(step)
         whole = KeptStep(span.start, span.stop, Reason.RECENT, step.weight)
         old = before.get(span.start) if span.start < previous.made_at else whole
-        if span.stop > end or not _will_do(old, step, shares):
+        if span.stop > end or not (_will_do(old, step, shares) or (not old and step in marginal)):
             break
         wanted = shares.weight(step) + GAP * bool(reason and following not in shares.reasons)
         prefill, room = prefill - wanted, room + wanted - (old.weight + weigh(old.record) if old else 0)
         if old:
             front.append(replace(old, reason=reason or old.reason))
-            if room > 0 and prefill / room <= least:
-                best, least = len(front), prefill / room
+            if room >= 0 and prefill / (room + step_more) <= least:
+                best, least = len(front), prefill / (room + step_more)
     return front[:best]
+
+
+def _marginal_words(shares: Shares) -> list[Step]:
+    """Where not all of the user's words fit, the oldest that do. They are not worth a prefill to get back."""
+    spoken = [step for step in shares.steps if step.of(Source.WORDS)]
+    kept = [step for step in spoken if shares.reasons.get(step) is Reason.WORDS]
+    return [] if all(step in shares.reasons for step in spoken) else kept[2 : len(kept) // 4]
 
 
 def _will_do(old: KeptStep | None, step: Step, shares: Shares) -> bool:
@@ -151,7 +162,7 @@ def _with_records(
         has_head = len(gone) < sum(map(step.is_in_head, step.pieces))
         if gone and kept and not has_head:
             kept[-1][1].add(step, gone, is_whole_turn=True)
-        kept.append((stays, Record(open_errors)))
+        kept.append((stays, Record(open_errors, shares.steps[-1])))
         kept[-1][1].add(step, gone if has_head else [], is_whole_turn=False)
     weigh, steps = shares.steps[0].thread.history.weigh, []
     for stays, record in reversed(kept):

@@ -50,6 +50,8 @@ class Record:
 
     open_errors: Collection[Piece]
     """The results whose error is quoted. That of a command which has been run again is out of date."""
+    newest: Step
+    """The model has not seen its results, so their start is quoted."""
     steps: int = 0
     calls: list[tuple[Step, Piece]] = field(default_factory=list)
     replies: list[Piece] = field(default_factory=list)
@@ -83,36 +85,44 @@ class Record:
         listed = [item for item in reversed(items) if item in chosen]
         runs = groupby(listed, lambda item: item.verb)
         work = [f"{verb} {', '.join(map(str, run))}" for verb, run in runs]
+        work += [markers.MORE_WORK] * (0 < len(listed) < len(items))
         tools = Counter(step.calls[piece].name[:40] for step, piece in self.calls)
         named = [name for name, _ in tools.most_common(_TOOLS_NAMED) if name]
-        marker = markers.gap(self.steps, len(self.calls), work, len(items) - len(listed), named, said)
+        marker = markers.gap(self.steps, len(self.calls), work, named, said)
         return marker, tuple(position for item in listed for position in item.results)
 
     def _latest_first(self) -> Iterator[_Item]:
         for step, piece in reversed(self.calls):
             call, results = step.calls[piece], step.results.get(piece, [])
-            yield from reversed(list(_items(call, results, any(p in self.open_errors for p in results))))
+            yield from reversed(
+                list(_items(call, results, any(p in self.open_errors for p in results), step is self.newest))
+            )
 
 
-def _items(call: ToolCall, results: list[Piece], quotes_error: bool) -> Iterator[_Item]:
+def _items(call: ToolCall, results: list[Piece], quotes_error: bool, is_unseen: bool) -> Iterator[_Item]:
     if agents.PLAN_TOOL.search(call.name):
         return
     text, positions = "\n".join(piece.text for piece in results), tuple({piece.position for piece in results})
     is_run = bool(call.script) and not (call.accesses and call.only_looks)
-    refusal = clip.one_line(text, _LONGEST_TARGET) if not is_run and is_refusal(results) else ""
+    is_refused = not is_run and is_refusal(results)
+    is_quoted = is_refused or (is_unseen and not call.only_looks)
+    quote = clip.one_line(text, _LONGEST_TARGET) if is_quoted else ""
     for access in call.accesses:
-        verb = f"tried to {access.verb.name.lower()}" if refusal else _VERBS[access.verb]
-        if not is_run or access.verb is Verb.WRITE:
-            is_harmless = access.verb is Verb.READ or bool(refusal)
-            yield _Item(verb, access.path, is_harmless, refusal, positions * bool(refusal))
+        verb = f"tried to {access.verb.name.lower()}" if is_refused else _VERBS[access.verb]
+        if not is_run:
+            yield _Item(
+                verb, access.path, access.verb is Verb.READ or is_refused, quote, positions * is_quoted
+            )
+        elif access.verb is Verb.WRITE:
+            yield _Item(verb, access.path, only_looks=False)
     target = clip.one_line(_CHANGE_OF_FOLDER.sub("", call.target), _LONGEST_TARGET)
     if is_run:
         has_failed = any(piece.part.failed for piece in results)
-        outcome = "" if call.only_looks else _outcome(text, quotes_error) or "failed" * has_failed
+        outcome = "" if call.only_looks else _outcome(text, quotes_error) or quote or "failed" * has_failed
         yield _Item("ran", f"`{target}`", call.only_looks, outcome, positions * bool(outcome))
     elif not call.accesses:
         name = f"{call.name[:80]} {target}".strip()
-        yield _Item("called", name, call.only_looks, refusal, positions * bool(refusal))
+        yield _Item("called", name, call.only_looks, quote, positions * is_quoted)
 
 
 def _outcome(result: str, quotes_error: bool) -> str:

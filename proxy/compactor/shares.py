@@ -13,7 +13,7 @@ from proxy.history.authors import Piece, Source
 from proxy.history.view import Role
 
 WHOLE = 1 << 40
-GAP = 36  # the weight of the shortest record of a gap
+GAP = 32  # the weight of the shortest record of a gap
 _MARKER, _PAGE_MARKERS = 12, 100
 _LEAST_USEFUL = 80
 _INDIVISIBLE = (Source.CALL, Source.REASONING, Source.MEDIA, Source.FIXED)

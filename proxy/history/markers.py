@@ -25,6 +25,7 @@ LEGEND = _marker(
 )
 LEFT_OUT = _marker("left out")
 NO_ROOM = _marker("left out for lack of room. Ask for it by itself.")
+MORE_WORK = "and more"
 NO_MEDIUM = _marker("an attachment is left out")
 NO_NOTICE = _marker("an old notice is left out")
 END_OF_SHORT_DESCRIPTION = " \u2026"
@@ -49,15 +50,11 @@ def page_left_out(first: int, last: int, path: str, fitting: int) -> str:
     )
 
 
-def gap(steps: int, calls: int, work: Sequence[str], unlisted: int, tools: Sequence[str], said: str) -> str:
+def gap(steps: int, calls: int, work: Sequence[str], tools: Sequence[str], said: str) -> str:
     """Without any `work` to list, it names the tools."""
     what = _counted(steps, "step") if steps else f"{_counted(calls, 'more call')} of this step"
-    if work:
-        text = f"{what} left out. You {'; '.join(work)}."
-        text += f" {_counted(unlisted, 'other call')} not listed." * bool(unlisted)
-    else:
-        text = f"{what} left out{f', using {_joined(tools)}' * bool(tools)}."
-    return _marker(text + f' You said: "{said}"' * bool(said))
+    done = f". You {'; '.join(work)}" if work else f", using {_joined(tools)}" if tools else ""
+    return _marker(f"{what} left out{done}." + f' You said: "{said}"' * bool(said))
 
 
 def do_not_fit(paths: Sequence[str]) -> str:

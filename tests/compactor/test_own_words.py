@@ -83,7 +83,7 @@ async def test_a_call_that_is_larger_than_the_window_becomes_a_record(dialect):
     prompt = await Offline(4096).send(
         [user("Go."), *work(1), *step(9, "write", written, "Written.")], dialect
     )
-    assert text_of(prompt.request).endswith("[elbowroom: 1 step left out. You wrote big.py.]")
+    assert text_of(prompt.request).endswith("[elbowroom: 1 step left out. You wrote big.py (Written.).]")
 
 
 async def test_replies_of_mere_code_go_and_the_roles_still_alternate():
