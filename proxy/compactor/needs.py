@@ -35,7 +35,7 @@ class Room:
     lent: int
     """With the reserve lent to the files in use."""
     is_for_a_draft: bool = False
-    """A reply is under way, so the files that it works from go last."""
+    """A reply is under way. The files in use go last, but only one that it replaces may take its room."""
 
 
 class Needs:
@@ -49,7 +49,8 @@ class Needs:
         self.fetches = tuple(fetch for fetch in found if fetch.position >= start)
         """Those of the present task."""
         self._fresh = tuple(fetch for fetch in found if fetch.position >= lately)
-        self._is_for_a_draft = room.is_for_a_draft and not needed
+        self._to_be_replaced = [self.files.pieces(self.files.find(path)) for path in sorted(needed)]
+        self._lent = room.tight if room.is_for_a_draft else room.lent
         self.wanted: list[Piece] = []
         """The text of files that the model has shown that it needs, as far as it stays."""
         self.unfit: list[str] = []
@@ -59,6 +60,8 @@ class Needs:
         give, up_to = self.shares.give, self.up_to
         self._keep_the_task(may_shorten_paste)
         self._keep_words(up_to(QUARTER, self.room.tight))
+        for pieces in self._to_be_replaced:  # the model has read the newest step, and is at work on these
+            self._keep_in_use(pieces, self.room.lent)
         is_whole = self._keep_the_newest_step_whole()
         if not is_whole:
             self._page(up_to(QUARTER, self.room.tight))
@@ -67,10 +70,7 @@ class Needs:
         give(Reason.RULES, state.rules(self.steps), up_to(QUARTER), _MESSAGE)
         give(Reason.NOTES, state.notes(self.steps, self.requests), up_to(QUARTER), _MESSAGE)
         if not is_whole:
-            shares, limit = self.shares, up_to(1 - QUARTER * HALF, self.room.tight)
-            room = limit - shares.used + shares.weight(self.newest) - _MESSAGE
-            shares.pages = {piece: replace(page, room=room) for piece, page in shares.pages.items()}
-            self._page(limit)
+            self._page(up_to(1 - QUARTER * HALF, self.room.tight))
         self._keep_what_was_said()
 
     def up_to(self, share: float, ceiling: int | None = None) -> int:
@@ -116,7 +116,7 @@ class Needs:
         targets = [target for piece in pieces for target in self.files.stubs.get(piece, ())]
         is_read = bool(targets) or any(piece in self.files.reads for piece in pieces)
         self.wanted += targets
-        return shares.give_whole(Reason.NEWEST, pieces, self.room.lent if is_read else self.room.tight)
+        return shares.give_whole(Reason.NEWEST, pieces, self._lent if is_read else self.room.tight)
 
     def _keep_in_use(self, pieces: list[Piece], limit: int) -> None:
         if self.shares.give_whole(Reason.FILE, pieces, limit):
@@ -124,7 +124,7 @@ class Needs:
 
     def _keep_files_in_use(self, is_newest_whole: bool) -> None:
         """What the model has fetched again, its companions, and the files that the user has named."""
-        shares, steps, files, lent = self.shares, self.steps, self.files, self.room.lent
+        shares, steps, files, lent = self.shares, self.steps, self.files, self._lent
         limit = lent if is_newest_whole else shares.used
         is_going_round = fetches.is_going_round(steps, files, self._fresh)
         companions, too_many = fetches.companions(shares, self._fresh, limit)
@@ -138,7 +138,10 @@ class Needs:
         if is_newest_whole and not is_going_round:
             self._keep_the_last_steps(self.room.tight, without=files.outdated)
         self._keep_in_use(companions, limit)
-        groups = [state.named(in_use, self.requests), *([path] for path in in_use if self._is_for_a_draft)]
+        groups = [
+            state.named(in_use, self.requests),
+            *([path] for path in in_use if self.room.is_for_a_draft),
+        ]
         for paths in groups:  # these are spared while they are there, but not brought back
             pieces = [piece for path in paths for piece in files.pieces(path)]
             if not any(map(self.previous.hides, pieces)):
@@ -147,7 +150,7 @@ class Needs:
     def _keep_the_last_steps(self, limit: int, without: Container[Piece] = ()) -> Step | None:
         """They stay whole, as far back as they can. Returns the first that can't."""
         most = max(self.room.comfortable // 2, _LIGHT_STEPS) - self.newest.weight
-        limit = self.room.lent if self.wanted and self.shares.used > limit else limit
+        limit = self._lent if self.wanted and self.shares.used > limit else limit
         for step in self.steps[-2 : -_LAST_STEPS - 2 : -1]:
             pieces = (piece for piece in step.pieces if piece not in without)
             most -= step.weight
@@ -166,7 +169,8 @@ class Needs:
     def _page(self, limit: int) -> None:
         """Of a step that is too large, as many results as fit stay whole. The others share the rest."""
         shares, newest = self.shares, self.newest
-        calls = newest.of(Source.CALL)
+        calls, room = newest.of(Source.CALL), limit - shares.used + shares.weight(newest) - _MESSAGE
+        shares.pages = {piece: replace(page, room=room) for piece, page in shares.pages.items()}
         rest = shares.with_targets(piece for piece in reversed(newest.pieces) if piece not in newest.calls)
         stubs = [piece for piece in rest if piece in self.files.stubs]
         rest = [piece for piece in rest if piece not in self.files.stubs]
@@ -189,12 +193,10 @@ class Needs:
         give(Reason.RULES, state.rules(steps), up_to(QUARTER))
         # A nudge to carry on can be wordy enough to pass for a task, so the requests before it are kept too.
         limit = up_to(QUARTER)
-        for pieces in [
-            *(_said([step]) for step in spoken[:3]),
-            *([p] for p in _pieces(spoken, Source.WORDS)),
-        ]:
-            if pieces[0].position >= spoken[:3][-1].positions.start or is_prose(pieces[0].text):
-                shares.give_whole(Reason.WORDS, pieces, limit)
+        for step in spoken[:3]:
+            shares.give_whole(Reason.WORDS, _said([step]), limit)
+        for piece in _pieces(spoken, Source.WORDS):
+            shares.give_whole(Reason.WORDS, [piece] * is_prose(piece.text), limit)
         fresh, summed_up = state.reports(steps)
         limit = up_to(QUARTER)
         give(Reason.REPORT, fresh, limit, _MESSAGE)

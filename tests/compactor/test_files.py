@@ -226,3 +226,10 @@ async def test_a_step_with_more_results_than_fit_is_answered(count, dialect):
     assert pair_calls(prompt.request.history) is None
     assert sum(text in seen for text in texts.values()) >= 3
     assert all(f"{id_}.py" in seen for id_ in texts) or "more calls of this step left out" in seen
+
+
+async def test_a_file_that_is_to_be_replaced_comes_before_the_newest_read():
+    proxy, texts = Offline(8192, can_continue=True), [source(0, 400), source(1, 400)]
+    history = [user("Go."), *read(0, "a.py", texts[0]), *read(1, "b.py", texts[1])]
+    assert texts[0] not in text_of((await proxy.send(history)).request)
+    assert texts[0] in text_of((await proxy.send(history, needed={"a.py"}, suffix=100)).request)

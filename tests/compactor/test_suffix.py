@@ -49,3 +49,14 @@ async def test_the_file_that_the_draft_rewrites_goes_last(tool, draft, raised):
     prompt = await proxy.send(history, suffix=1500, raised_reserve=raised, needed=files_of_draft(tool, draft))
     assert texts["a"] in text_of(prompt.request)
     assert prompt.reply_room >= 1000
+
+
+async def test_for_a_new_file_the_files_in_use_go_last_and_leave_all_the_room():
+    proxy, history = (
+        Offline(8192, can_continue=True),
+        [user("Go."), *work(30), *work(5, 1, lines=80, first=30)],
+    )
+    await proxy.follow(history)
+    prompt = await proxy.send(history, suffix=2500, raised_reserve=2000, needed={"new.py"})
+    assert prompt.reply_room >= 2000
+    assert prompt.request.body["messages"][-6:] == history[-6:]

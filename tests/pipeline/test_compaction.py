@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests import agents
 from tests.support import acts
 from tests.support.proxy import changes, kinds
 from tests.support.wires import CHAT, CHAT_STREAM, RESPONSES, RESPONSES_STREAM, TASK, TEXT, user, words
@@ -193,3 +194,15 @@ async def _first_compacted(proxy, wire):
         if "compact" in kinds(answer := await proxy.ask(wire, wire.work(steps))):
             return answer
     raise AssertionError("nothing was compacted")
+
+
+async def test_the_user_is_warned_once_of_files_that_cannot_fit_together(upstream, serve, caplog):
+    upstream.as_llama(4096)
+    proxy, history, told = await serve(), [user("Do they agree?")], []
+    for number in range(9):
+        lines = (f"zone_{number % 3}_limit_{line} = compute({line})" for line in range(900))
+        history += agents.step(number, "read", {"path": f"zone{number % 3}.py"}, "\n".join(lines))
+        told.append("unfit" in kinds(await proxy.ask(CHAT, history)))
+    assert sum(told) > 1
+    assert caplog.text.count("do not fit the window together") == 1
+    assert "zone" not in caplog.text
