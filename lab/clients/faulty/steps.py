@@ -111,7 +111,7 @@ def _long_replies(tools: Tools) -> Iterator[Step]:
     yield Step("It thinks without end", [thinking(prose(120_000))])
 
     whole = Turn(THOUGHT, calls=[tools.write("huge.py", "".join(_PARTS))])
-    first = Move(Turn(THOUGHT, calls=[tools.write("huge.py", _PARTS[0])]), habit=lambda _: whole)
-    appends = (tools.bash(f"cat >> huge.py <<'END_OF_FILE'\n{part}END_OF_FILE") for part in _PARTS[1:])
-    moves = [first, *(Move(Turn(THOUGHT, calls=[call])) for call in appends)]
+    appends = (tools.bash(f"cat >> huge.py <<'END_OF_FILE'\n{part}END_OF_FILE") for part in _PARTS)
+    first, *others = (Move(Turn(THOUGHT, calls=[call])) for call in appends)
+    moves = [replace(first, habit=lambda _: whole), *others]
     yield Step("A write is larger than the window", moves, {"huge.py": "".join(_PARTS)})
