@@ -225,12 +225,12 @@ def _call(name: str, arguments: str) -> Call:
 
 @cache
 def _openai(url: str) -> openai.OpenAI:
-    http = openai.DefaultHttpxClient(trust_env=False, timeout=_TIMEOUT, headers=_HEADERS)
+    http = openai.DefaultHttpxClient(trust_env=False, verify=False, timeout=_TIMEOUT, headers=_HEADERS)
     return openai.OpenAI(base_url=f"{url}/v1", api_key="lab", max_retries=0, http_client=http)
 
 
 @cache
 def _anthropic(url: str) -> anthropic.Anthropic:
-    http = anthropic.DefaultHttpxClient(trust_env=False, headers=_HEADERS)
+    http = anthropic.DefaultHttpxClient(trust_env=False, verify=False, headers=_HEADERS)
     # With its default timeout, the SDK refuses a large cap on a request that is not streamed.
     return anthropic.Anthropic(base_url=url, api_key="lab", max_retries=0, http_client=http, timeout=_TIMEOUT)

@@ -33,7 +33,7 @@ async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Ver
     reply.count_tokens()
     case = await _case(job, attempt, reply, is_unparsed)
     verdict = review(case)
-    if not (is_unparsed or reply.draft.is_derailed):
+    if not (is_unparsed or reply.draft.is_derailed or reply.draft.has_met_trigger):
         calls = tuple(map(attempt.mending.forms.restored, verdict.calls))
         closing = Closing(verdict.unseen_text, calls, Stop.DONE if verdict.has_ended else case.stop)
         reply.conclude(closing, is_an_answer=verdict.is_an_answer)

@@ -5,6 +5,7 @@ of two ways. A *carried* draft has the model go on from its own words, which onl
 *asked* draft has it answer anew, after a note.
 """
 
+import re
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from proxy.history.markers import SIGN
 from proxy.reply.markup import MarkupGate
 
 _THINKING, _TEXT, _CALL, _ARGUMENTS = EventKind.THINKING, EventKind.TEXT, EventKind.CALL, EventKind.ARGUMENTS
+_LONGEST_TRIGGER = 40
 _BLOCKS = (EventKind.SEALED, EventKind.UNKNOWN)
 
 
@@ -57,6 +59,8 @@ class Draft:
         self.has_unknown = False
         self.is_derailed = False
         """The server was to go on with a call, and wrote something else."""
+        self.has_met_trigger = False
+        """It ends in words after which the server's grammar forces a call. The rest is ignored."""
         self.thinking_size = 0
         self._thinking: list[str] = []
         self._text: list[str] = []
@@ -67,6 +71,9 @@ class Draft:
         """The text, if it is not to be shown before the checks."""
         self._repeat = ""
         self._awaits_call = False
+        self._trigger: re.Pattern[str] | None = None
+        self._latest = ""
+        """The end of what this attempt has written, while a trigger is looked for."""
 
     # What it holds
 
@@ -108,6 +115,10 @@ class Draft:
 
     def add(self, event: Event) -> None:
         kind = event.kind
+        if self._trigger:
+            if self.has_met_trigger:
+                return
+            event = self._up_to_trigger(event, self._trigger)
         if kind is _ARGUMENTS:
             self._open_calls.get(event.key, []).append(event.text)
         elif kind is _THINKING or kind is _TEXT:
@@ -121,6 +132,16 @@ class Draft:
             self.has_unknown |= kind is EventKind.UNKNOWN
             if self._shows_thinking and event.block:
                 self.shown.append(event)
+
+    def _up_to_trigger(self, event: Event, trigger: re.Pattern[str]) -> Event:
+        if event.kind is _CALL and not self._awaits_call:
+            self._trigger = None  # the grammar is on for a call that begins in this attempt, as it should be
+        latest = self._latest + event.text
+        if found := trigger.search(latest):
+            self.has_met_trigger = True
+            return event._replace(text=latest[len(self._latest) : found.end()])
+        self._latest = latest if len(latest) <= _LONGEST_TRIGGER else f"-{latest[-_LONGEST_TRIGGER:]}"
+        return event
 
     def _add_words(self, event: Event) -> None:
         if self._awaits_call or self.is_derailed:
@@ -165,7 +186,7 @@ class Draft:
         twin.gate, twin._calls, twin._withheld, twin.needs_call = MarkupGate(self._tool_names), [], [], True
         return twin
 
-    def resuming(self, calls: Sequence[Call], repeat: str) -> "Draft":
+    def resuming(self, calls: Sequence[Call], repeat: str, trigger: re.Pattern[str] | None) -> "Draft":
         """As the server has been given it: up to the middle of the last of `calls`.
 
         `repeat` is the end of its words that the server will send again.
@@ -173,6 +194,7 @@ class Draft:
         twin = self.copy()
         twin._calls = [(call, [call.arguments]) for call in calls]
         twin._awaits_call, twin._repeat = bool(calls), repeat
+        twin._trigger, twin._latest, twin.has_met_trigger = trigger, "", False
         return twin
 
     def asked(self, note: Note | None = None, *, needs_call: bool = False) -> "Draft":

@@ -12,7 +12,7 @@ import regex
 
 _START = r"(?<![^\n.:!>])"  # of the text or a line, or straight after a sentence
 _JSON_CALL = (
-    r'\[?\s*\{\s*(?:"type"\s*:\s*"function"\s*,\s*(?:"function"\s*:\s*\{\s*)?)?'
+    r'(?:\[\s*)?\{\s*(?:"type"\s*:\s*"function"\s*,\s*(?:"function"\s*:\s*\{\s*)?)?'
     r'"(?:name|tool|function)"\s*:\s*"(?:functions\.)?(?P<name>NAMES)"'
 )
 _IN_TAGS = (
@@ -97,11 +97,12 @@ class MarkupGate:
         while (found := _call_starts(self._names).search(context, at, partial=True)) and found.group():
             passed.append(self._pass(context[done : found.start()]))
             done, at = found.start(), found.end()
-            if found.partial or not self._is_quoted():
-                if not found.partial:
-                    self.tool, self._is_in_tags = found["name"], bool(found["tags"])
+            if found.partial:
                 self._held = [context[done:]]
                 return "".join(passed)
+            if not self._is_quoted():
+                self.tool, self._is_in_tags, self._held = found["name"], bool(found["tags"]), [found.group()]
+                return "".join([*passed, self._in_call(context[at:])])
         return "".join([*passed, self._pass(context[done:])])
 
     def _in_call(self, text: str) -> str:

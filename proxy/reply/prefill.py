@@ -25,6 +25,7 @@ _SAMPLE_CALL = Call("", "tool", '{"argument": "value')
 _STRING = re.compile(r'"(?P<text>(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*+)(?P<end>"\s*:?|\\?\w{0,4}$)')
 # The server keeps back what may be the start of a closing tag, and would send it again.
 _UNSAFE_END = re.compile(r"(?:\s|<[^\s>]*|[\ud800-\udbff])*+$")
+_TO_A_TOOL = r"\A\s+to\Z"  # as a reply's first words, it is how gpt-oss begins a call
 _FIRST_TAG = re.compile(r"<[^\s>]+>|\[\w+\]")
 
 
@@ -54,6 +55,11 @@ class _Syntax:
     def markup(self) -> str:
         return (self.calls or "").removeprefix((self.end_of_thought or "").strip()).lstrip()
 
+    @property
+    def opening_tag(self) -> str:
+        found = None if self.has_calls_apart else _FIRST_TAG.match(self.markup)
+        return found[0] if found else ""
+
 
 def samples(draft: Draft) -> list[Json]:
     """The chat requests that the server is to render for `prefill`."""
@@ -78,25 +84,40 @@ def prefill(draft: Draft, rendered: Sequence[str]) -> Prefill | None:
     if (syntax := _read_syntax(*rendered)) is None:
         return None
     calls = rewound(draft.calls) if syntax.calls else ()
-    thinking, text, end = draft.thinking, draft.text, syntax.end_of_thought
-    opening_tag = found[0] if (found := _FIRST_TAG.match(syntax.markup)) else ""
-    repeat = "" if calls else _start_of(opening_tag if text else (end or "").strip(), text or thinking)
-    if calls and syntax.has_calls_apart:
-        return Prefill(Content(thinking + (syntax.calls or "")), draft.resuming(calls, repeat))
+    if (said := _raw(draft, syntax, has_calls=bool(calls))) is None:
+        return None
     if calls:
+        trigger = (
+            _TO_A_TOOL if syntax.has_calls_apart else syntax.opening_tag and re.escape(syntax.opening_tag)
+        )
+        return Prefill(said, draft.resuming(calls, "", re.compile(trigger) if trigger else None))
+    if draft.lead is Lead.START_OF_CALL or (draft.lead is Lead.END_OF_THOUGHT and not draft.text):
+        return Prefill(said, draft.resuming((), "", None))
+    tag = syntax.opening_tag if draft.text else (syntax.end_of_thought or "").strip()
+    repeat = _start_of(tag, draft.text or draft.thinking)
+    return Prefill(
+        said, draft.resuming((), repeat, re.compile(_TO_A_TOOL) if syntax.has_calls_apart else None)
+    )
+
+
+def _raw(draft: Draft, syntax: _Syntax, *, has_calls: bool) -> Content | None:
+    thinking, text, end = draft.thinking, draft.text, syntax.end_of_thought
+    if has_calls and syntax.has_calls_apart:
+        return Content(thinking + (syntax.calls or ""))
+    if has_calls:
         text += syntax.markup
     elif draft.lead is Lead.START_OF_CALL:
-        if syntax.has_calls_apart or not opening_tag:
+        if not syntax.opening_tag:
             return None
-        text, repeat = text + opening_tag, ""
+        text += syntax.opening_tag
     if end is None or not thinking:
-        return Prefill(Content(text=text), draft.resuming(calls, repeat)) if text else None
-    if not text and draft.lead is Lead.END_OF_THOUGHT:
-        # What follows the part that text and calls share is the model's choice.
-        end, repeat = _shared_start(end, syntax.calls or "") if syntax.has_calls_apart else end, ""
-    elif not text:
-        end = ""
-    return Prefill(Content(thinking + _after(thinking, end) + text), draft.resuming(calls, repeat))
+        return Content(text=text) if text else None
+    if not text and draft.lead is not Lead.END_OF_THOUGHT:
+        return Content(thinking)
+    if not text and syntax.has_calls_apart:
+        end = _shared_start(end, syntax.calls or "")  # whether text or a call follows is the model's choice
+    # Any white space before the closing tag has come as a part of the thinking.
+    return Content(thinking + (end.lstrip() if thinking[-1].isspace() else end) + text)
 
 
 def rewound(calls: Sequence[Call]) -> tuple[Call, ...]:
@@ -164,11 +185,6 @@ def _read_syntax(bare: str, with_words: str, with_calls: str) -> _Syntax | None:
     return _Syntax(
         end_of_thought if thinks else None, _KEY_ORDER.sub("", calls).lstrip() if is_rendered else None
     )
-
-
-def _after(thinking: str, end: str) -> str:
-    """The white space before a closing tag has come as a part of the thinking."""
-    return end.lstrip() if thinking[-1].isspace() else end
 
 
 def _shared_start(one: str, other: str) -> str:

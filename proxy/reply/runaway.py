@@ -41,4 +41,4 @@ class RunawayWatch:
             self._calls = draft.call_count
             if len({(call.name, call.arguments) for call in draft.calls}) * _COPIES <= self._calls:
                 return True
-        return draft.is_derailed
+        return draft.is_derailed or draft.has_met_trigger

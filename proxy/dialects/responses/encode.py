@@ -109,7 +109,8 @@ class ResponsesEncoder(Encoder):
         if ending.stop is Stop.LIMIT:
             return response | {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
         if ending.stop is Stop.DONE:
-            return without(response, "incomplete_details") | {"status": "completed"}
+            done = {"status": "completed", "completed_at": int(time.time())}
+            return without(response, "incomplete_details") | done
         return {"status": "completed"} | response
 
     def _own_envelope(self) -> Json:

@@ -18,6 +18,7 @@ from proxy.reply.checks import (
     loop,
     overwrite,
     stray_call,
+    trigger,
 )
 from proxy.reply.checks.case import Case, Check, Problem, Retry, Verdict
 
@@ -26,6 +27,7 @@ __all__ = ["Case", "Problem", "Retry", "Verdict", "review"]
 OUR_OWN_FAULTS: tuple[Check, ...] = (cut_off.check, overwrite.check)
 """Our cut or our cap has caused these, so they are mended on a provider too."""
 CHECKS: tuple[Check, ...] = (
+    trigger.check,
     circle.check,
     *OUR_OWN_FAULTS,
     stray_call.check,

@@ -39,7 +39,7 @@ def check(case: Case) -> Problem | None:
     faults = {number: fault for number, call in enumerate(case.calls) if (fault := _fault_of(call, case))}
     if not faults:
         return None
-    can_be_shown = all(call.is_freeform or canonical(call.arguments) for call in case.calls)
+    can_be_shown = all(call.is_freeform or canonical(call.arguments or "{}") for call in case.calls)
     if can_be_shown and sum(len(call.arguments) for call in case.calls) <= _LONGEST_SHOWN:
         note = case.results(faults)
     else:
