@@ -41,8 +41,10 @@ def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
         return AttemptPlan(
             "CutOff", doubled, differs_from=attempt.request, least_room=2 * (attempt.room or 0), retry=retry
         )
-    # Each cut costs a prefill, so the reply gets as much again as it has taken.
-    wanted = max(retry.draft.spent, budget.window // 16)
+    # Each cut costs a prefill, so the reply gets as much again as it has taken. The history keeps an eighth
+    # of the window for as long as that leaves the reply anything.
+    left = budget.window - budget.fixed - retry.draft.spent - budget.window // 8
+    wanted = max(min(retry.draft.spent, left), budget.window // 16)
     if attempt.wanted_cap:
         wanted = min(wanted, attempt.wanted_cap + attempt.draft.spent - retry.draft.spent)
     return AttemptPlan(

@@ -114,7 +114,6 @@ async def test_the_clients_cap_holds_over_all_attempts_and_is_reported(api, stre
     assert len(server.prompts) == 2
 
 
-@pytest.mark.xfail(strict=True)
 async def test_the_next_turn_has_the_cut_and_the_cache_of_a_continued_reply(server, proxy, log):
     write = Call("write", {"path": "new.py", "content": faults.code(6500, 40_000)})
     server.play(
