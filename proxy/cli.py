@@ -112,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     field = Settings.model_fields[name]
-    is_switch = field.annotation is bool or name == "forward_authorization"
+    is_switch = field.annotation is bool or name in ("forward_authorization", "mend_replies")
     shown = ",".join(field.default) if isinstance(field.default, tuple) else field.default
     default = f" (default: {shown})" if shown and not is_switch else ""
     kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_switch else {"metavar": "VALUE"}
