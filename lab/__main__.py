@@ -24,6 +24,7 @@ COMMANDS = {
     "bench cache": ("lab.bench.prompt_cache", "find the llama-server flags that keep each agent's cache"),
     "bench sharing": ("lab.bench.sharing", "measure waits and cache hits of agents on one llama-server"),
     "bench overhead": ("lab.bench.overhead", "measure the proxy's CPU time and added latency"),
+    "launch": ("lab.launch", "start each real agent with `elbowroom run`, from a wheel"),
     "clients faults": ("lab.clients.faulty", "run real agents on a task whose model commits every fault"),
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
     "fleet": ("lab.fleet", "run agents on two servers, alone and behind SMG or nginx, and kill one"),

@@ -20,7 +20,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -85,22 +85,34 @@ def puppet(script: Script, template: str, *flags: str, port: int | None = None) 
     """A server that is ready to answer. `flags` go to llama-server."""
     model = _Model(script)
     with (
+        _strings(model) as env,
+        llama_server("tagged", template, "--no-warmup", "--metrics", *flags, port=port, env=env) as real,
+    ):
+        yield Puppet(real.port, real.process, real.log_path, model, Path(env["PUPPET_COUNTER"]))
+
+
+def scripted(script: Script) -> AbstractContextManager[dict[str, str]]:
+    """The variables that put a llama-server under `script`, for one that another program starts."""
+    return _strings(_Model(script))
+
+
+@contextmanager
+def _strings(model: _Model) -> Iterator[dict[str, str]]:
+    with (
         tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as folder,
         _listening(model, f"{folder}/script"),
     ):
         counter = Path(folder, "counter")
         counter.touch()
-        env = {
-            "LD_PRELOAD": str(_library()),
-            "PUPPET_SOCKET": f"{folder}/script",
-            "PUPPET_COUNTER": str(counter),
-        }
-        with llama_server("tagged", template, "--no-warmup", "--metrics", *flags, port=port, env=env) as real:
-            try:
-                yield Puppet(real.port, real.process, real.log_path, model, counter)
-            finally:
-                if model.error:
-                    raise model.error
+        try:
+            yield {
+                "LD_PRELOAD": str(_library()),
+                "PUPPET_SOCKET": f"{folder}/script",
+                "PUPPET_COUNTER": str(counter),
+            }
+        finally:
+            if model.error:
+                raise model.error
 
 
 def prepare(*templates: str) -> None:

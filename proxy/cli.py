@@ -25,10 +25,12 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: list[str] | None = None) -> int:
     try:
-        args, strays = _parser().parse_known_args(argv)
+        ours, theirs = _split(sys.argv[1:] if argv is None else argv)
+        args, strays = _parser().parse_known_args(ours, argparse.Namespace(for_the_agent=theirs))
         if strays:
             stray = strays[0].partition("=")[0]
-            raise CommandError(f"{stray}: {unknown(stray, map(_flag, _FLAGS))}")
+            hint = " (the agent's own arguments go after --)" if args.run is _run else ""
+            raise CommandError(f"{stray}: {unknown(stray, map(_flag, _FLAGS))}{hint}")
         flags = {name: value for name, value in vars(args).items() if name in _FLAGS}
         status = int(args.run(args, load_settings(flags, args.config)))
         sys.stdout.flush()
@@ -40,6 +42,29 @@ def main(argv: list[str] | None = None) -> int:
         # Python flushes stdout again as it exits, which would print the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our own words, and those that `run` passes to its agent."""
+    if words[:1] != ["run"]:
+        return words, []
+    end = words.index("--") if "--" in words else len(words)
+    ours = words[:end]
+    if "--llama-args" in ours[:-1]:  # argparse would take a value such as `--mlock` for a flag of ours
+        at = ours.index("--llama-args")
+        ours[at : at + 2] = ["=".join(ours[at : at + 2])]
+    return ours, words[end + 1 :]
+
+
+def _run(args: argparse.Namespace, settings: Settings) -> int:
+    if sys.platform == "win32":
+        raise CommandError(
+            "run needs Linux, macOS or WSL; here, use `elbowroom serve` and `elbowroom connect`"
+        )
+    from proxy.run.command import Options, run
+
+    options = Options(args.agent, args.for_the_agent, args.model, args.llama_args, args.url, args.key)
+    return run(options, settings)
 
 
 def _serve(args: argparse.Namespace, settings: Settings) -> int:
@@ -64,12 +89,9 @@ def _explain(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def _connect(args: argparse.Namespace, settings: Settings) -> int:
-    from proxy.connect import ConnectError, connect
+    from proxy.connect import connect
 
-    try:
-        print(connect(args.client, args.url or settings.url, key=args.key, model=args.model))
-    except ConnectError as error:
-        raise CommandError(error) from None
+    print(connect(args.client, args.url or settings.url, key=args.key, model=args.model))
     return 0
 
 
@@ -85,6 +107,16 @@ def _parser() -> argparse.ArgumentParser:
         for setting in settings:
             _add_setting(sub, setting)
         return sub
+
+    run = command("run", _run, "start llama-server, the proxy and an agent", [])
+    run.usage = "%(prog)s AGENT [--model MODEL] [OPTIONS] [-- THE AGENT'S ARGUMENTS]"
+    run.add_argument("agent", metavar="AGENT", help="such as opencode, pi, codex or claude")
+    run.add_argument("--model", help="a GGUF file, a Hugging Face name, or a model of --upstream")
+    run.add_argument("--llama-args", default="", metavar="FLAGS", help='more flags, such as "-ngl 20 -fa on"')
+    run.add_argument("--url", help="where a proxy runs already")
+    run.add_argument("--key", default=os.environ.get(f"{PREFIX}KEY"), help=f"a client key (or {PREFIX}KEY)")
+    for setting in _FLAGS:
+        _add_setting(run, setting)
 
     command("serve", _serve, "run the proxy", _FLAGS)
     command("doctor", _doctor, "check the settings and each upstream", _FLAGS)

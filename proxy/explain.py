@@ -25,6 +25,7 @@ from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shaping import shape
 from proxy.settings import Settings
+from proxy.settings.overruled import overruled
 from proxy.upstream.kinds import Survey
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
@@ -55,6 +56,10 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
         return json.dumps(attempt.request.body, indent=2)
     prompt = attempt.prompt
     lines = [*_arithmetic(job.request, prompt, job.route.policy, attempt.wanted_cap, attempt.request.cap), ""]
+    if budget := prompt.budget:
+        lines[-1:-1] = (
+            f"{each}." for each in overruled(job.route.settings, budget.window, budget.fixed).values()
+        )
     lines += [f"Changes: {', '.join(attempt.changes) or 'none'}", ""]
     lines += _fates(prompt.uncut or prompt.request.thread, prompt)
     if prompt.cut:

@@ -77,13 +77,16 @@ class WebServer(uvicorn.Server):
         super().__init__(config)
 
     async def main_loop(self) -> None:
-        routes = filter(_is_probed_at_start, self.router.routes.values())
-        probes = asyncio.gather(*(_identify(route, server) for route in routes for server in route.servers))
+        probes = asyncio.create_task(self.identify_servers())
         await super().main_loop()
         probes.cancel()
         self.router.close_queues()
         with suppress(asyncio.CancelledError):
             await probes
+
+    async def identify_servers(self) -> None:
+        routes = filter(_is_probed_at_start, self.router.routes.values())
+        await asyncio.gather(*(_identify(route, server) for route in routes for server in route.servers))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)

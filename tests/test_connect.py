@@ -215,11 +215,9 @@ def test_a_very_long_list_leaves_the_shell_able_to_start_programs(proxy: Proxy, 
     assert as_read_by("opencode", env, tmp_path)[2] == last
 
 
-def test_hermes_is_told_how_to_start_on_a_small_window(proxy: Proxy) -> None:
-    assert "advertised_window" in connect("hermes-agent", proxy.url, key=None, model="small")
-    large = connect("hermes-agent", proxy.url, key=None, model="large")
-    assert "advertised_window" not in large
-    assert "context_length: 131072" in large
+def test_hermes_is_told_a_window_on_which_it_starts(proxy: Proxy) -> None:
+    assert "context_length: 262144" in connect("hermes-agent", proxy.url, key=None, model="small")
+    assert "context_length: 131072" in connect("hermes-agent", proxy.url, key=None, model="large")
 
 
 @pytest.mark.parametrize("form", ["{}/", "{}/v1", " {}/v1/ "])

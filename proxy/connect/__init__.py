@@ -1,32 +1,24 @@
 """`elbowroom connect`: the shell commands that point a client at the running proxy.
 
-`endpoint` asks the proxy what it serves, `models` ranks that, `recipes` says what each client needs, and
-`shell` writes it as a script to paste or `eval`. Nothing here touches a file.
+Nothing here writes a file.
+
+    clients    the table of clients, which `run` and `doctor` read too
+    endpoint   asks the proxy what it serves
+    models     ranks that
+    recipes    what each client needs
+    shell      a recipe as a script to paste or `eval`
+    launches   a recipe as the arguments, variables and temporary files of one run
 """
 
+from proxy.connect.clients import CLIENTS, client_called
 from proxy.connect.endpoint import ConnectError, discover
-from proxy.connect.recipes import RECIPES
 from proxy.connect.shell import script
 
 __all__ = ["CLIENTS", "ConnectError", "connect"]
 
-CLIENTS = tuple(RECIPES)
-_ALIASES = {
-    "claude": "claude-code",
-    "cn": "continue",
-    "hermes": "hermes-agent",
-    "mini": "mini-swe-agent",
-    "openai-sdk": "openai",
-    "openwebui": "open-webui",
-    "qwen": "qwen-code",
-}
-
 
 def connect(client: str, url: str, *, key: str | None, model: str | None) -> str:
     """The script for `client` and the proxy at `url`. With no `model`, a live one is chosen."""
-    name = "-".join(client.lower().replace("_", " ").split())
-    recipe = RECIPES.get(_ALIASES.get(name, name))
-    if recipe is None:
-        raise ConnectError(f"unknown client {client!r}; choose from {', '.join(CLIENTS)}")
+    recipe = CLIENTS[client_called(client)].recipe
     endpoint = discover(url, key, model)
     return script(recipe(endpoint), endpoint)

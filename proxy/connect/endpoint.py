@@ -9,14 +9,19 @@ from dataclasses import dataclass
 import httpx
 
 from proxy.connect.models import ListedModel, models_in
+from proxy.errors import CommandError
 
 # hermes-agent and Continue expand ${NAME} in their configuration, and opencode {env:NAME} and {file:PATH}.
 _REFERENCE = re.compile(r"\$\{|\{(env|file):")
 _MOST_MODELS = 500  # they go into one variable for opencode, and Linux starts no program with one of 128 KiB
 
 
-class ConnectError(Exception):
-    """No configuration can be printed. The message is one line, for the user, and holds no key."""
+class ConnectError(CommandError):
+    """A client can't be pointed at the proxy. The message is one line, for the user, and holds no key."""
+
+
+class UpstreamNotReady(ConnectError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class Endpoint:
         return f"{self.root}/v1"
 
     @property
+    def is_local(self) -> bool:
+        return _is_local(self.root)
+
+    @property
     def token(self) -> str:
         """Most clients refuse to start with no key, even where none is checked."""
         return self.key or "unused"
@@ -46,11 +55,7 @@ class Endpoint:
 
 def discover(url: str, key: str | None, model: str | None) -> Endpoint:
     root = root_of(url)
-    key = (key or "").strip() or None
-    if key and not (key.isascii() and _is_plain(key)):
-        raise ConnectError(
-            "the key must be printable ASCII, with no ${NAME}, {env:NAME} or {file:PATH} in it"
-        )
+    key = checked_key(key)
     listed = {each.name: each for each in models_in(_model_list(root, key))}
     if not listed:
         raise ConnectError(
@@ -64,6 +69,35 @@ def discover(url: str, key: str | None, model: str | None) -> Endpoint:
         raise ConnectError(f"a client would not read the model name {model!r} as text; give it an alias")
     offered = list(dict.fromkeys([model, *plain]))[:_MOST_MODELS]
     return Endpoint(root, key, tuple(listed[name] for name in offered))
+
+
+def checked_key(typed: str | None) -> str | None:
+    key = (typed or "").strip() or None
+    if key and not (key.isascii() and _is_plain(key)):
+        raise ConnectError(
+            "the key must be printable ASCII, with no ${NAME}, {env:NAME} or {file:PATH} in it"
+        )
+    return key
+
+
+def client_for(url: str, key: str | None, seconds: float | None) -> httpx.Client:
+    return httpx.Client(
+        headers={"Authorization": f"Bearer {key}"} if key else {},
+        timeout=seconds,
+        # An HTTP_PROXY in the environment cannot reach this machine's loopback, and must not see the key.
+        trust_env=not _is_local(url),
+        # Loading the certificates takes longer than a request on loopback. No redirect is followed.
+        verify=httpx.URL(url).scheme == "https" or not _is_local(url),
+    )
+
+
+def ask(method: str, url: str, key: str | None, seconds: float = 30) -> httpx.Response:
+    with client_for(url, key, seconds) as client:
+        return client.request(method, url)
+
+
+def _is_local(url: str) -> bool:
+    return httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
 
 
 def _is_plain(text: str) -> bool:
@@ -85,11 +119,8 @@ def root_of(url: str) -> str:
 
 
 def _model_list(root: str, key: str | None) -> object:
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    # An HTTP_PROXY in the environment cannot reach this machine's loopback, and must not see the key.
-    is_local = httpx.URL(root).host in ("127.0.0.1", "localhost", "::1")
     try:
-        response = httpx.get(f"{root}/v1/models", headers=headers, timeout=30, trust_env=not is_local)
+        response = ask("GET", f"{root}/v1/models", key)
     except httpx.HTTPError as error:
         raise ConnectError(
             f"no proxy answers at {root} ({type(error).__name__}); start `elbowroom serve`, or pass --url"
@@ -98,7 +129,7 @@ def _model_list(root: str, key: str | None) -> object:
         problem = "refused the key" if key else "needs a key"
         raise ConnectError(f"the proxy at {root} {problem}; pass one with --key or ELBOWROOM_KEY")
     if response.status_code in (502, 503, 504):
-        raise ConnectError(f"the proxy at {root} is running, but its upstream is not ready")
+        raise UpstreamNotReady(f"the proxy at {root} is running, but its upstream is not ready")
     if response.status_code != 200:
         raise ConnectError(f"{root}/v1/models answered {response.status_code}; check --url")
     try:

@@ -1,18 +1,19 @@
 """What each client needs in order to talk to the proxy.
 
 A recipe sets variables where the client reads them, and otherwise adds a file of its own beside the
-user's configuration. Only hermes-agent, which insists, is told the window: a client that knows it
-compacts by itself, which costs a model call and the prompt cache.
+user's configuration. No client is told a small window: one that knows it compacts by itself, which costs
+a model call and the prompt cache.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from proxy.connect.endpoint import Endpoint
 from proxy.connect.models import ListedModel
 
-HERMES_MINIMUM_WINDOW = 64_000
+# hermes-agent does not start on less than the first number, so it is then told the second.
+_HERMES_LEAST_WINDOW, _HERMES_ROOMY_WINDOW = 64_000, 262_144
 # pi requires both numbers of an extension. These are what it assumes of a model in models.json.
 _PI_LIMITS = {"contextWindow": 128_000, "maxTokens": 16_384}
 
@@ -36,14 +37,14 @@ class Recipe:
     notes: tuple[str, ...] = ()
 
 
-def _openai(at: Endpoint) -> Recipe:
+def openai(at: Endpoint) -> Recipe:
     return Recipe(
         {"OPENAI_BASE_URL": at.base_url, "OPENAI_API_KEY": at.token, "OPENAI_MODEL": at.model},
         notes=("The SDK reads the URL and the key. Pass the value of OPENAI_MODEL as the model.",),
     )
 
 
-def _openai_agents(at: Endpoint) -> Recipe:
+def openai_agents(at: Endpoint) -> Recipe:
     notes = ["Tracing is off because it would send each prompt, and this key, to OpenAI."]
     if at.model != at.model.lower():
         notes.append("The SDK lower-cases its default model. If the name is refused, set it on the Agent.")
@@ -56,7 +57,7 @@ def _openai_agents(at: Endpoint) -> Recipe:
     return Recipe(variables, notes=tuple(notes))
 
 
-def _aider(at: Endpoint) -> Recipe:
+def aider(at: Endpoint) -> Recipe:
     variables = {
         "AIDER_OPENAI_API_BASE": at.base_url,
         "AIDER_OPENAI_API_KEY": at.token,
@@ -66,7 +67,7 @@ def _aider(at: Endpoint) -> Recipe:
     return Recipe(variables, command="aider")
 
 
-def _mini_swe_agent(at: Endpoint) -> Recipe:
+def mini_swe_agent(at: Endpoint) -> Recipe:
     variables = {
         "OPENAI_BASE_URL": at.base_url,
         "OPENAI_API_KEY": at.token,
@@ -78,7 +79,7 @@ def _mini_swe_agent(at: Endpoint) -> Recipe:
     return Recipe(variables, command="mini")
 
 
-def _opencode(at: Endpoint) -> Recipe:
+def opencode(at: Endpoint) -> Recipe:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": at.base_url, "apiKey": at.token},
@@ -93,27 +94,22 @@ def _opencode_model(model: ListedModel) -> dict[str, object]:
     return {"attachment": model.takes_images, "modalities": {"input": _inputs(model), "output": ["text"]}}
 
 
-def _codex(at: Endpoint) -> Recipe:
-    lines = [
-        f"model = {_json(at.model)}",
-        'model_provider = "elbowroom"',
-        "",
-        "[model_providers.elbowroom]",
-        'name = "Elbowroom"',
-        f"base_url = {_json(at.base_url)}",
-        'wire_api = "responses"',
-    ]
+def codex(at: Endpoint) -> Recipe:
+    provider = {"name": "Elbowroom", "base_url": at.base_url, "wire_api": "responses"}
     if at.key:
-        lines.append('env_key = "ELBOWROOM_KEY"')
+        provider["env_key"] = "ELBOWROOM_KEY"
+    # Each line stands alone, so that it can also be given on the command line.
+    lines = [f"model = {_json(at.model)}", 'model_provider = "elbowroom"']
+    lines += [f"model_providers.elbowroom.{name} = {_json(value)}" for name, value in provider.items()]
     file = File("${CODEX_HOME:-$HOME/.codex}", "elbowroom.config.toml", "\n".join(lines))
     return Recipe(_key_variable(at), file, "codex --profile elbowroom")
 
 
-def _qwen_code(at: Endpoint) -> Recipe:
-    return Recipe(_openai(at).variables, command="qwen --auth-type openai")
+def qwen_code(at: Endpoint) -> Recipe:
+    return Recipe(openai(at).variables, command="qwen --auth-type openai")
 
 
-def _pi(at: Endpoint) -> Recipe:
+def pi(at: Endpoint) -> Recipe:
     models = [
         {
             "id": model.name,
@@ -137,7 +133,7 @@ def _pi(at: Endpoint) -> Recipe:
     return Recipe(_key_variable(at), file, "pi --provider elbowroom --model elbowroom")
 
 
-def _hermes_agent(at: Endpoint) -> Recipe:
+def hermes_agent(at: Endpoint) -> Recipe:
     lines = [
         "model:",
         "  provider: custom",
@@ -145,21 +141,13 @@ def _hermes_agent(at: Endpoint) -> Recipe:
         f"  base_url: {_json(at.base_url)}",
         f"  api_key: {'${ELBOWROOM_KEY}' if at.key else at.token}",
     ]
-    if at.window:
-        lines.append(f"  context_length: {at.window}")
-    notes: tuple[str, ...] = ()
-    if (at.window or 0) < HERMES_MINIMUM_WINDOW:
-        notes = (
-            f"hermes-agent does not start on a window below {HERMES_MINIMUM_WINDOW},"
-            f" and the proxy reports {at.window or 'none'}.",
-            "Start the proxy with advertised_window = 262144, then run this command again.",
-            "The proxy still fits each prompt to the real window.",
-        )
+    window = at.window if (at.window or 0) >= _HERMES_LEAST_WINDOW else _HERMES_ROOMY_WINDOW
+    lines.append(f"  context_length: {window}")
     file = File("${HERMES_HOME:-$HOME/.hermes}/profiles/elbowroom", "config.yaml", "\n".join(lines))
-    return Recipe(_key_variable(at), file, "hermes --profile elbowroom", notes)
+    return Recipe(_key_variable(at), file, "hermes --profile elbowroom")
 
 
-def _claude_code(at: Endpoint) -> Recipe:
+def claude_code(at: Endpoint) -> Recipe:
     variables = {
         "ANTHROPIC_BASE_URL": at.root,
         # A key may be passed on to the upstream, and Anthropic reads its own from another header.
@@ -171,7 +159,7 @@ def _claude_code(at: Endpoint) -> Recipe:
     return Recipe(variables, command="claude")
 
 
-def _cline(at: Endpoint) -> Recipe:
+def cline(at: Endpoint) -> Recipe:
     name = "openai-compatible"
     able = ["streaming", "tools", *["vision"] * at.models[0].takes_images]
     settings = {"provider": name, "baseUrl": at.base_url, "model": at.model, "capabilities": able}
@@ -183,7 +171,7 @@ def _cline(at: Endpoint) -> Recipe:
     return Recipe({"OPENAI_API_KEY": at.token}, file, "cline", (note,))
 
 
-def _continue(at: Endpoint) -> Recipe:
+def continue_cli(at: Endpoint) -> Recipe:
     lines = ["name: Elbowroom", "version: 1.0.0", "schema: v1", "models:"]
     for model in at.models:
         lines += [
@@ -199,7 +187,7 @@ def _continue(at: Endpoint) -> Recipe:
     return Recipe(_key_variable(at), file, "cn --config ~/.continue/assistants/elbowroom.yaml", notes)
 
 
-def _open_webui(at: Endpoint) -> Recipe:
+def open_webui(at: Endpoint) -> Recipe:
     variables = {"OPENAI_API_BASE_URL": at.base_url, "OPENAI_API_KEY": at.token, "DEFAULT_MODELS": at.model}
     note = "Open WebUI reads these at its first start. Later, add the connection in its admin settings."
     # By default it listens on every address, and on llama-server's port.
@@ -218,20 +206,3 @@ def _key_variable(at: Endpoint) -> dict[str, str]:
 def _json(value: object) -> str:
     """Also a TOML or YAML string, given printable text. Those two reject JSON's surrogate escapes."""
     return json.dumps(value, indent=2, ensure_ascii=False)
-
-
-RECIPES: Mapping[str, Callable[[Endpoint], Recipe]] = {
-    "openai": _openai,
-    "openai-agents": _openai_agents,
-    "aider": _aider,
-    "mini-swe-agent": _mini_swe_agent,
-    "opencode": _opencode,
-    "codex": _codex,
-    "qwen-code": _qwen_code,
-    "pi": _pi,
-    "hermes-agent": _hermes_agent,
-    "claude-code": _claude_code,
-    "cline": _cline,
-    "continue": _continue,
-    "open-webui": _open_webui,
-}

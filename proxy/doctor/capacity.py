@@ -1,31 +1,16 @@
 """What a window and a number of slots are good for. Nothing here asks the upstream."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from proxy.admission.pool import DEFAULT_SLOTS, CacheKind
 from proxy.budget.reserve import Budget, Policy
+from proxy.connect.clients import AGENTS
 from proxy.doctor.findings import Finding, fix, in_words, note, ok
 from proxy.settings import RouteSettings
+from proxy.settings.overruled import overruled
 from proxy.upstream.kinds import ServerKind
 
-
-class Agent(NamedTuple):
-    name: str
-    fixed: int
-    """The tokens of its system prompt and tools, roughly, once the descriptions are at their shortest."""
-
-
-AGENTS = (
-    Agent("aider", 300),
-    Agent("pi", 1000),
-    Agent("opencode", 3300),
-    Agent("hermes-agent", 3700),
-    Agent("Claude Code", 5600),
-    Agent("Codex", 6200),
-    Agent("qwen-code", 6400),
-)
-_HERMES, _HERMES_STARTS_AT = "hermes-agent", 64000
+_LEAST_ROOM = 4000  # one file of some 300 lines, and a few steps beside it
 
 
 def check_windows(
@@ -65,25 +50,32 @@ def _span(windows: Mapping[str, int]) -> str:
     return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
+class Room:
+    """What a window leaves an agent for its task and history, beside its fixed part and the reserve."""
+
+    def __init__(self, agent: str, route: RouteSettings, window: int) -> None:
+        policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
+        budget = Budget.of(policy, window, AGENTS[agent].fixed, None).around(0)
+        self.tokens = max(budget.trigger - budget.fixed, 0) // 100 * 100
+        self.is_too_little = self.tokens < _LEAST_ROOM
+        self.window_that_would_do = budget.window_that_would_do(policy)
+
+
 def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Finding]:
-    policy = Policy(route.completion_reserve_tokens, route.compaction_threshold)
-    budgets = {agent.name: Budget.of(policy, window, agent.fixed, None) for agent in AGENTS}
-    crowded = {
-        name: budget.window_that_would_do(policy) for name, budget in budgets.items() if budget.is_crowded
-    }
-    if crowded:
+    rooms = {name: Room(name, route, window) for name in sorted(AGENTS, key=lambda name: AGENTS[name].fixed)}
+    each = ", ".join(f"{name} {room.tokens:,}" for name, room in rooms.items())
+    yield ok(f"Beside its system prompt, its tools and the reserve, each agent has this room left: {each}.")
+    if crowded := {name: room.window_that_would_do for name, room in rooms.items() if room.is_too_little}:
         groups = {size: [name for name in crowded if crowded[name] == size] for size in crowded.values()}
-        needs = ", or ".join(f"{size} tokens for {in_words(names)}" for size, names in groups.items())
+        needs = ", or ".join(f"{size} tokens for {', '.join(names)}" for size, names in groups.items())
         yield note(
-            f"{window:,} tokens is too small for {in_words(crowded)}, whose system prompt and tools "
-            "leave too little room to work.",
+            f"{window:,} tokens is too small for {in_words(crowded)}. With under {_LEAST_ROOM:,} left, an "
+            "agent can't keep one file in view as it works.",
             f"{remedy.format(needs)}.",
         )
-    if _HERMES not in crowded and (route.advertised_window or window) < _HERMES_STARTS_AT:
-        yield note(
-            f"{_HERMES} won't start on a window below {_HERMES_STARTS_AT:,}.",
-            'If you use it, set advertised_window = "256k".',
-        )
+    for name, sentence in overruled(route, window).items():
+        if name != "context_window":  # which is a thing to fix, and has been said
+            yield note(f"{sentence}.", "Lower it, or enlarge the window.")
 
 
 def check_slots(slots: int, kv_cache: CacheKind) -> Finding:

@@ -23,6 +23,7 @@ from proxy.pipeline.suffix import suffix_for
 from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
 from proxy.reply.draft import Draft
+from proxy.settings.overruled import overruled
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
@@ -67,7 +68,7 @@ async def shape(
             return await shape(job, server, plan, earlier, on_wait, ask)
     if prompt.needs_cut:
         prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
-    _warn_if_crowded(job, prompt, terms)
+    _warn_about_the_window(job, prompt, terms)
     has_summary = bool(summarizer and summarizer.has_answered)
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
         # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
@@ -172,9 +173,14 @@ def _cut_changes(prompt: Prompt) -> Iterator[str]:
     yield from prompt.cut.changes
 
 
-def _warn_if_crowded(job: Job, prompt: Prompt, terms: Terms) -> None:
+def _warn_about_the_window(job: Job, prompt: Prompt, terms: Terms) -> None:
     budget, model = prompt.budget, terms.model
-    if budget and budget.is_crowded and budget.window == terms.stated.window and model.should_warn("crowded"):
+    if not budget or budget.window != terms.stated.window:
+        return
+    for name, sentence in overruled(job.route.settings, budget.window, budget.fixed).items():
+        if model.should_warn(f"{job.route.name}.{name}"):
+            log.warning("route %s: %s", job.route.name, sentence)
+    if budget.is_crowded and model.should_warn("crowded"):
         log.warning(
             "route %s: an agent's system prompt and tools take %d tokens of a %d window, which leaves too "
             "little to work in; a window of %d would do",

@@ -139,12 +139,14 @@ class Settings(UpstreamSettings):
         """The routes with what they inherit. A top-level upstream is a route that takes every other name."""
         routes = {name: self._inheriting(route) for name, route in self.routes.items()}
         if not routes or "upstream" in self.model_fields_set:
-            own = {name: getattr(self, name) for name in UpstreamSettings.model_fields}
+            chosen = (self.model_fields_set | {"upstream"}) & UpstreamSettings.model_fields.keys()
+            own = {name: getattr(self, name) for name in chosen}
             routes[DEFAULT_ROUTE] = RouteSettings(**own, models=("*",))
         return routes
 
     def _inheriting(self, route: RouteSettings) -> RouteSettings:
-        inherited = {name: getattr(self, name) for name in _INHERITED - route.model_fields_set}
+        chosen = (_INHERITED & self.model_fields_set) - route.model_fields_set
+        inherited = {name: getattr(self, name) for name in chosen}
         return route.model_copy(
             update=inherited | {"strip_params": (*self.strip_params, *route.strip_params)}
         )

@@ -95,7 +95,9 @@ def test_a_sound_server(doctor, locked):
         (("--api-key", KEY, "--kv-cache", "split"), 0, "4 slots and a split KV cache, as configured"),
         (("--api-key", KEY, "--context-window", "64k"), 1, "set it to 16384 or less"),
         (("--api-key", KEY, "--context-window", "8k"), 0, "8,192 tokens, as configured"),
-        (("--api-key", KEY, "--context-window", "8k"), 0, "too small for Claude Code, Codex and qwen-code,"),
+        (("--api-key", KEY), 0, "room left: aider 11,900, pi 11,200,"),
+        (("--api-key", KEY, "--context-window", "12k"), 0, "too small for claude-code, codex and qwen-code."),
+        (("--api-key", KEY, "--completion-reserve-tokens", "8k"), 0, "is 8,192, but the reserve is 4,096"),
         (("--api-key", KEY, "--aliases", "gpt=anything"), 0, "Nothing to fix"),
         (("--api-key", KEY, "--tokenizer", "missing.json"), 1, "cannot load 'missing.json'"),
     ],
@@ -117,7 +119,7 @@ def test_a_server_that_takes_no_tools(doctor, template, flag, words):
     with llama_server("noise", template, "-c", "32768", "-np", "1", flag) as server:
         report = doctor("--upstream", server.url)
     assert report.code == 1
-    assert words in report and "1 slot" in report and "advertised_window" in report
+    assert words in report and "1 slot" in report
 
 
 def test_a_router_is_made_to_load_nothing(doctor, tmp_path):
