@@ -68,7 +68,7 @@ class Model:
         view = self._view(conversation)
         self._task.next_call(view)
         state = PASSED if PASSED in conversation else _CHANGING * _has_unchecked_change(conversation)
-        return f"The user asked: {self._task.words}\n{written(view.notes)}\n{state}"
+        return f"The user asked: {self._task.words}\n{written(view.notes)}\n{state}\nThat is all."
 
     def _view(self, text: str) -> View:
         lengths = {name: len(lines) for name, lines in self._task.files.items()}
@@ -76,4 +76,7 @@ class Model:
 
 
 def _has_unchecked_change(conversation: str) -> bool:
-    return conversation.rfind(_CHANGING) > conversation.rfind(FAILED)
+    """Words that have no call after them announced a change that was not made."""
+    announced = conversation.rfind(_CHANGING)
+    was_made = not conversation.startswith("<|user|>", announced + len(_CHANGING))
+    return was_made and announced > conversation.rfind(FAILED)
