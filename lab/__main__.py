@@ -29,6 +29,7 @@ COMMANDS = {
     "clients": ("lab.clients", "run real agents, directly and through the proxy"),
     "fleet": ("lab.fleet", "run agents on two servers, alone and behind SMG or nginx, and kill one"),
     "templates": ("lab.templates", "send real clients' first turns to real chat templates"),
+    "soak interruptions": ("lab.soak.interruptions", "pause, kill and check replies on real servers"),
     "soak": ("lab.soak", "mix faults into a long run and watch the proxy's memory"),
     "fuzz": ("lab.fuzz", "fuzz the proxy's parsers"),
 }
@@ -43,7 +44,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="lab",
         usage="uv run -m lab COMMAND [--help] ...",
-        description="\n".join(f"  {command:18}{purpose}" for command, (_, purpose) in COMMANDS.items()),
+        description="\n".join(f"  {command:20}{purpose}" for command, (_, purpose) in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.parse_known_args(argv or ["--help"])

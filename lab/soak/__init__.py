@@ -5,6 +5,8 @@ upstream  a llama-server that misbehaves on demand
 client    sending one request, well or badly, and saying how it ended
 traffic   what is sent: agents, faults and floods, each with the ending that it must have
 command   the run, and its checks
+
+`interruptions` is a second run, on real servers, which checks the text of each reply against `scripted`.
 """
 
 from lab.soak.command import main

@@ -1,5 +1,6 @@
-"""Sharing one KV cache: which request starts when. Nothing here has a clock or a socket.
+"""Sharing one KV cache: which request starts when, and which reply is paused. Nothing here has a clock or a
+socket.
 
-`claim` says what a request needs, `forecast` whether it fits beside those that are running, `recency` whose
-prompt is in the cache, and `pool` keeps the queue.
+`claim` says what a request holds, `cache_kind` whether the server's slots share their cache, `recency` whose
+prompt is in it, and `pool` keeps the queue.
 """

@@ -1,4 +1,4 @@
-"""What one request needs of a server's slots and KV cache."""
+"""What one request holds of a server's slots and KV cache, and what it may come to hold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,21 +10,32 @@ NO_CONVERSATION = 0
 class Claim:
     conversation: int
     prompt: int
+    """The most that its prompt may count."""
     room: int
     """The most that each choice of the reply can have."""
     choices: int = 1
-    may_try: bool = False
-    """Whether it may start as a trial: with a lower cap, and its reply held back until that proves enough."""
+    least_prompt: int = 0
+    """The least that its prompt may count."""
+    is_watched: bool = False
+    """The pool is told how its reply grows."""
     is_streamed: bool = False
-    """The server notices at once when a stream's client leaves. Any other request may run on for long."""
+    """If we hang up, the server stops at the next token. Any other request may run on for long."""
+    can_pause: bool = False
+    """Its reply can be stopped and taken up again."""
+    resumes_from: float | None = None
+    """For a reply that goes on after a pause, when its request arrived. It keeps that place in line."""
     owner: object = None
-    """By which its request finds it again."""
+    """The attempt that owns this claim."""
 
-    trial_cap: int | None = None
-    """Set by the pool if it has started as a trial."""
+    written: int = 0
+    must_pause: bool = False
+    """Set by the pool when the others need its room."""
     saves_idle_slots: bool = False
     """Set by the pool if the server must first be made to save the prompts in its idle slots."""
     arrived: float = 0
+    started: float = 0
+    first_token: float = 0
+    """These three are times, and the last two are 0 until then."""
     passed: int = 0
     """How many requests have gone ahead of it while it was first in line."""
     wake: Callable[[], object] = lambda: None
@@ -33,10 +44,12 @@ class Claim:
     """Called when it is first in line and the pool has changed, so that it looks at the server again."""
 
     @property
-    def cap(self) -> int:
-        return self.trial_cap or self.room
-
-    @property
     def tokens(self) -> int:
         """The most that it can ever hold."""
-        return self.prompt + self.choices * self.cap
+        return self.prompt + self.choices * self.room
+
+    def held(self, ahead: int = 0) -> int:
+        """What it holds once it has written so many more tokens. One that is not watched may hold it all."""
+        if not self.is_watched:
+            return self.tokens
+        return min(self.prompt + self.written + self.choices * ahead, self.tokens)

@@ -1,24 +1,28 @@
 """The queue for one server's slots and KV cache.
 
-- A claim starts when a slot is free and, on a shared cache, when the cache cannot fill up before it ends.
+- A claim starts when a slot is free and, on a shared cache, when its prompt fits beside what the others hold.
+- Before a shared cache fills, the youngest reply is paused. It waits in the place that it had when it came.
+- Replies that can't be paused run together only if they would fit at their longest.
 - One that fits goes ahead of one that doesn't.
-- One whose prompt is cached goes first, where the cache is shared or the server has lately lost a prompt that
-  was displaced. Elsewhere that would only make the others wait longer.
+- One whose prompt is cached goes first, where the cache is shared or the server may lose a prompt that is
+  displaced. Elsewhere that would only make the others wait longer.
 - The first in line is passed at most MOST_PASSES times, and not at all after it has waited PATIENCE seconds.
 """
 
 from collections import OrderedDict
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import replace
 
+from proxy.admission.cache_kind import DEFAULT_SLOTS, CacheEvidence, CacheKind
 from proxy.admission.claim import Claim
-from proxy.admission.forecast import Forecast, Progress
 from proxy.admission.recency import Recency
 
-CacheKind = Literal["auto", "shared", "split"]
-
-DEFAULT_SLOTS = 4  # what llama-server has without -np, and then its cache is shared
 MOST_PASSES = 12
 PATIENCE = 60
+LAG = 96
+"""Tokens by which the server may be ahead of what we have read of a reply, or write before it stops."""
+LEAST_RUN = 128
+"""Tokens for which each reply must have room when another starts, so that no pause follows at once."""
 
 
 class QueueFull(Exception):
@@ -27,36 +31,36 @@ class QueueFull(Exception):
 
 class Pool:
     def __init__(self, kind: CacheKind, max_queue: int) -> None:
-        self.kind = kind
+        self.cache = CacheEvidence(kind)
         self.capacity: int | None = None
-        self.slots: int | None = None
+        self.can_continue: bool | None = None
+        """Whether the server can go on from the middle of a reply. None until it has been asked."""
         self.running: set[Claim] = set()
         self.waiting: OrderedDict[Claim, None] = OrderedDict()
+        self.abandoned: dict[Claim, float] = {}
+        """Claims whose request may still be running on the server, and when we hung up on each."""
         self.closed = False
         self._max_queue = max_queue
-        self._shares_cache: bool | None = None
-        self._was_exhausted = False
         self._has_lost_a_prompt = False
         self._has_overlapped = False
         self._recency = Recency()
-        self._abandoned: dict[Claim, float] = {}
-        """Claims whose request may still be running on the server, and when they are forgotten at last."""
+
+    @property
+    def slots(self) -> int | None:
+        return self.cache.slots
 
     @property
     def is_shared(self) -> bool:
-        if self.kind == "auto":
-            assumed = self.slots == DEFAULT_SLOTS if self._shares_cache is None else self._shares_cache
-            return assumed or self._was_exhausted
-        return self.kind == "shared"
+        return self.cache.is_likely_shared
 
     @property
     def is_limited(self) -> bool:
         """Whether a claim may ever have to wait."""
-        return bool(self.slots or self._shared_capacity)
+        return bool(self.slots or (self.is_shared and self.capacity))
 
     @property
     def claimed(self) -> int:
-        return sum(claim.tokens for claim in self.running)
+        return sum(claim.held() for claim in self.running)
 
     @property
     def first(self) -> Claim | None:
@@ -67,36 +71,77 @@ class Pool:
         """Whether the claim that is running has had the cache to itself since it started."""
         return self.slots == 1 or not self._has_overlapped
 
-    @property
-    def needs_progress(self) -> bool:
-        """Whether more might start if the server's progress were known."""
-        return bool(self._abandoned) or (self.is_shared and 0 < _slots_of(*self.running) < (self.slots or 0))
+    def has_room_for(self, claim: Claim) -> bool:
+        """Whether the claim would start at once, and make nobody wait."""
+        return not self.waiting and self._fits(claim, [])
+
+    # What the server shows
 
     def resize(self, capacity: int | None, slots: int | None, shares_cache: bool | None = None) -> None:
         """`shares_cache` is None for a server that doesn't tell."""
-        if (capacity, slots, shares_cache) != (self.capacity, self.slots, self._shares_cache):
-            self.capacity, self.slots, self._shares_cache = capacity, slots, shares_cache
-            self._was_exhausted = self._has_lost_a_prompt = False
-            self._nudge()
+        if (capacity, slots, shares_cache) != (self.capacity, self.slots, self.cache.stated):
+            self.capacity, self.cache = capacity, CacheEvidence(self.cache.configured, slots, shares_cache)
+            self.forget_server()
+
+    def forget_server(self) -> None:
+        """It may have been restarted with other flags, which it doesn't show."""
+        self.cache = CacheEvidence(self.cache.configured, self.slots, self.cache.stated)
+        self.can_continue, self._has_lost_a_prompt = None, False
+        self.abandoned.clear()
+        self._nudge()
 
     def exhausted(self) -> None:
-        """The server ran out of cache, which only a shared one does."""
-        self._was_exhausted = True
+        self.cache.was_exhausted = True
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
         """A reply has shown whether the server still had the conversation's last prompt."""
         self._has_lost_a_prompt |= was_read_again
         self._recency.answered(conversation, was_read_again)
 
+    def wrote(self, claim: Claim, tokens: int) -> None:
+        """The claim's reply is now so long. This may set `must_pause` on any running claim."""
+        claim.written = tokens
+        if len(self.running) < 2 or not self.capacity:
+            return
+        if self.cache.known is None:
+            writing = sum(each.least_prompt + each.written for each in self.running if each.written)
+            self.cache.has_held_more = writing > self.capacity + LAG
+        going_on = [each for each in self.running if not each.must_pause]
+        if len(going_on) > 1 and self._must_share(going_on) and _held(going_on, LAG) > self.capacity:
+            # A reply that has not begun would not stop, and one that is nearly over need not.
+            pausable = [
+                each for each in going_on if self._can_pause(each) and 0 < each.written < each.room - LAG
+            ]
+            if youngest := max(pausable, key=lambda each: each.arrived, default=None):
+                youngest.must_pause = True
+
+    def observe(self, busy_slots: int | None, asked_at: float, now: float) -> None:
+        """Advance with how many slots the server says are at work, which is None if it doesn't say."""
+        for claim, since in list(self.abandoned.items()):
+            # A request that has only just started may not have reached the server yet.
+            there = [each for each in self.running if each.written or each.started <= since]
+            is_gone = (
+                now - since >= _usual_time_to_stop(claim)
+                if busy_slots is None
+                else busy_slots <= _slots_of(*there)
+            )
+            if is_gone and since <= asked_at:
+                del self.abandoned[claim]
+        self.advance(now)
+
+    # The way of a claim
+
     def arrive(self, claim: Claim, now: float) -> None:
         """Start the claim, or queue it."""
-        claim.arrived = now
+        claim.arrived = now if claim.resumes_from is None else claim.resumes_from
         self._recency.arrived(claim, now)
-        if not (self.is_limited and (self.running or self.waiting or self._abandoned)):
-            return self._start(claim)
+        if not (self.is_limited and (self.running or self.waiting or self.abandoned)):
+            return self._start(claim, now)
         self.waiting[claim] = None
+        if claim.resumes_from is not None:
+            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=lambda each: each.arrived))
         self.advance(now)
-        if claim in self.waiting and len(self.waiting) > self._max_queue:
+        if claim in self.waiting and len(self.waiting) > self._max_queue and claim.resumes_from is None:
             del self.waiting[claim]
             raise QueueFull
         return self._nudge()
@@ -113,35 +158,23 @@ class Pool:
 
     def abandon(self, claim: Claim, now: float) -> None:
         """We have hung up on a request, and the server may not have noticed. Call it before `leave`."""
-        if claim in self.running and self.is_shared:
-            self._abandoned[claim] = now + PATIENCE
+        if claim in self.running and self.cache.may_be_shared:
+            room = min(claim.room, claim.written + LAG) if claim.is_streamed else claim.room
+            self.abandoned[replace(claim, room=room, is_watched=False, can_pause=False)] = now
 
-    def outgrew(self, claim: Claim, now: float) -> None:
-        """A trial has reached its cap. It waits for all its room, ahead of those that came after it."""
-        self.running.remove(claim)
-        claim.may_try, claim.trial_cap = False, None
-        if not self.closed:
-            self.waiting = OrderedDict.fromkeys(sorted([claim, *self.waiting], key=lambda one: one.arrived))
-        self.advance(now)
-        self._nudge()
-
-    def observe(self, progress: Progress | None, now: float) -> None:
-        """Advance with what the server has said just now, which is None if it doesn't say."""
-        if progress is None or progress.busy_slots <= _slots_of(*self.running):
-            self._abandoned.clear()
-        elif progress.busy_slots > _slots_of(*self.running, *self._abandoned):
-            progress = None  # someone else is using the cache, and nothing says how much of it
-        self.advance(now, progress)
-
-    def advance(self, now: float, progress: Progress | None = None) -> None:
+    def advance(self, now: float) -> None:
         """Start all that can start."""
-        if self._abandoned:
-            self._abandoned = {claim: until for claim, until in self._abandoned.items() if now < until}
+        if self.abandoned:
+            self.abandoned = {
+                claim: since
+                for claim, since in self.abandoned.items()
+                if now - since < _longest_time_to_stop(claim)
+            }
         before = self.first
-        while (first := self.first) and (claim := self._next(first, now, progress)):
+        while (first := self.first) and (claim := self._next(first, now)):
             first.passed += claim is not first
             del self.waiting[claim]
-            self._start(claim)
+            self._start(claim, now)
             claim.wake()
         if self.first is not before:
             self._nudge()
@@ -151,58 +184,75 @@ class Pool:
         return min(self._recency.expected(now).values(), default=None) if self._favours_cached else None
 
     def close(self) -> None:
-        """Turn away all that wait."""
+        """Turn away all that wait, but for replies that have begun."""
         self.closed = True
-        while self.waiting:
-            self.waiting.popitem(last=False)[0].wake()
-
-    @property
-    def _shared_capacity(self) -> int | None:
-        return self.capacity if self.is_shared else None
+        for claim in [claim for claim in self.waiting if claim.resumes_from is None]:
+            del self.waiting[claim]
+            claim.wake()
+        self._nudge()
 
     @property
     def _favours_cached(self) -> bool:
         return self.is_shared or self._recency.loses_prompts
 
-    def _next(self, first: Claim, now: float, progress: Progress | None) -> Claim | None:
+    def _next(self, first: Claim, now: float) -> Claim | None:
         if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
-            return first if self._place(first, [], progress) else None
+            return first if self._fits(first, []) else None
         if not self._favours_cached:
-            return next((claim for claim in self.waiting if self._place(claim, [], progress)), None)
+            return next((claim for claim in self.waiting if self._fits(claim, [])), None)
         is_cached, expected = self._recency.is_cached, list(self._recency.expected(now))
         for claim in sorted(self.waiting, key=lambda claim: not is_cached(claim)):
-            if self._place(claim, [] if is_cached(claim) else expected, progress):
+            if self._fits(claim, [] if is_cached(claim) else expected):
                 return claim
         return None
 
-    def _place(self, claim: Claim, expected: list[Claim], progress: Progress | None) -> bool:
-        """Whether it can start now and leave the expected prompts cached. Gives a trial its cap."""
-        writing = [*self.running, *self._abandoned]
-        others, capacity = [*writing, *expected], self._shared_capacity
-        if others and self.slots and _slots_of(claim, *others) > self.slots:
-            return False
-        if not others or capacity is None or sum(each.tokens for each in (claim, *others)) <= capacity:
+    def _fits(self, claim: Claim, expected: list[Claim]) -> bool:
+        """Whether it can start now and leave the expected prompts cached."""
+        working = [claim, *self.running, *self.abandoned]
+        if len(everyone := [*working, *expected]) == 1:
             return True
-        if writing and progress is None:
+        if self.slots and _slots_of(*everyone) > self.slots:
             return False
-        forecast = Forecast(capacity, others, progress.longest_reply if progress else 0)
-        if forecast.fits(claim, claim.room):
+        if not (self.capacity and self._must_share(working)):
             return True
-        claim.trial_cap = forecast.trial_cap(claim) if claim.may_try and self.running else None
-        return claim.trial_cap is not None
+        unpausable = sum(each.tokens for each in working if not self._can_pause(each))
+        return max(unpausable, _held(everyone, LAG + LEAST_RUN)) <= self.capacity
 
-    def _start(self, claim: Claim) -> None:
-        self._has_overlapped = bool(self.running)
-        # Only after a loss: -np 4 looks like a shared cache, and there the extra request would take a slot.
-        is_worth_it = self.is_shared and self._has_lost_a_prompt
-        claim.saves_idle_slots = is_worth_it and self._recency.is_behind_idle_slots(claim)
+    def _can_pause(self, claim: Claim) -> bool:
+        return claim.can_pause and bool(self.can_continue)
+
+    def _must_share(self, claims: Collection[Claim]) -> bool:
+        """A cache that seems split is put to the test only by replies that would survive an abort."""
+        return self.is_shared or (self.cache.may_be_shared and not all(map(self._can_pause, claims)))
+
+    def _start(self, claim: Claim, now: float) -> None:
+        claim.started, self._has_overlapped = now, bool(self.running)
         self.running.add(claim)
-        self._recency.started(claim, self.running, self.slots or DEFAULT_SLOTS, self._shared_capacity)
+        if self.is_shared and (idle := self._recency.idle_slots_before(claim)):
+            is_crowded = self.cache.known and idle + self.claimed > (self.capacity or 0)
+            claim.saves_idle_slots = bool(is_crowded or self._has_lost_a_prompt)
+        self._recency.started(
+            claim, self.running, self.slots or DEFAULT_SLOTS, self.capacity if self.is_shared else None
+        )
 
     def _nudge(self) -> None:
         if first := self.first:
             first.nudge()
 
 
+def _held(claims: Collection[Claim], ahead: int) -> int:
+    return sum(claim.held(ahead) for claim in claims)
+
+
 def _slots_of(*claims: Claim) -> int:
     return sum(claim.choices for claim in claims)
+
+
+def _usual_time_to_stop(abandoned: Claim) -> float:
+    """In seconds. Until it has something to send, llama-server looks for its client only once a second."""
+    return 0.1 if abandoned.written else 1.1
+
+
+def _longest_time_to_stop(abandoned: Claim) -> float:
+    """A slot that is busy for longer is taken to be another client's."""
+    return 10 if abandoned.written else PATIENCE

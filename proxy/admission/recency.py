@@ -33,8 +33,8 @@ class Recency:
         self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
         self._losses: deque[bool] = deque(maxlen=RETURNS_WEIGHED)
         """For each of the latest prompts to be displaced, whether it had to be read again."""
-        self._in_idle_slots: set[int] = set()
-        """Those that have ended since the last start, which clears the idle slots of a shared cache."""
+        self._in_idle_slots: dict[int, int] = {}
+        """The tokens of each that has ended since the last start, which clears the idle slots."""
 
     @property
     def loses_prompts(self) -> bool:
@@ -47,10 +47,13 @@ class Recency:
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
-    def is_behind_idle_slots(self, claim: Claim) -> bool:
-        """Whether its last prompt is in the server's RAM, and others' are in idle slots."""
-        idle = self._in_idle_slots
-        return bool(idle) and claim.conversation not in idle and claim.conversation in self._habits
+    def idle_slots_before(self, claim: Claim) -> int:
+        """The tokens that others have in idle slots, if this claim's last prompt is in the server's RAM."""
+        idle, has_run = (
+            self._in_idle_slots,
+            claim.conversation in self._habits or claim.resumes_from is not None,
+        )
+        return sum(idle.values()) if has_run and claim.conversation not in idle else 0
 
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
@@ -69,7 +72,9 @@ class Recency:
             self._cached.popitem(last=False)
 
     def ended(self, claim: Claim, now: float) -> None:
-        self._in_idle_slots.add(claim.conversation)
+        if claim.must_pause:
+            return  # it goes to the server's RAM, and its agent is not between two turns
+        self._in_idle_slots[claim.conversation] = claim.prompt + claim.written
         if claim.conversation != NO_CONVERSATION:
             self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
             self._habits.get_or_add(claim.conversation, _Habit).left = now

@@ -142,11 +142,14 @@ class Request:
     def for_model(self, model: str) -> "Request":
         return self._with_fields(self.body | {"model": model})
 
-    def capped(self, limit: int, *, is_for_llama: bool = False) -> "Request":
-        """Lower each cap field to the limit, or set one if there is none. Nothing is raised."""
+    def capped(self, limit: int, *, is_for_llama: bool = False, is_exact: bool = False) -> "Request":
+        """Lower each cap field to the limit, or set one if there is none. Nothing is raised.
+
+        Unless it `is_exact`, a limit that some APIs would refuse as too low is taken for their lowest.
+        """
         if self.wants_no_reply:
             return self
-        limit = max(limit, _LEAST_CAP)
+        limit = max(limit, 1 if is_exact else _LEAST_CAP)
         caps = {name: _number(self.body, name) for name in self.dialect.fields.caps if name in self.body}
         # To llama-server a negative cap means no end, whatever the other fields say.
         lowered = {name: min(limit, self.cap or limit) for name, cap in caps.items() if cap < 0}
@@ -157,13 +160,6 @@ class Request:
             return self
         return self._with_fields(
             self.dialect.fit_to_cap(self.body | lowered, limit, is_for_llama=is_for_llama)
-        )
-
-    def stopping_at(self, limit: int) -> "Request":
-        """Like `capped`, but a reply that ends sooner is not affected: a thinking budget stays as it is."""
-        capped = self.capped(limit).body
-        return self._with_fields(
-            self.body | {name: capped[name] for name in self.dialect.fields.caps if name in capped}
         )
 
     def streamed(self) -> "Request":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from proxy.admission.pool import DEFAULT_SLOTS, CacheKind
+from proxy.admission.cache_kind import DEFAULT_SLOTS, CacheKind
 from proxy.budget.reserve import Budget, Policy
 from proxy.connect.clients import AGENTS
 from proxy.doctor.findings import Finding, fix, in_words, note, ok
@@ -79,20 +79,15 @@ def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Find
 
 
 def check_slots(slots: int, kv_cache: CacheKind) -> Finding:
-    """The server doesn't say whether its slots share a cache, so the user is told what is assumed."""
+    """The server doesn't say whether its slots share a cache, and only running requests can show it."""
     if slots == 1:
         return ok("There is 1 slot, so requests take turns and none can abort another.")
     if kv_cache != "auto":
         flags = "with -kvu or with no -np" if kv_cache == "shared" else f"with -np {slots} and no -kvu"
         return ok(f"There are {slots} slots and a {kv_cache} KV cache, as configured. That is right {flags}.")
-    if slots == DEFAULT_SLOTS:
-        return note(
-            f"There are {slots} slots, taken to share one KV cache as they do by default, so requests "
-            "wait until they fit together.",
-            'If llama-server runs with -np 4, set kv_cache = "split". With -np 1 -sps 0.9 instead, '
-            "agents that take turns keep their prompt cache.",
-        )
-    return note(
-        f"There are {slots} slots, taken to have a KV cache each.",
-        'If llama-server runs with -kvu, set kv_cache = "shared".',
+    found = (
+        f"There are {slots} slots. Elbowroom finds out whether they share one KV cache when requests meet."
     )
+    if slots == DEFAULT_SLOTS:
+        return note(found, "With -np 1 -sps 0.9, agents that take turns keep their prompt cache.")
+    return ok(found)

@@ -8,7 +8,8 @@ from functools import partial
 
 from proxy.admission.claim import NO_CONVERSATION, Claim
 from proxy.dialects.jsontree import Json, at, count_at, encode, text_at, try_parse
-from proxy.pipeline.queueing import holding, read_progress
+from proxy.pipeline.admitting import examine_before_sharing
+from proxy.pipeline.queueing import count_busy_slots, holding
 from proxy.upstream.account import account_id
 from proxy.upstream.link import Dropped, Headers
 from proxy.upstream.model import Model
@@ -35,7 +36,8 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     model.size_pool(route.settings.context_window)
     claim = await _claim(server, model, headers, fields)
     claim.owner = route  # so that the status page counts it under this route
-    async with holding(model.pool, claim, partial(read_progress, server, model, headers)):
+    await examine_before_sharing(server, model, headers)
+    async with holding(model.pool, claim, partial(count_busy_slots, server, model, headers)):
         model.cache.note_request(NO_CONVERSATION)
         yield model.pool.is_limited
 
@@ -82,7 +84,7 @@ def _keys(prompt: object) -> set[str]:
 
 async def _count(server: Server, model: Model, headers: Headers, text: str) -> int:
     """By the server's tokenizer where the size matters. Otherwise in bytes, since no token is shorter."""
-    if model.survey.is_llama and model.pool.is_shared:
+    if model.survey.is_llama and model.pool.cache.may_be_shared:
         path, asked = f"{server.kind.llama_root(model.name)}/tokenize", {"content": text, "model": model.name}
         with suppress(TimeoutError, Dropped):
             async with asyncio.timeout(_COUNT_SECONDS):

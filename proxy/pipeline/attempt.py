@@ -16,7 +16,6 @@ from proxy.param_filter import Rule
 from proxy.pipeline.conversations import Conversation, Conversations
 from proxy.pipeline.mending import Mending
 from proxy.pipeline.prompt import Prompt
-from proxy.pipeline.queueing import ReadProgress
 from proxy.recovery.lessons import UnconfirmedGuess
 from proxy.recovery.scope import Scopes
 from proxy.repairs import Repair, Search
@@ -135,13 +134,22 @@ class Attempt:
     room: int | None = None
     """The most that each choice of the reply can have."""
     changes: tuple[str, ...] = ()
-    read_progress: ReadProgress | None = None
-    """Asks its server how far the running replies are."""
     mending: Mending = field(default_factory=Mending)
     retry: Retry | None = None
     """Set if an earlier reply has failed a check."""
     draft: Draft = field(default_factory=Draft)
     """What its reply starts from."""
+    is_resumed: bool = False
+    """It takes up a reply that was paused, or that its server broke off."""
+
+    @property
+    def can_pause(self) -> bool:
+        """A reply that had to be begun again is not stopped twice, since it might never get further."""
+        return self.may_be_interrupted and (self.draft.is_carried or not self.is_resumed)
+
+    @property
+    def may_be_interrupted(self) -> bool:
+        return self.request.streams and (self.mending.can_resume or self.mending.can_restart)
 
     @property
     def has_suffix(self) -> bool:
@@ -180,7 +188,7 @@ class Rejected:
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """The connection or the stream ended before the client had any content."""
+    """The connection or the stream ended, and the reply can be asked for again or taken up where it broke."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Attempt, Cures
 from proxy.pipeline.checking import danger_of
 from proxy.reply.checks import Retry
+from proxy.reply.draft import Draft
 from proxy.upstream.server import Server
 
 
@@ -28,6 +29,10 @@ class AttemptPlan:
     """The replay is pointless if its reply would have less room than this."""
     retry: Retry | None = None
     """Set if the last reply has failed a check."""
+    is_resumed: bool = False
+    """It takes up a reply that was interrupted."""
+    draft: Draft | None = None
+    """What it then starts from, if not from where the interrupted attempt did."""
     otherwise: "AttemptPlan | None" = None
     """For when this one can do no better than the last attempt."""
 

@@ -15,9 +15,11 @@ def with_cap(job: Job, prompt: Prompt, terms: Terms) -> tuple[Request, list[str]
     """The request to send, and the changes that its cap makes."""
     request, pool = prompt.request, terms.model.pool
     limit = terms.cap and _within_the_window(terms.cap, prompt, terms, job.route.settings.context_window)
-    if pool.is_shared and (each := _within_the_cache(prompt)):
+    if pool.cache.may_be_shared and (each := _within_the_cache(prompt)):
         limit = least(limit, terms.limits.cap.lower(each) if terms.limits.cap else each)
-    capped = request if limit is None else request.capped(limit, is_for_llama=terms.model.survey.is_llama)
+    is_llama = terms.model.survey.is_llama
+    is_the_rest = is_llama and limit == terms.cap  # of the client's own cap, for a reply that goes on
+    capped = request if limit is None else request.capped(limit, is_for_llama=is_llama, is_exact=is_the_rest)
     if capped is request:
         return request, []
     change = f"cap:{request.cap or 'none'}>{capped.cap}"

@@ -52,6 +52,8 @@ class Conversation:
     """The one that has its cache, where there is a choice."""
     displaced_from: Server | None = None
     """The one that it left because that was down."""
+    needless_wait: float = 0
+    """Seconds for which it has queued, since it last moved, while another server was free for it."""
     budget: Budget | None = None
     sent: Sent | None = None
     trace: Trace | None = None

@@ -1,8 +1,9 @@
 """What comes after an attempt: an answer for the client, or a replay, here or on another server.
 
-Every function here is pure. An attempt is replayed only while the client has seen none of it, only if the
-replay can do better, and at most MAX_ATTEMPTS times on servers that are up. A reply that fails a check has
-its own retries. When nothing is left to try, the client gets the best that there is.
+Every function here is pure. An attempt is replayed only if the client has seen none of it or it can be taken
+up where it stopped, only if the replay can do better, and at most MAX_ATTEMPTS times on servers that are up.
+A reply that fails a check has its own retries, and a pause counts as no attempt. When nothing is left to try,
+the client gets the best that there is.
 """
 
 from collections.abc import Sequence

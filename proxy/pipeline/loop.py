@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from proxy.errors import Failure
+from proxy.pipeline.admitting import admit, save_paused_reply
 from proxy.pipeline.attempt import Attempt, Job, Result, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.caller import Caller
@@ -25,15 +26,20 @@ from proxy.pipeline.conversations import Sent
 from proxy.pipeline.decision import Options, best_of, decide
 from proxy.pipeline.examination import ask_about_drops, examine
 from proxy.pipeline.fallback import for_fallback
+from proxy.pipeline.moving import Move
 from proxy.pipeline.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.placement import larger_than, place, with_routing_key
+from proxy.pipeline.queueing import GoesElsewhere
 from proxy.pipeline.quirks import with_overflow_noted
-from proxy.pipeline.sending import admit, failed, send
+from proxy.pipeline.resuming import after_pause, is_same_model, ways_to_go_on
+from proxy.pipeline.sending import Paused, failed, send
 from proxy.pipeline.shaping import shape, unchanged
 from proxy.pipeline.summary import notes_in
 from proxy.reply.reply import Reply
 from proxy.upstream.failover import Failover
+from proxy.upstream.link import broken_off
+from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
@@ -50,7 +56,7 @@ async def run(job: Job, journal: Journal, reply: Reply, caller: Caller | None) -
             rounds = [past for past in journal.rounds if loop.jobs[past.server].route is answered.route]
             journal.actual, journal.misses = commit(answered, rounds)
             journal.written = reply.usage.written if reply.usage else None
-    best = journal.rounds[-1] if reply.has_grown else best_of(journal.rounds)
+    best = journal.rounds[-1] if reply.has_grown or reply.has_shown_unfinished else best_of(journal.rounds)
     if not journal.is_dry_run:
         journal.reported = best.attempt or journal.reported
     journal.note_place(job, loop.jobs[best.server].route, best.server)
@@ -75,6 +81,8 @@ class _Loop:
     caller: Caller | None
     jobs: dict[Server, Job] = field(default_factory=dict)
     """As each server got it."""
+    writer: Model | None = None
+    """The model that wrote the last part of the reply."""
 
     async def make_attempts(self) -> None:
         failover, server = failover_for(self.job, self.caller), None
@@ -85,16 +93,30 @@ class _Loop:
             if server is None or plan.moves:  # cures hold for one server, so their replays stay
                 server = await self._place(failover, plan)
             job = self.jobs[server]
-            done = await watched(failover, job, server, self.caller, partial(self._round, job, server, plan))
-            if done is None:
-                plan = plan.otherwise
+            move = Move(job, server)
+            try:
+                done = await watched(
+                    failover, job, server, self.caller, partial(self._round, job, server, plan, move)
+                )
+            except Paused:
+                plan = after_pause(plan)
+                await save_paused_reply(job, server, server.model(job.request.model))
+            except GoesElsewhere:
+                plan = move.plan(plan)
             else:
-                self.journal.rounds.append(done)
-                plan = decide(self.journal.rounds, self._options(job, done, failover))
+                plan = self._after(plan, job, done, failover) if done else plan.otherwise
+
+    def _after(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
+        self.journal.rounds.append(done)
+        following = decide(self.journal.rounds, self._options(job, done, failover))
+        if following and following.moves and (self.reply.has_content or self.reply.unfinished):
+            return replace(following, retry=plan.retry)  # the reply can't be begun again from nothing
+        return following
 
     async def _place(self, failover: Failover, plan: AttemptPlan) -> Server:
         job, caller, self.journal.reported = self.job, self.caller, None
-        route, choices = (job.route, [job.only_on]) if job.only_on else await failover.choices(plan.avoid)
+        with self.journal.holding():
+            route, choices = (job.route, [job.only_on]) if job.only_on else await failover.choices(plan.avoid)
         server = place(job, route, choices)
         is_fallback = route is not job.route
         self.jobs[server] = await for_fallback(job, route, caller.model) if caller and is_fallback else job
@@ -109,7 +131,7 @@ class _Loop:
             job.route.servers, larger, has_peer, job.settings.dry_run, job.is_our_own, self.reply.has_grown
         )
 
-    async def _round(self, job: Job, server: Server, plan: AttemptPlan) -> Round | None:
+    async def _round(self, job: Job, server: Server, plan: AttemptPlan, move: Move) -> Round | None:
         """Once through the phases, or None if the attempt could do no better than the last."""
         journal, attempt = self.journal, None
         try:
@@ -117,7 +139,7 @@ class _Loop:
                 return await self._dry_run(job, server)
             await self._probe(job, server, plan)
             job = with_routing_key(job, server)
-            attempt = await shape(job, server, plan, journal.reported, self._keep_alive, _ask_for_summary)
+            attempt = await self._shape(job, server, plan)
             if attempt is None or not plan.is_met_by(attempt):
                 return None
             attempt = with_overflow_noted(job, server.kind, attempt)
@@ -125,11 +147,12 @@ class _Loop:
             # Keep-alives spend the status line, and agents recover from an overflow only as a 400.
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
-            async with admit(job, attempt) as waited:
-                journal.queued += waited
+            may_move = move.is_possible and may_repeat(self.caller)
+            async with admit(job, server, attempt, journal, move.is_due if may_move else None) as claim:
                 if plan.cause:
                     journal.replays.append(plan.cause)
-                result = await send(job, server, attempt, self.reply, self.caller, journal)
+                self.writer = attempt.model
+                result = await send(job, server, attempt, claim, self.reply, self.caller, journal)
             if verdict := await check(job, attempt, result, self.reply):
                 return Round(server, attempt, result, verdict)
             return Round(
@@ -137,6 +160,19 @@ class _Loop:
             )
         except Failure as failure:
             return Round(server, attempt, failed(failure))
+
+    async def _shape(self, job: Job, server: Server, plan: AttemptPlan) -> Attempt | None:
+        is_foreign = job.route is not self.job.route and not is_same_model(
+            server.model(job.request.model), self.writer
+        )
+        for way in ways_to_go_on(plan, self.reply, is_another_model=is_foreign):
+            if attempt := await shape(
+                job, server, way, self.journal.reported, self._keep_alive, _ask_for_summary
+            ):
+                return attempt
+        if self.reply.unfinished:
+            raise broken_off()
+        return None
 
     async def _dry_run(self, job: Job, server: Server) -> Round:
         """Work out the changes for the log, and send the original."""
@@ -150,7 +186,7 @@ class _Loop:
         original = await unchanged(job, server)
         await self._publish(job, with_overflow_noted(job, server.kind, shaped or original), original)
         return Round(
-            server, original, await send(job, server, original, self.reply, self.caller, self.journal)
+            server, original, await send(job, server, original, None, self.reply, self.caller, self.journal)
         )
 
     async def _probe(self, job: Job, server: Server, plan: AttemptPlan) -> None:

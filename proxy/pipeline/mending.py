@@ -31,6 +31,10 @@ class Mending:
     tools: Toolbox = field(default_factory=lambda: Toolbox({}))
     """As the model knows them."""
     forms: ClientForms = field(default_factory=ClientForms)
+    can_resume: bool = False
+    """A reply that is interrupted can be taken up where it stopped. That is no second generation."""
+    can_restart: bool = False
+    """It can't be taken up, but it can be begun again, since its client sees nothing before its end."""
 
     @classmethod
     def of(
@@ -41,15 +45,20 @@ class Mending:
         if request.wants_the_servers_own_reply:
             return cls(Extent.DAMAGE, forms=forms)
         mends = costs_no_money(server, model) if route.mend_replies is None else route.mend_replies
+        is_stoppable = model.survey.is_llama and not request.is_begun_by_client
+        can_resume = is_stoppable and not request.has_answer_format
+        is_shared = model.pool.cache.may_be_shared
+        can_restart = is_stoppable and is_shared and not (can_resume or request.streams)
         if not mends or request.is_begun_by_client:
-            return cls(Extent.OUR_OWN_FAULTS, forms=forms)
-        can_continue = model.survey.is_llama and not request.has_answer_format
-        return cls(Extent.EVERYTHING, can_continue, Toolbox.of(request), forms)
+            # With nothing to mend, an answer that is not streamed is left as it is unless others need a say.
+            can_resume &= request.streams or is_shared
+            return cls(Extent.OUR_OWN_FAULTS, forms=forms, can_resume=can_resume, can_restart=can_restart)
+        return cls(Extent.EVERYTHING, can_resume, Toolbox.of(request), forms, can_resume, can_restart)
 
     def needs_stream(self, request: Request, wanted_cap: int | None) -> bool:
-        """Only a stream shows a circle in time, and keeps the half of a call that the window has cut off."""
+        """Only a stream can be paused, shows a circle in time, and keeps a call that is cut in half."""
         is_short = request.cap is not None and request.cap == wanted_cap and request.cap <= _SHORT_CAP
-        return self.can_continue and not (request.streams or is_short)
+        return (self.can_resume or self.can_restart) and not (request.streams or is_short)
 
 
 def runs_its_own_model(server: Server, model: Model) -> bool:

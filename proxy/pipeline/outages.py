@@ -39,7 +39,8 @@ async def watched(
             done = Round(server, None, Unavailable(server.health.failure()))
     if done is None or not await _has_lost_server(failover, server, done.result):
         return done
-    if not may_repeat(caller):  # content may also have come between a failed check and its interruption
+    # Content may also have come between a failed check and its interruption.
+    if not may_repeat(caller) or (caller and caller.reply and caller.reply.has_grown):
         return replace(done, result=Failed(broken_off())) if isinstance(done.result, Unavailable) else done
     if failover.can_go_on():
         return Round(server, None, Unavailable(server.health.failure()))
@@ -49,8 +50,13 @@ async def watched(
 
 
 def may_repeat(caller: Caller | None) -> bool:
-    """A request can be sent again until its client has had content."""
-    return not (caller and caller.reply and caller.reply.has_content)
+    """A request can be sent again until its client has had content, and after that if its reply can go on."""
+    reply = caller.reply if caller else None
+    if reply is None or not reply.has_content:
+        return True
+    if reply.has_grown:
+        return reply.can_be_set_aside and not reply.source.is_over
+    return reply.reading.can_resume
 
 
 def may_be_the_servers_fault(result: Result) -> bool:

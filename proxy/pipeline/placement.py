@@ -1,7 +1,8 @@
 """Which of the servers that are fit for a request gets it. Nothing here waits or asks.
 
-A conversation stays with the server that has its cache. It returns to one that it had to leave, if that evens
-the load. A new one goes to the least loaded server that has room for its prompt.
+A conversation stays with the server that has its cache, until `moving` finds that its wait costs more. It
+returns to one that it had to leave, if that evens the load. A new one goes to the least loaded server that
+has room for its prompt.
 """
 
 import math
@@ -65,6 +66,7 @@ def counted_in_load(job: Job, server: Server) -> Iterator[None]:
     conversation, is_agent = job.conversation, _is_agent(job)
     if (last := conversation.server) and last is not server:
         conversation.anchor = None  # it was measured by another server's tokenizer and template
+        conversation.needless_wait = 0
         if server is conversation.displaced_from:
             conversation.displaced_from = None
         elif not last.health.is_up:

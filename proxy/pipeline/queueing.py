@@ -1,4 +1,4 @@
-"""Waiting in a server's queue. The pool decides; this module brings it the time and the server's progress."""
+"""Waiting in a server's queue. The pool decides; this module brings it the time and the server's word."""
 
 import asyncio
 import time
@@ -6,55 +6,80 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from proxy.admission.claim import Claim
-from proxy.admission.forecast import Progress
 from proxy.admission.pool import Pool, QueueFull
-from proxy.dialects.jsontree import at, count_at
+from proxy.dialects.jsontree import at
 from proxy.errors import Failure, unavailable
 from proxy.upstream.link import Headers
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
-ReadProgress = Callable[[], Awaitable[Progress | None]]
+CountBusy = Callable[[], Awaitable[int | None]]
+"""Asks the server how many of its slots are at work."""
 
-# llama-server notices a client that has left only after a second in which it has answered nobody.
 _LOOK_AGAIN_SECONDS = 2
+_LOOK_SOON_SECONDS = 0.02
+# llama-server notices that a silent request's client has left only after a second in which it has answered
+# nobody. Asking it more often would keep that request alive.
+_QUIET_SECONDS = 1.1
+_RECONSIDER_SECONDS = 0.25
+
+
+class GoesElsewhere(Exception):
+    """A request has left the queue, since another server would take it sooner."""
 
 
 @asynccontextmanager
-async def holding(pool: Pool, claim: Claim, read: ReadProgress | None) -> AsyncIterator[float]:
+async def holding(
+    pool: Pool, claim: Claim, count_busy: CountBusy, should_leave: Callable[[Claim], bool] | None = None
+) -> AsyncIterator[float]:
     """Wait for the claim's turn, and hold its room. Gives the seconds waited."""
     try:
-        pool.arrive(claim, time.monotonic())
+        pool.arrive(claim, since := time.monotonic())
     except QueueFull:
         message = "Too many requests are waiting for room in the server's KV cache."
         raise Failure(429, "queue_full", message, retry_after=5) from None
     try:
-        yield await wait_for_turn(pool, claim, read)
+        if has_to_wait := claim not in pool.running:
+            await _wait_for_turn(pool, claim, count_busy, should_leave)
+        yield time.monotonic() - since if has_to_wait else 0
     except asyncio.CancelledError:
-        if not claim.is_streamed:
-            pool.abandon(claim, time.monotonic())
+        pool.abandon(claim, time.monotonic())
         raise
     finally:
         pool.leave(claim, time.monotonic())
 
 
-async def wait_for_turn(pool: Pool, claim: Claim, read: ReadProgress | None) -> float:
-    if claim in pool.running:
-        return 0
-    if not pool.closed:
+async def until_abandoned_stop(pool: Pool, count_busy: CountBusy) -> None:
+    """Return once the server has stopped the replies that we hung up on while it was writing them."""
+    while any(claim.written for claim in pool.abandoned):
+        await asyncio.sleep(_LOOK_SOON_SECONDS)
+        await _look(pool, count_busy)
+
+
+async def count_busy_slots(server: Server, model: Model, headers: Headers) -> int | None:
+    slots = await server.slots(model, headers)
+    return sum(at(slot, "is_processing") is not False for slot in slots) if slots else None
+
+
+async def _wait_for_turn(
+    pool: Pool, claim: Claim, count_busy: CountBusy, should_leave: Callable[[Claim], bool] | None
+) -> None:
+    if not pool.closed or claim.resumes_from is not None:
         turn = asyncio.Event()
         claim.wake = turn.set
-        watcher = asyncio.create_task(_advance_while_first(pool, claim, read))
+        watcher = asyncio.create_task(_advance_while_first(pool, claim, count_busy))
         try:
-            await turn.wait()
+            while not turn.is_set():
+                if should_leave and should_leave(claim):
+                    raise GoesElsewhere
+                await _wait(turn, _RECONSIDER_SECONDS if should_leave else None)
         finally:
             watcher.cancel()
     if claim not in pool.running:
         raise unavailable("Elbowroom is shutting down.")
-    return time.monotonic() - claim.arrived
 
 
-async def _advance_while_first(pool: Pool, claim: Claim, read: ReadProgress | None) -> None:
+async def _advance_while_first(pool: Pool, claim: Claim, count_busy: CountBusy) -> None:
     """The first in line looks at the server on behalf of all that wait."""
     changed = asyncio.Event()
     claim.nudge = changed.set
@@ -62,24 +87,27 @@ async def _advance_while_first(pool: Pool, claim: Claim, read: ReadProgress | No
         changed.clear()
         pause = None
         if pool.first is claim:
-            progress = await read() if read and pool.needs_progress else None
-            pool.observe(progress, now := time.monotonic())
-            pause = (pool.held_until(now) or now + _LOOK_AGAIN_SECONDS) - now
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                await changed.wait()
+            await _look(pool, count_busy)
+            pause = _time_to_next_look(pool, time.monotonic())
+        await _wait(changed, pause)
 
 
-async def read_progress(server: Server, model: Model, headers: Headers) -> Progress | None:
-    """From llama-server's /slots. None if it doesn't say, or if its replies don't grow in step."""
-    slots = await server.slots(model, headers)
-    if not slots or any(at(slot, "speculative") for slot in slots):
-        return None
-    written = [_written(at(slot, "next_token")) for slot in slots if at(slot, "is_processing") is not False]
-    known = [tokens for tokens in written if tokens is not None]
-    return Progress(len(known), max(known, default=0)) if known == written else None
+async def _look(pool: Pool, count_busy: CountBusy) -> None:
+    asked_at = time.monotonic()
+    busy = await count_busy() if pool.abandoned else None
+    pool.observe(busy, asked_at, time.monotonic())
 
 
-def _written(next_token: object) -> int | None:
-    """Some builds give an object here, and some a list of one."""
-    return count_at(next_token[0] if next_token and isinstance(next_token, list) else next_token, "n_decoded")
+def _time_to_next_look(pool: Pool, now: float) -> float:
+    pause = (pool.held_until(now) or now + _LOOK_AGAIN_SECONDS) - now
+    if not pool.abandoned:
+        return pause
+    is_writing = any(claim.written for claim in (*pool.running, *pool.abandoned))
+    age = now - max(pool.abandoned.values())
+    return min(pause, max(age / 4, _LOOK_SOON_SECONDS) if is_writing else _QUIET_SECONDS)
+
+
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

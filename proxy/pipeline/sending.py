@@ -1,94 +1,48 @@
-"""Taking an attempt to its server: admit, send and decode. However that ends, the result is a value."""
+"""Taking an attempt to its server: send and decode. Unless it is paused, the result is a value."""
 
 import asyncio
-import logging
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 from proxy.admission.claim import Claim
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.dialects import RESPONSES
-from proxy.dialects.jsontree import count_at, try_parse
+from proxy.dialects.jsontree import at, count_at, try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
-from proxy.pipeline import quirks, trial
+from proxy.pipeline import quirks
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.caller import Caller
-from proxy.pipeline.idle_slots import save_idle_slots
 from proxy.pipeline.mending import Extent
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.prefill import PrefillWatch
-from proxy.pipeline.queueing import holding, wait_for_turn
 from proxy.reply.reply import Reading, Reply
 from proxy.reply.source import State
 from proxy.upstream.link import Answer, Dropped, Headers, Response, Unreachable, broken_off, timed_out
 from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
 
-log = logging.getLogger("elbowroom")
-
 # Seconds for the end of a response whose last event has come, so that its connection can be used again.
 _LINGER, _LINGER_WHILE_CLIENT_WAITS = 1.0, 0.01
 
 
-def admit(job: Job, attempt: Attempt) -> AbstractAsyncContextManager[float]:
-    """Wait until the attempt can run beside the others, and hold its room. Gives the seconds waited."""
-    request, budget = attempt.request, attempt.prompt.budget
-    claim = Claim(
-        job.conversation.id,
-        attempt.prompt.count.highest + (budget.suffix if budget else 0),
-        attempt.room or 0,
-        request.choices,
-        may_try=request.choices == 1,
-        is_streamed=request.streams,
-        owner=attempt,
-    )
-    return holding(attempt.model.pool, claim, attempt.read_progress)
+class Paused(Exception):
+    """We have stopped the reply and set it aside, because others need its room in the cache."""
 
 
 async def send(
-    job: Job, server: Server, attempt: Attempt, reply: Reply, caller: Caller | None, journal: Journal
-) -> Result:
-    """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes.
-
-    An attempt that was admitted as a trial, and outgrows it, is sent again once it has all its room.
-    """
-    pool = attempt.model.pool
-    claim = next((claim for claim in pool.running if claim.owner is attempt), None)
-    if claim and claim.saves_idle_slots:
-        await save_idle_slots(server, attempt.model, job.headers)
-    if claim and claim.trial_cap:
-        with suppress(trial.Outgrown):
-            return await _watched(job, server, attempt, reply, caller, journal, claim.trial_cap)
-        log.info(
-            "route %s, conversation %d: a reply outgrew the %d tokens that were spare beside other requests, "
-            "and is asked for again with all its room",
-            *(job.route.name, job.conversation.id, claim.trial_cap),
-        )
-        pool.outgrew(claim, since := time.monotonic())
-        if await wait_for_turn(pool, claim, attempt.read_progress):
-            journal.queued += time.monotonic() - since
-        journal.replays.append(trial.Outgrown.__name__)
-    return await _watched(job, server, attempt, reply, caller, journal, None)
-
-
-def failed(failure: Failure) -> Unavailable | Failed:
-    return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
-
-
-async def _watched(
     job: Job,
     server: Server,
     attempt: Attempt,
+    claim: Claim | None,
     reply: Reply,
     caller: Caller | None,
     journal: Journal,
-    trial_cap: int | None,
 ) -> Result:
-    """The exchange, with what tells its progress now and the cause of a cache miss afterwards."""
+    """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes."""
     cache = attempt.model.cache
     cache.note_request(job.conversation.id)
     switches = cache.switches
@@ -97,8 +51,29 @@ async def _watched(
         server, attempt.model, job.headers, attempt.prompt.count.tokens, reply.source
     )
     with journal.prefill.sending():
-        result = await _exchange(job, server, attempt, reply, caller, trial_cap)
-    return replace(result, switches=switches) if isinstance(result, Replied) else result
+        result = await _exchange(job, server, attempt, claim, reply, caller)
+    if not isinstance(result, Replied):
+        return result
+    _note_speed(attempt, reply, claim)
+    return replace(result, switches=switches)
+
+
+def failed(failure: Failure) -> Unavailable | Failed:
+    return (Unavailable if isinstance(failure, Unreachable) else Failed)(detached(failure))
+
+
+def _note_speed(attempt: Attempt, reply: Reply, claim: Claim | None) -> None:
+    """By the server's own timings. Only a chat completion has them, so otherwise it is by our clock."""
+    decoder = reply.source.decoder
+    report, milliseconds = decoder.report, at(decoder.envelope, "timings", "prompt_ms")
+    if isinstance(milliseconds, int | float):
+        attempt.model.reading.note(
+            count_at(decoder.envelope, "timings", "prompt_n") or 0, milliseconds / 1000
+        )
+    elif claim and claim.first_token and report.prompt_tokens and report.cached_tokens is not None:
+        attempt.model.reading.note(
+            report.prompt_tokens - report.cached_tokens, claim.first_token - claim.started
+        )
 
 
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
@@ -110,8 +85,14 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     )
     return Reading(
         inspects=not job.settings.dry_run
-        and (mending.extent is Extent.EVERYTHING or is_our_doing or is_to_be_changed),
+        and (
+            mending.extent is Extent.EVERYTHING
+            or is_our_doing
+            or is_to_be_changed
+            or attempt.may_be_interrupted
+        ),
         stops_runaways=mending.extent is Extent.EVERYTHING,
+        can_resume=attempt.may_be_interrupted and not job.settings.dry_run,
         mends_form=not job.settings.dry_run,
         hides_usage=request.reports_usage and not job.request.reports_usage,
         choices=request.choices,
@@ -121,51 +102,75 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
 
 
 async def _exchange(
-    job: Job, server: Server, attempt: Attempt, reply: Reply, caller: Caller | None, trial_cap: int | None
+    job: Job, server: Server, attempt: Attempt, claim: Claim | None, reply: Reply, caller: Caller | None
 ) -> Result:
     request = attempt.request
     path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
     if request.streams and attempt.model.survey.is_llama:
         headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
-    body = (request.stopping_at(trial_cap) if trial_cap else request).encode()
+    pool = attempt.model.pool
+
+    def must_pause() -> bool:
+        if claim and claim.is_watched and reply.source.progress:
+            claim.first_token = claim.first_token or time.monotonic()
+            pool.wrote(claim, reply.source.progress)
+        return (
+            bool(claim and claim.must_pause)
+            and reply.can_be_set_aside
+            and not reply.source.decoder.report.finished
+        )
+
+    def hang_up() -> None:
+        if claim:
+            pool.abandon(claim, time.monotonic())
+
     try:
         async with (
             asyncio.timeout(job.settings.answer_timeout) as deadline,
-            server.link.open("POST", path, headers, body) as response,
+            server.link.open("POST", path, headers, request.encode()) as response,
         ):
             if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
-                result = _read_whole(job, server, attempt, reply, await response.read())
-                return trial.checked(result, trial_cap) if trial_cap else result
-            chunks = trial.held_back(response, request.dialect, trial_cap) if trial_cap else response.chunks()
-            with caller.reading_ahead(attempt.model.pool.is_limited) if caller else nullcontext():
-                await _pump(response, chunks, reply, caller, deadline, job.settings.stall_timeout)
+                return _read_whole(job, server, attempt, reply, await response.read())
+            with caller.reading_ahead(pool.is_limited) if caller else nullcontext():
+                await _pump(response, reply, caller, deadline, job.settings.stall_timeout, must_pause)
+    except (Paused, asyncio.CancelledError) as interruption:
+        reply.set_aside()
+        if isinstance(interruption, Paused):
+            hang_up()
+        raise
     except TimeoutError:
+        hang_up()
+        reply.set_aside()
         return Failed(timed_out("stall_timeout" if reply.source.progress else "answer_timeout"))
     except Dropped:
-        return Failed(broken_off()) if reply.has_grown else Lost()
+        return _broken_off(reply)
     except Failure as failure:
         if isinstance(failure, Unreachable):
             server.went_away()
         return failed(failure)
+    if reply.was_stopped:
+        hang_up()
     return _end_of_stream(job, server, attempt, reply, response.headers)
 
 
 async def _pump(
     response: Response,
-    chunks: AsyncIterator[bytes],
     reply: Reply,
     caller: Caller | None,
     deadline: asyncio.Timeout,
     stall: float,
+    must_pause: Callable[[], bool],
 ) -> None:
     """Feed the stream to the reply, and write what comes out of it. Only content renews the deadline."""
     clock, source, progress, renew_at = asyncio.get_running_loop().time, reply.source, 0, 0.0
     try:
-        async for chunk in chunks:
+        async for chunk in response.chunks():
             if (events := reply.feed(chunk)) and caller:
                 await caller.write_events(events, response.headers)
             if source.state is State.STOPPED:
                 return
+            if must_pause() and not source.is_over:
+                raise Paused
             if source.is_over and renew_at < math.inf:
                 renew_at = math.inf
                 deadline.reschedule(
@@ -189,11 +194,16 @@ async def _pump(
 
 def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, headers: Headers) -> Result:
     source = reply.source
+    if source.state is State.FAILED and isinstance(
+        _diagnose(server, attempt, 200, source.error), PoolExhausted
+    ):
+        reply.set_aside()
     match source.state:
+        case State.COMPLETE | State.STOPPED if attempt.is_resumed and reply.draft.is_derailed:
+            return _broken_off(reply)
         case State.COMPLETE | State.STOPPED:
             return Replied(source.decoder.report, Answer(200, headers, b""))
         case State.FAILED if reply.has_grown:
-            _diagnose(server, attempt, 200, source.error)
             return Replied(source.decoder.report, Answer(200, headers, reply.error_events()), is_spoiled=True)
         case State.FAILED if reply.streams:
             return _rejected(job, server, attempt, Answer(200, headers, reply.error_events()), source.error)
@@ -202,7 +212,12 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
         case State.EMPTY if quirks.is_overflow_if_empty(server.kind, attempt):
             return quirks.empty_stream(attempt, reply, headers)
         case _:
-            return Failed(broken_off()) if reply.has_grown else Lost()
+            return _broken_off(reply)
+
+
+def _broken_off(reply: Reply) -> Failed | Lost:
+    reply.set_aside()
+    return Failed(broken_off()) if reply.has_grown else Lost()
 
 
 def _as_answer(event: bytes) -> Answer:

@@ -18,7 +18,6 @@ from proxy.pipeline.capping import reply_room, with_cap
 from proxy.pipeline.fitting import Fitter
 from proxy.pipeline.mending import Mending, knows_only_functions, runs_its_own_model
 from proxy.pipeline.prompt import Prompt
-from proxy.pipeline.queueing import read_progress
 from proxy.pipeline.suffix import suffix_for
 from proxy.pipeline.terms import Terms
 from proxy.repairs import Repair, repaired, table
@@ -43,10 +42,11 @@ async def shape(
     """
     model, retry = server.model(job.request.model), plan.retry
     model.size_pool(job.route.settings.context_window)
-    terms = Terms.of(job, model, plan.cures, retry.draft.spent if retry else 0)
+    begun = plan.draft or (retry.draft if retry else None)
+    terms = Terms.of(job, model, plan.cures, begun.spent if begun else 0)
     request, forms, translated = _translate(job.request, server, model)
     mending = Mending.of(request, forms, job.route.settings, server, model)
-    draft = retry.draft if retry else Draft(frozenset(mending.tools.schemas))
+    draft = begun or Draft(frozenset(mending.tools.schemas))
     if (suffix := await suffix_for(job, server, model, mending, draft)) is None:
         return None
     request, repairs = _repair(request, terms, server)
@@ -77,7 +77,7 @@ async def shape(
     capped, lowered = with_cap(job, prompt, terms)
     changes = (*["alias"] * job.is_aliased, *translated, *repairs, *filtered, *["summary"] * has_summary)
     changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in terms.dropped))
-    room, progress = reply_room(prompt, capped), partial(read_progress, server, model, job.headers)
+    room = reply_room(prompt, capped)
     if mending.needs_stream(capped, terms.cap) or (draft.is_carried and not capped.streams):
         capped, changes = capped.streamed(), (*changes, "ask:stream")
     sent = suffix.after(capped)
@@ -90,10 +90,10 @@ async def shape(
         terms.cap,
         room,
         changes,
-        progress,
         mending,
         retry,
         suffix.draft,
+        is_resumed=plan.is_resumed,
     )
 
 
@@ -152,7 +152,7 @@ def _fitter(job: Job, server: Server, terms: Terms) -> Fitter:
         raised_reserve=max(conversation.raised_reserve, cures.reserve),
         anchor=cures.anchor or conversation.anchor,
         media_cost=cures.media_cost,
-        shares_cache=model.pool.is_shared,
+        shares_cache=model.pool.cache.may_be_shared,
         count_exactly=partial(server.count, model, headers=job.headers),
     )
 

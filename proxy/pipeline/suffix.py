@@ -6,8 +6,9 @@ A suffix is counted, but never cut or repaired, and it is no part of a cut's key
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from proxy.dialects.events import Content
+from proxy.dialects.events import Content, Event, EventKind
 from proxy.dialects.jsontree import Json, at, encode, json_text, text_at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
@@ -15,7 +16,7 @@ from proxy.pipeline.attempt import Job
 from proxy.pipeline.mending import Mending
 from proxy.reply.draft import Draft, Note
 from proxy.reply.prefill import prefill, samples
-from proxy.upstream.link import Dropped
+from proxy.upstream.link import Dropped, Headers
 from proxy.upstream.model import Model
 from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
@@ -45,18 +46,9 @@ async def suffix_for(job: Job, server: Server, model: Model, mending: Mending, d
     tokens = sum(request.history.weigh(json_text(item)) + _TAGS for item in items)
     if not draft.is_carried:
         return Suffix(draft, items, tokens)
-    if not mending.can_continue:
+    if not mending.can_resume:
         return None
-
-    async def ask(path: str, body: Json) -> Json | None:
-        fields = {"model": request.model, **request.template_options}
-        with suppress(TimeoutError, Dropped, Failure):
-            async with asyncio.timeout(_ASK_SECONDS):
-                path = server.kind.llama_root(model.name) + path
-                answer = await server.link.fetch("POST", path, [*job.headers, JSON], encode(body | fields))
-            return try_parse(answer.body)
-        return None
-
+    ask = partial(_ask, server, model, job.headers, request.template_options)
     rendered = await asyncio.gather(*(ask("/apply-template", sample) for sample in samples(draft)))
     if (found := prefill(draft, [text_at(answer, "prompt") for answer in rendered])) is None:
         return None
@@ -64,6 +56,25 @@ async def suffix_for(job: Job, server: Server, model: Model, mending: Mending, d
     counted = at(await ask("/tokenize", {"content": raw}), "tokens")
     tokens += _TAGS + (len(counted) if isinstance(counted, list) else request.history.weigh(raw))
     return Suffix(found.draft, [*items, *request.dialect.turn(found.said)], tokens)
+
+
+async def can_continue(server: Server, model: Model, headers: Headers) -> bool:
+    """Whether this llama-server goes on from the middle of a reply at all."""
+    draft, ask = Draft(), partial(_ask, server, model, headers, {})
+    draft.add(Event(EventKind.TEXT, "Words"))
+    rendered = await asyncio.gather(*(ask("/apply-template", sample) for sample in samples(draft)))
+    return prefill(draft, [text_at(answer, "prompt") for answer in rendered]) is not None
+
+
+async def _ask(
+    server: Server, model: Model, headers: Headers, options: Json, path: str, body: Json
+) -> Json | None:
+    path, body = server.kind.llama_root(model.name) + path, body | options | {"model": model.name}
+    with suppress(TimeoutError, Dropped, Failure):
+        async with asyncio.timeout(_ASK_SECONDS):
+            answer = await server.link.fetch("POST", path, [*headers, JSON], encode(body))
+        return try_parse(answer.body)
+    return None
 
 
 def _items(request: Request, note: Note, number: int, is_llama: bool) -> list[Json]:

@@ -39,7 +39,7 @@ class Terms:
         guessed = lessons.limits(scopes.conversation) & Limits(plateau) & cures.guessed
         limits = stated & guessed & cures.once
         cap = job.request.cap or settings.max_output_tokens
-        cap = cap and cap - spent
+        cap = cap and max(cap - spent, 1)
         drops = model.drops.of(job.request)
         learned = lessons.recall(Repair, scopes.alike, scopes.conversation)
         return cls(

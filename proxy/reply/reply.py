@@ -24,6 +24,8 @@ class Reading:
     inspects: bool = False
     """Its calls and its ending wait for the checks."""
     stops_runaways: bool = False
+    can_resume: bool = False
+    """If it is interrupted, another attempt can take it up."""
     mends_form: bool = True
     """A stream that the API's own SDK would refuse is written anew."""
     hides_usage: bool = False
@@ -55,10 +57,12 @@ class Reply:
         )
         self.usage: Usage | None = None
         """Over the attempts so far. The prompt is the first one's, which held nothing of ours."""
+        self.unfinished: Draft | None = None
+        """As far as interrupted attempts have taken it, until another attempt has brought it to an end."""
         self._best: tuple[Draft, Closing, Json] | None = None
         """What the client gets if no later attempt does better, with the upstream's envelope."""
         self._is_changed = self._is_whole_body = self._is_retry = False
-        self._shown_before = self._bytes = 0
+        self._shown_before = self._shown_when_finished = self._bytes = 0
         self._watch = RunawayWatch()
         self._collects, self._relayed, self._has_relayed_text = collects, Draft(), False
 
@@ -84,6 +88,16 @@ class Reply:
         source, reading = self.source, self.reading
         has_ended = source.state is State.COMPLETE or source.decoder.report.finished >= reading.choices
         return has_ended and self.has_content and not reading.inspects
+
+    @property
+    def has_shown_unfinished(self) -> bool:
+        """Whether the client has seen a part of what the interrupted attempts wrote."""
+        return bool(self.unfinished and self._outlet and self._outlet.written > self._shown_when_finished)
+
+    @property
+    def can_be_set_aside(self) -> bool:
+        """Whether the latest attempt has written something from which another could go on."""
+        return self.reading.can_resume and bool(self.source.progress) and not self.draft.has_unknown
 
     @property
     def was_stopped(self) -> bool:
@@ -173,14 +187,28 @@ class Reply:
 
     # After an attempt
 
+    def set_aside(self) -> None:
+        """The attempt was interrupted. If another can go on with what it wrote, keep that."""
+        if not self.can_be_set_aside:
+            return
+        self._count(None)  # any count that came is from the start of the stream
+        draft = self.draft
+        self.unfinished = draft.asked(needs_call=draft.needs_call) if draft.is_derailed else draft.carried()
+
     def count_tokens(self) -> None:
-        """The attempt has written something, so any later one is a retry."""
+        """The attempt has written something and has ended, so any later one is a retry."""
+        self._count(self.source.decoder.report.reply_tokens)
+        self.unfinished, self._shown_when_finished = None, self._shown_before
+
+    def _count(self, reported: int | None) -> None:
         report, self._is_retry = self.source.decoder.report, True
-        written = self.source.progress if report.reply_tokens is None else report.reply_tokens
+        carried = self.draft.spent
+        written = self.source.progress if reported is None else reported
         self.draft.spent += written
         before = self.usage or Usage(0, None, 0)
         if not before.prompt and report.prompt_tokens:
-            before = Usage(report.prompt_tokens, report.cached_tokens, before.written)
+            prompt = report.prompt_tokens - carried
+            before = Usage(prompt, report.cached_tokens and min(report.cached_tokens, prompt), before.written)
         self.usage = replace(before, written=before.written + written)
         if self._outlet:
             self._shown_before = self._outlet.written

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
-from proxy.admission.pool import CacheKind
+from proxy.admission.cache_kind import CacheKind
 from proxy.settings import values
 from proxy.settings.values import (
     Flag,

@@ -16,6 +16,7 @@ from proxy.recovery.scope import Scopes
 from proxy.upstream.account import Account
 from proxy.upstream.drops import KnownDrops
 from proxy.upstream.kinds import Survey
+from proxy.upstream.speed import Speed
 
 _ACCOUNTS = 256
 
@@ -38,6 +39,8 @@ class Model:
         """By the `tokenizer` setting, which is the unit of the weights that they convert."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.lessons = Lessons()
+        self.reading = Speed()
+        """How fast the server reads prompts."""
         self.drops = KnownDrops()
         self.missing_paths: set[str] = set()
         """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cachetools import TTLCache
 
-from proxy.admission.pool import DEFAULT_SLOTS, CacheKind, Pool
+from proxy.admission.cache_kind import CacheKind
+from proxy.admission.pool import Pool
 from proxy.dialects.jsontree import at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
@@ -140,6 +141,8 @@ class Server:
             if may_restart and not model.survey.window:
                 model.adopt(model.survey)  # no probe would show that its errors no longer hold
             model.expire_probes()
+        for pool in self.pools.values() if may_restart else ():
+            pool.forget_server()
 
     async def probe(
         self, model: Model, account_id: int, headers: Headers, on_load: Callable[[], object], *, now: bool
@@ -281,10 +284,4 @@ def _describe(kind: ServerKind, survey: Survey, kv_cache: str) -> str:
     if not survey.is_llama:
         return found
     found += f", {survey.slots} slot{'s' * (survey.slots != 1)}"
-    if kv_cache != "auto":
-        return f"{found}, {kv_cache} KV cache as configured"
-    if survey.slots == DEFAULT_SLOTS:
-        return f'{found}, taken to share one KV cache; if it runs with -np 4, set kv_cache = "split"'
-    if survey.slots == 1:
-        return found
-    return f'{found}, taken to split the KV cache; if it runs with -kvu, set kv_cache = "shared"'
+    return found if kv_cache == "auto" else f"{found}, {kv_cache} KV cache as configured"

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.admission.claim import Claim
-from proxy.admission.forecast import Progress
-from proxy.admission.pool import MOST_PASSES, PATIENCE, Pool, QueueFull
+from proxy.admission.pool import LAG, MOST_PASSES, PATIENCE, Pool, QueueFull
 from proxy.admission.recency import RETURNS_WEIGHED
 
 CLOCK = itertools.count(-(10**6))  # long ago, a second at a time
@@ -16,6 +15,7 @@ CLOCK = itertools.count(-(10**6))  # long ago, a second at a time
 def pool_of(slots=4, kind="auto", max_queue=100):
     pool = Pool(kind, max_queue)
     pool.resize(8000, slots)
+    pool.can_continue = True
     return pool
 
 
@@ -25,12 +25,10 @@ def arrive(pool, prompt, conversation=0, now=0, room=0, **fields):
     return claim
 
 
-def beside_an_uncapped_reply(written, busy_slots=1, **fields):
-    pool = pool_of()
-    long, claim = arrive(pool, 1000, room=7000), arrive(pool, 500, **fields)
-    assert claim in pool.waiting
-    pool.observe(Progress(busy_slots, written), 0)
-    return pool, long, claim
+def stream(pool, prompt, now=0, **fields):
+    """An uncapped reply that can be paused."""
+    fields = {"is_watched": True, "is_streamed": True, "can_pause": True, "least_prompt": prompt} | fields
+    return arrive(pool, prompt, now=now, **{"room": 8000 - prompt} | fields)
 
 
 def come_back(pool, was_read_again, displaced=True):
@@ -78,51 +76,82 @@ def test_requests_beyond_the_slots_wait(slots, choices, running):
 
 
 @pytest.mark.parametrize(("written", "starts"), [(0, True), (6000, True), (6400, False)])
-def test_a_short_request_runs_beside_a_long_one_that_is_far_from_its_end(written, starts):
-    pool, _, short = beside_an_uncapped_reply(written, room=4, may_try=True)
-    assert (short in pool.running, short.trial_cap) == (starts, None)
+def test_a_request_starts_when_its_prompt_fits_beside_what_the_others_have_written(written, starts):
+    pool = pool_of()
+    pool.wrote(stream(pool, 1000), written)
+    assert (stream(pool, 500) in pool.running) == starts
 
 
-def test_no_room_is_spare_while_someone_else_uses_the_server():
-    pool, _, short = beside_an_uncapped_reply(0, busy_slots=2, room=4)
-    assert short in pool.waiting
+def test_the_youngest_reply_is_paused_and_keeps_its_place_in_line():
+    pool = pool_of(max_queue=1)
+    old, young = stream(pool, 3000), stream(pool, 3000, now=1)
+    later = stream(pool, 3000, now=2)
+    pool.wrote(young, 900)
+    pool.wrote(old, 900)
+    assert not young.must_pause
+    pool.wrote(old, 920)
+    assert (old.must_pause, young.must_pause) == (False, True)
+
+    pool.abandon(young, 3)
+    pool.leave(young, 3)
+    resumed = stream(pool, 3900, now=3, resumes_from=1)
+    assert list(pool.waiting) == [resumed, later]
+    pool.close()
+    assert list(pool.waiting) == [resumed]
 
 
-def test_a_second_long_request_is_tried_in_the_spare_room_and_then_gets_all_of_its_own():
-    pool, long, second = beside_an_uncapped_reply(1000, room=7500, may_try=True)
-    assert 1500 < second.trial_cap < 2750
-    later = arrive(pool, 7000)
-
-    pool.outgrew(second, 0)
-    pool.observe(Progress(1, 3000), 0)
-    assert list(pool.waiting) == [second, later]
-    pool.leave(long, 0)
-    assert (pool.running, second.cap) == ({second}, 7500)
+@pytest.mark.parametrize("fields", [{"can_pause": False}, {"room": 910}], ids=["a grammar", "nearly over"])
+def test_an_older_reply_gives_way_to_one_that_cannot_or_need_not_stop(fields):
+    pool = pool_of()
+    old, young = stream(pool, 3000), stream(pool, 3000, now=1, **fields)
+    pool.wrote(young, 900)
+    pool.wrote(old, 1000)
+    assert (old.must_pause, young.must_pause) == (True, False)
 
 
-def test_a_request_whose_reply_cannot_be_held_back_is_not_tried():
-    pool, _, second = beside_an_uncapped_reply(0, room=7500)
-    assert second in pool.waiting
+def test_two_replies_that_cannot_be_paused_must_fit_at_their_longest():
+    pool = pool_of()
+    stream(pool, 10, can_pause=False)
+    assert stream(pool, 10, can_pause=False) in pool.waiting
+    assert stream(pool, 10) in pool.running
+
+
+def test_a_cache_that_seems_split_is_risked_only_for_replies_that_can_go_on_until_that_is_proved():
+    pool = pool_of()
+    pool.cache.clears_idle_slots = False
+    both = [stream(pool, 5000), stream(pool, 5000)]
+    careful = stream(pool, 5000, can_pause=False)
+    assert pool.running == set(both)
+    for claim in both:
+        pool.wrote(claim, 1)
+    pool.advance(0)
+    assert careful in pool.running
+    assert not any(claim.must_pause for claim in both)
+    pool.forget_server()
+    assert pool.is_shared
 
 
 @pytest.mark.parametrize(
-    ("progress", "now", "starts"),
-    [
-        (Progress(1, 50), 1, False),
-        (Progress(0, 0), 1, True),
-        (None, 1, True),
-        (Progress(1, 50), PATIENCE, True),
-    ],
-    ids=["it runs on", "it has ended", "the server doesn't say", "that must be another client"],
+    ("busy_slots", "now", "starts"),
+    [(1, 1, False), (0, 1, True), (None, 1, False), (None, 2, True), (1, PATIENCE, True)],
+    ids=["it runs on", "it has ended", "no word, just now", "no word, a while ago", "another client"],
 )
-def test_an_abandoned_request_keeps_its_room_while_it_runs_on(progress, now, starts):
+def test_an_abandoned_request_keeps_its_room_while_it_runs_on(busy_slots, now, starts):
     pool = pool_of()
-    pool.abandon(left := arrive(pool, 1000, room=7000), 0)
+    pool.abandon(left := stream(pool, 5000), 0)
     pool.leave(left, 0)
-    claim = arrive(pool, 1000, room=7000)
+    claim = stream(pool, 5000)
     assert claim in pool.waiting
-    pool.observe(progress, now)
+    pool.observe(busy_slots, now, now)
     assert (claim in pool.running) == starts
+
+
+@pytest.mark.parametrize(("is_streamed", "starts"), [(True, True), (False, False)])
+def test_only_an_abandoned_request_that_is_not_streamed_may_write_on(is_streamed, starts):
+    pool = pool_of()
+    pool.abandon(left := arrive(pool, 1000, room=7000, is_streamed=is_streamed), 0)
+    pool.leave(left, 0)
+    assert (stream(pool, 1000) in pool.running) == starts
 
 
 def test_small_requests_pass_a_large_one_only_so_often():
@@ -225,34 +254,34 @@ def test_closing_wakes_those_that_wait_without_starting_them():
 
 
 @given(st.integers(), st.sampled_from([2, 4, 8]))
-def test_a_server_that_writes_in_step_never_runs_out_and_every_reply_is_whole(seed, slots):
-    """A model of llama-server, in ticks of 50 steps. A request takes up to 200 steps to reach it."""
+def test_the_cache_never_fills_and_every_reply_ends_whole(seed, slots):
+    """A model of a server whose replies grow at any pace, and run ahead of what the pool has been told."""
     rng, pool, now = random.Random(seed), pool_of(slots, "shared"), 0
-    lengths, written, whole = {}, {}, set()
-    while len(lengths) < 12 or pool.running or pool.waiting:
+    left, begun, pauses = {}, 0, 0
+    while begun < 12 or left:
         now += 0.05
-        assert now < 200, "the queue has stalled"
-        if len(lengths) < 12 and rng.random() < 0.1:
-            prompt = rng.choice([20, 1000, 3000, 6000])
+        assert now < 500, "the queue has stalled"
+        if begun < 12 and rng.random() < 0.1:
+            prompt, begun = rng.choice([20, 1000, 3000, 6000]), begun + 1
             room = min(rng.choice([4, 500, 2500, 8000]), 8000 - prompt)
-            claim = arrive(pool, prompt, rng.randrange(4), now, room, may_try=rng.random() < 0.8)
-            lengths[claim] = rng.choice([room, rng.randint(1, room)])
-        pool.observe(Progress(len(pool.running), max([0, *written.values()])), now)
-        running = [claim for claim in lengths if claim in pool.running]
-        for claim in running:
-            written[claim] = min(written.get(claim, -rng.randrange(200)) + 50, claim.cap, lengths[claim])
-        assert sum(claim.prompt + max(written[claim], 0) for claim in running) <= 8000
-        assert len(running) <= slots
-        assert all(claim.passed <= MOST_PASSES for claim in lengths)
-        for claim in running:
-            if written[claim] == claim.trial_cap:
-                del written[claim]
-                pool.outgrew(claim, now)
-            elif written[claim] == lengths[claim]:
-                del written[claim]
-                whole.add(claim)
-                pool.leave(claim, now)
-    assert whole == set(lengths)
+            kind = rng.choice([{}, {}, {"can_pause": False}, {"can_pause": False, "is_watched": False}])
+            left[stream(pool, prompt, now, room=room, **kind)] = rng.choice([room, rng.randint(1, room)])
+        pool.observe(len(pool.running), now, now)
+        for claim in [claim for claim in left if claim in pool.running]:
+            pool.wrote(claim, min(claim.written + rng.randint(1, LAG // 4), left[claim]))
+            assert sum(each.prompt + each.written for each in pool.running) <= 8000
+            assert len(pool.running) <= slots
+            assert claim.passed <= MOST_PASSES
+            if (rest := left[claim] - claim.written) and not claim.must_pause:
+                continue
+            del left[claim]
+            if rest:
+                pool.abandon(claim, now)
+            pool.leave(claim, now)
+            if rest:
+                prompt, room, pauses = claim.prompt + claim.written, claim.room - claim.written, pauses + 1
+                left[stream(pool, prompt, now, room=room, resumes_from=claim.arrived)] = rest
+    assert pauses < 60
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 8000)), min_size=20))

@@ -42,7 +42,7 @@ async def test_from_start_to_sigterm(upstream, cloud, launch, tmp_path):
         f'routes.cloud = {{ upstream = "{cloud.url}", models = ["big"], api_key = "sk-secret" }}'
     )
     process, proxy = await launch("--config", str(config), "--shutdown-grace", "2")
-    await eventually(lambda: 'kv_cache = "split"' in process.log())
+    await eventually(lambda: "4 slots" in process.log())
     finishing = proxy.begin(CHAT_STREAM, cap=100)
     await soon(brief.reached.wait())
     unfinished = proxy.begin(CHAT_STREAM, cap=100)

@@ -81,7 +81,7 @@ def test_a_sound_server(doctor, locked):
     ):
         assert words in report
     assert "too small" not in report
-    assert 'with -np 4, set kv_cache = "split"' in report
+    assert "finds out whether they share one KV cache" in report
     metrics = httpx.get(f"{locked}/metrics", headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
     assert "llamacpp:prompt_tokens_total 0\n" in metrics.text
 

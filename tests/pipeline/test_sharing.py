@@ -1,18 +1,18 @@
 """Several agents on one KV cache, in every API."""
 
 import asyncio
+import json
 
 import pytest
 
-from proxy.pipeline import rejections
+from proxy.pipeline import queueing, rejections
 from proxy.pipeline.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.acts import Gate
-from tests.support.proxy import changes, eventually, soon
-from tests.support.wires import CHAT, CHAT_STREAM, TEXT, Said, user, words
+from tests.support.proxy import changes, eventually, kinds, posting, soon
+from tests.support.wires import CHAT, CHAT_STREAM, TEXT, user, words
 
 EXHAUSTED = {"code": 500, "message": "Context size has been exceeded.", "type": "server_error"}
-WRITING = {"is_processing": True, "speculative": False, "next_token": [{"n_decoded": 1000}]}
 
 
 @pytest.fixture(autouse=True)
@@ -54,12 +54,12 @@ async def test_requests_that_cannot_hurt_each_other_run_at_once(slots, tokens, u
 
 @pytest.fixture
 async def beside_a_long_reply(upstream, serve):
-    """A proxy whose server has written 1,000 tokens of an uncapped reply, and the gate that ends it."""
+    """A proxy whose server has begun an uncapped reply, and the gate that ends it."""
     upstream.as_llama(8192, slots=4)
-    upstream.slot_states = [WRITING, {"is_processing": False}]
-    upstream.will(acts.after(gate := Gate()))
-    proxy = await serve()
-    long = proxy.begin(CHAT_STREAM, prompt("long", 100))
+    upstream.continues = True
+    upstream.will(acts.interrupted(gate := Gate()))
+    proxy = await serve(kv_cache="shared")
+    long = proxy.begin(CHAT_STREAM, prompt("long", 1000))
     await soon(gate.reached.wait())
     yield proxy, gate
     gate.open()
@@ -81,41 +81,84 @@ async def test_a_short_request_runs_beside_a_long_one(beside_a_long_reply, upstr
     assert upstream.asked[1].cap == 4
 
 
-async def test_a_reply_that_ends_within_the_spare_room_is_passed_on(wire, beside_a_long_reply, upstream):
+async def test_a_second_uncapped_reply_starts_at_once_and_unchanged(wire, beside_a_long_reply, upstream):
     proxy, _ = beside_a_long_reply
     answer = await proxy.ask(wire)
-    assert (wire.text(answer), changes(answer)) == (TEXT, [])
-    assert 2000 < upstream.asked[1].cap < 3500
+    assert (wire.text(answer), changes(answer), upstream.asked[1].cap) == (TEXT, [], None)
 
 
-async def test_a_reply_that_outgrows_the_spare_room_is_never_seen(wire, beside_a_long_reply, upstream):
-    proxy, gate = beside_a_long_reply
-    upstream.will(acts.cut_off(8192))
-    asking = proxy.begin(wire)
-    await eventually(lambda: len(upstream.asked) == 2 and proxy.waiting)
+async def test_replies_that_the_server_cannot_continue_run_together_only_if_they_must_fit(upstream, serve):
+    upstream.as_llama(8192, slots=4)
+    upstream.will(acts.interrupted(gate := Gate()))
+    proxy = await serve()
+    first = proxy.begin(CHAT_STREAM, prompt("one", 10))
+    await soon(gate.reached.wait())
+    second = proxy.begin(CHAT_STREAM, prompt("two", 10))
+    await eventually(lambda: proxy.waiting)
     gate.open()
-    assert wire.text(await asking) == TEXT
-    assert upstream.asked[2].json == wire.body(stream=True)
+    assert CHAT_STREAM.text(await first) == CHAT_STREAM.text(await second) == TEXT
 
 
-async def test_a_trial_that_breaks_off_is_replayed(beside_a_long_reply, upstream):
-    proxy, _ = beside_a_long_reply
-    upstream.will(acts.stream(*CHAT_STREAM.events(Said())[:4]))
-    assert CHAT_STREAM.text(await proxy.ask(CHAT_STREAM)) == TEXT
+@pytest.mark.parametrize("mends", [True, False])
+async def test_a_reply_is_paused_before_the_cache_fills_and_goes_on_afterwards(
+    mends, wire, upstream, serve, log
+):
+    upstream.as_llama(2048, slots=4)
+    upstream.continues = True
+    upstream.will(
+        acts.interrupted(older := Gate()), acts.begun("abcde " * 1000, Gate()), acts.reply("the end")
+    )
+    proxy = await serve(kv_cache="shared", mend_replies=mends)
+    first = proxy.begin(CHAT_STREAM, prompt("one", 1000))
+    await soon(older.reached.wait())
+    second = proxy.begin(wire, prompt("two", 100), cap=1000)
+    await eventually(lambda: proxy.waiting)
+    assert len(upstream.at("/completion")) == 1  # which has the server save the paused reply
+    older.open()
+
+    assert CHAT_STREAM.text(await first) == TEXT
+    begun = wire.text(answer := await second).removesuffix("the end")
+    assert begun == "abcde " * (written := begun.count(" "))
+    assert 500 < written < 800
+    assert begun in json.dumps(upstream.asked[2].history[-1])
+    assert 1000 - upstream.asked[2].cap == pytest.approx(written, abs=3)
+    assert "mend" not in kinds(answer)
+    await eventually(lambda: len(log.requests) == 2)
+    assert log.requests[1]["after"] == ["Paused"]
 
 
-@pytest.mark.parametrize(
-    "states", [None, [WRITING | {"speculative": True}], [{"is_processing": True}], [WRITING, WRITING]]
-)
-async def test_no_room_is_spare_unless_the_slots_show_it(states, beside_a_long_reply, upstream, log):
-    proxy, gate = beside_a_long_reply
-    upstream.slot_states = states
-    asking = proxy.begin(CHAT, cap=4)
-    await eventually(lambda: upstream.at("/slots"))
-    await proxy.get("/v1/models")  # a round trip, in which the answer from /slots is acted on
-    assert (proxy.waiting, len(upstream.asked)) == (1, 1)
-    gate.open()
-    assert CHAT.text(await asking) == TEXT
+async def test_an_answer_with_a_schema_that_nobody_has_seen_is_begun_again_after_a_pause(upstream, serve):
+    upstream.as_llama(2048, slots=4)
+    upstream.continues = True
+    upstream.will(acts.interrupted(older := Gate()), acts.begun("abcde " * 700, Gate()), acts.reply("{}"))
+    proxy = await serve(kv_cache="shared")
+    first = proxy.begin(CHAT_STREAM, prompt("one", 700))
+    await soon(older.reached.wait())
+    second = proxy.begin(CHAT, prompt("two", 700), response_format={"type": "json_object"})
+    await eventually(lambda: len(upstream.asked) == 3)
+    older.open()
+    assert (CHAT_STREAM.text(await first), CHAT.text(await second)) == (TEXT, "{}")
+    assert upstream.asked[2].json == upstream.asked[1].json
+
+
+async def test_a_client_that_left_during_its_prefill_keeps_its_room_until_the_server_stops(
+    upstream, serve, monkeypatch
+):
+    monkeypatch.setattr(queueing, "_QUIET_SECONDS", 0.001)
+    upstream.as_llama(8192, slots=4)
+    upstream.slot_states = [{"is_processing": True}]
+    upstream.will(acts.after(gate := Gate()))
+    proxy = await serve()
+    line = await proxy.dial(posting(CHAT_STREAM.path, CHAT_STREAM.body(prompt("one", 5000))))
+    await soon(gate.reached.wait())
+    line.leave()
+    await soon(gate.abandoned.wait())
+
+    asking = proxy.begin(CHAT_STREAM, prompt("two", 5000))
+    await eventually(lambda: len(upstream.at("/slots")) > 2)
+    assert len(upstream.asked) == 1
+    upstream.slot_states = [{"is_processing": False}]
+    assert CHAT_STREAM.text(await asking) == TEXT
 
 
 @pytest.mark.parametrize(
@@ -177,12 +220,15 @@ async def test_a_cache_that_stays_exhausted_ends_in_the_upstreams_error(upstream
     assert len(upstream.asked) == MAX_ATTEMPTS
 
 
-async def test_a_cache_that_ran_out_in_mid_stream_counts_as_shared(streamed, upstream, serve):
+async def test_a_stream_that_a_full_cache_aborts_goes_on_and_the_cache_counts_as_shared(
+    streamed, upstream, serve
+):
     upstream.as_llama(8192, slots=2)
-    upstream.will(acts.stream(*streamed.events(Said())[:4], streamed.error_event(EXHAUSTED)))
+    upstream.continues = True
+    upstream.will(acts.begun("Begun ", streamed.error_event(EXHAUSTED)), acts.reply("and ended"))
     upstream.usually = acts.after(gate := Gate())
     proxy = await serve()
-    assert streamed.error(await proxy.ask(streamed)) == EXHAUSTED
+    assert streamed.text(await proxy.ask(streamed)) == "Begun and ended"
 
     asking = [proxy.begin(streamed, prompt(name, 5000)) for name in "ab"]
     await eventually(lambda: proxy.waiting)

@@ -9,7 +9,6 @@ from tests.status.seeing import once, rows, status, the_row
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import changes, eventually, soon
-from tests.support.trials import outgrown_trial
 from tests.support.wires import CHAT, CHAT_STREAM, user, words
 
 
@@ -136,15 +135,6 @@ async def test_a_replay_is_one_turn(serve, upstream):
     assert "replay:1" in changes(await proxy.ask(CHAT, CHAT.work(12)))
     row = await the_row(proxy)
     assert (row["turn_count"], [turn["prompt"] for turn in row["turns"]]) == (1, [upstream.asked[1].tokens])
-
-
-async def test_a_trial_that_is_sent_again_waits_meanwhile_and_is_one_turn(serve, upstream):
-    proxy, gate, long, trial = await outgrown_trial(upstream, serve, CHAT)
-    states = [row["state"] for row in await rows(proxy)]
-    gate.open()
-    await asyncio.gather(long, trial)
-    assert (states, len(upstream.asked)) == (["running", "waiting"], 3)
-    assert (await rows(proxy))[1]["turn_count"] == 1
 
 
 async def test_ago_counts_from_the_end_of_a_request(serve, upstream):

@@ -8,7 +8,7 @@ import asyncio
 import json
 from enum import Enum, auto
 
-from tests.support.wires import TEXT, Said
+from tests.support.wires import TEXT, Said, events_in
 
 JSON, EVENTS = "application/json", "text/event-stream"
 LAST_CHUNK = b"0\r\n\r\n"
@@ -91,6 +91,19 @@ def interrupted(step):
             return stream(*events[:4], step, *events[4:])
         (whole,) = answer(wire.reply(said))
         return [whole[:-20], step, whole[-20:]]
+
+    return act
+
+
+def begun(text, step):
+    """A stream of this text, and then this step in place of its ending."""
+
+    def act(request):
+        events = request.wire.events(Said(text, prompt=request.tokens), request.json)
+        last = max(
+            at for at, event in enumerate(events) if any(map(request.wire.text_of_event, events_in(event)))
+        )
+        return stream(*events[: last + 1], step)
 
     return act
 

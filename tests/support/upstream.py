@@ -72,6 +72,8 @@ class Upstream:
         self.slots = None
         self.slot_states = None
         """What /slots answers, if it is enabled."""
+        self.continues = False
+        """Its template goes on with a last assistant message, as llama-server's do."""
         self.is_router = False
         self.key = None
         self.usually = acts.reply()
@@ -167,6 +169,10 @@ class Upstream:
                 return acts.answer(props | {"default_generation_settings": {"n_ctx": self.window}})
             case "/slots" if self.slot_states:
                 return acts.answer(self.slot_states)
+            case "/apply-template" if self.continues:
+                return acts.answer(
+                    {"prompt": " ".join(str(one.get("content")) for one in request.json["messages"])}
+                )
             case "/apply-template":
                 return acts.answer({"prompt": request.prompt})
             case "/tokenize":

@@ -342,7 +342,7 @@ async def test_an_agent_leaves_a_server_that_breaks_off_each_reply(upstream, sec
     upstream.as_llama(4096)
     upstream.usually = acts.interrupted(End.CLOSE)
     proxy = await serve(upstream=urls([upstream, second]))
-    answers = [await proxy.ask(CHAT_STREAM, turn("a", 1)) for _ in range(3)]
+    answers = [await proxy.ask(CHAT_STREAM, turn("a", 1), n=2) for _ in range(3)]  # these can't be continued
     assert [CHAT_STREAM.error(answer) is None for answer in answers] == [False, False, True]
 
 

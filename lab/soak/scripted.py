@@ -1,0 +1,74 @@
+"""Tasks whose replies are known in advance, for a scripted model, and the check of what a client got."""
+
+import random
+import re
+from dataclasses import dataclass
+
+from lab import sdk
+from lab.bench.prompt_cache import WORDS
+from lab.markup import MARKUPS, Turn
+
+_TOOLS = (sdk.tool("write_file", "path", "content"),)
+_TASK = re.compile(r"Task (\d+) in (\d+) words")
+_SEPARATORS = (*[" "] * 12, ", ", ".\n", ".\n\n", "\n    ", ' "', " <", " é ", " 語 ", " \\ ")
+
+
+@dataclass(frozen=True)
+class Task:
+    number: int
+    length: int
+    """Of its reply, in words. A word and what follows it take about two tokens."""
+
+    def question(self, prompt_words: int) -> sdk.Question:
+        filler = " ".join(random.Random(self.number).choices(WORDS, k=prompt_words))
+        return sdk.Question(f"Task {self.number} in {self.length} words. {filler}", tools=_TOOLS)
+
+    def turn(self, template: str) -> Turn:
+        """Its bulk is in the thinking, the text or a call, by turns, so each of them gets interrupted."""
+        rng, markup = random.Random(f"reply {self.number}"), MARKUPS[template]
+        thought, text, content = (
+            _prose(rng, self.length if at == self.number % 3 else 12) for at in range(3)
+        )
+        if not markup.thinks:
+            thought, text = "", f"{thought} {text}"
+        if self.number % 3 < 2:
+            return Turn(thought, f"{text}.")
+        call = sdk.Call("write_file", {"path": f"file{self.number}.txt", "content": content})
+        return Turn(thought, "" if markup.answer_opening else f"{text}.", [call])
+
+    def fault_in(self, answer: sdk.Answer, template: str) -> str | None:
+        """How the answer differs from the script. The server itself trims the ends of thinking and text."""
+        turn = self.turn(template)
+        parts = {
+            "thinking": (turn.thought, answer.thinking.strip()),
+            "text": (turn.text, answer.text.strip()),
+            "calls": (repr(list(turn.calls)), repr(list(answer.calls))),
+            "ending": ("calls" if turn.calls else "done", str(answer.ending)),
+        }
+        for name, (meant, got) in parts.items():
+            if meant != got:
+                same = next(
+                    (at for at, pair in enumerate(zip(meant, got, strict=False)) if pair[0] != pair[1]),
+                    min(len(meant), len(got)),
+                )
+                near = slice(max(same - 20, 0), same + 30)
+                return f"{name} has {got[near]!r} for {meant[near]!r}"
+        return None
+
+
+@dataclass(frozen=True)
+class Model:
+    """The script. It goes on with whatever part of a task's reply the prompt holds."""
+
+    template: str
+
+    def __call__(self, prompt: str) -> str:
+        if not (found := _TASK.search(prompt)):
+            return ""
+        markup = MARKUPS[self.template]
+        return markup.go_on(markup.split(prompt)[1], Task(int(found[1]), int(found[2])).turn(self.template))
+
+
+def _prose(rng: random.Random, length: int) -> str:
+    words = [f"{rng.choice(WORDS)}{rng.choice(_SEPARATORS)}" for _ in range(length)]
+    return "".join([*words, "end"])

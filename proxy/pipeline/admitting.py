@@ -1,0 +1,83 @@
+"""The admit phase: an attempt's claim on its server, and what must be known before two requests share it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from proxy.admission.claim import Claim
+from proxy.admission.pool import Pool
+from proxy.pipeline.attempt import Attempt, Job
+from proxy.pipeline.idle_slots import SLOTS_TO_TEST, clears_idle_slots, save_idle_slots
+from proxy.pipeline.outcome import Journal
+from proxy.pipeline.queueing import count_busy_slots, holding, until_abandoned_stop
+from proxy.pipeline.suffix import can_continue
+from proxy.upstream.link import Headers
+from proxy.upstream.model import Model
+from proxy.upstream.server import Server
+
+log = logging.getLogger("elbowroom")
+
+_examining: WeakKeyDictionary[Pool, asyncio.Lock] = WeakKeyDictionary()
+
+
+@asynccontextmanager
+async def admit(
+    job: Job, server: Server, attempt: Attempt, journal: Journal, should_leave: Callable[[Claim], bool] | None
+) -> AsyncIterator[Claim]:
+    """Wait until the attempt can run beside the others, and hold its room."""
+    model, request, prompt = attempt.model, attempt.request, attempt.prompt
+    claim = Claim(
+        job.conversation.id,
+        prompt.count.highest + (prompt.budget.suffix if prompt.budget else 0),
+        attempt.room or 0,
+        request.choices,
+        least_prompt=prompt.count.lowest,
+        is_watched=request.streams and model.survey.is_llama,
+        is_streamed=request.streams,
+        can_pause=attempt.can_pause,
+        resumes_from=journal.arrived if attempt.is_resumed else None,
+        owner=attempt,
+    )
+    await examine_before_sharing(server, model, job.headers)
+    count_busy, since = partial(count_busy_slots, server, model, job.headers), time.monotonic()
+    try:
+        async with holding(model.pool, claim, count_busy, should_leave) as waited:
+            journal.queued += waited
+            if claim.saves_idle_slots:
+                await save_idle_slots(server, model, job.headers)
+            yield claim
+    finally:
+        if not claim.started:
+            journal.queued += time.monotonic() - since
+
+
+async def save_paused_reply(job: Job, server: Server, model: Model) -> None:
+    """Have the server move it to RAM, before the replies that go on push it out of the cache."""
+    await until_abandoned_stop(model.pool, partial(count_busy_slots, server, model, job.headers))
+    await save_idle_slots(server, model, job.headers)
+
+
+async def examine_before_sharing(server: Server, model: Model, headers: Headers) -> None:
+    """When two requests first meet on a llama-server, find out whether it can pause one and needs to.
+
+    Each request passes through here, so none starts while the server's slots are being tested.
+    """
+    pool = model.pool
+    if pool.can_continue is not None or not model.survey.is_llama or pool.slots == 1:
+        return
+    async with _examining.setdefault(pool, asyncio.Lock()):
+        if pool.can_continue is not None or not pool.running:
+            return
+        free = (pool.slots or 0) - sum(claim.choices for claim in (*pool.running, *pool.abandoned))
+        if (cache := pool.cache).known is None and free >= SLOTS_TO_TEST:
+            cache.clears_idle_slots = await clears_idle_slots(server, model, headers)
+            if cache.clears_idle_slots is not None:
+                kind = "share one KV cache" if cache.known else "seem to have a KV cache each"
+                log.info("the slots of %s %s", server.link.root, kind)
+        elif cache.known is None:
+            cache.clears_idle_slots = False  # an abort will tell
+        pool.can_continue = await can_continue(server, model, headers)

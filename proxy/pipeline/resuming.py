@@ -1,0 +1,40 @@
+"""Taking up a reply that was interrupted: by a pause, by a full cache or by its server's death.
+
+Every function here is pure. The model goes on from its own words where it can. Otherwise it answers anew,
+but only if that takes back nothing that the client has seen.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.reply.reply import Reply
+from proxy.upstream.model import Model
+
+
+def after_pause(plan: AttemptPlan) -> AttemptPlan:
+    """The same attempt goes on. Any cut that it needed has been made."""
+    return AttemptPlan("Paused", replace(plan.cures, reserve=0), retry=plan.retry)
+
+
+def ways_to_go_on(plan: AttemptPlan, reply: Reply, *, is_another_model: bool) -> Iterator[AttemptPlan]:
+    """The plan, for each draft that its attempt could start from. The best is first."""
+    draft = reply.unfinished
+    if is_another_model:
+        if not reply.has_content:
+            yield replace(plan, retry=None) if draft else plan
+        return
+    if draft:
+        plan = replace(plan, is_resumed=True)
+        yield replace(plan, draft=draft)
+    if not reply.has_shown_unfinished:
+        yield plan
+    elif draft and (draft.has_calls or not draft.shown_text.strip()):
+        yield replace(plan, draft=draft.asked(needs_call=draft.needs_call))
+
+
+def is_same_model(one: Model, other: Model | None) -> bool:
+    """Whether two servers run the same file and template under the same name."""
+    if other is None or one is other:
+        return True
+    return one.survey.is_llama and (one.name, one.survey.identity) == (other.name, other.survey.identity)
