@@ -222,7 +222,7 @@ class Needs:
             shares.give_whole(Reason.RECENT, fetches.fetched(self.files, fetch), limit)
         for path in state.named(list(reversed(self.files.views)), self.requests):
             shares.give_whole(Reason.RECENT, self.files.pieces(path), limit)
-        last = sum(map(shares.weight, self.steps[-_LAST_STEPS - 1 :]))
+        last = shares.weight(self.newest)
         share = min(HALF * (comfortable - used + last), _WORKING_SET + comfortable / 8) - last
         limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.thread))
         limit = comfortable if fills else max(limit, self.up_to(QUARTER * HALF))
