@@ -35,13 +35,17 @@ def repeats_hidden_call(thread: Thread, cut: Cut) -> bool:
 
 def hidden_keys(files: Files, cut: Cut) -> "array[int]":
     subjects: list[object] = [call for call, result in files.results.items() if any(map(cut.hides, result))]
-    subjects += (posixpath.basename(path) for path in files.views if any(map(cut.hides, files.pieces(path))))
+    for path in files.views:
+        spans = {view.access.span for view in files.current(path) if any(map(cut.hides, view.pieces))}
+        subjects += ((posixpath.basename(path), span) for span in (spans | {""} if spans else ()))
     return array("I", map(_key, subjects[-_MOST_HIDDEN:]))
 
 
 def _keys(call: ToolCall) -> list[int]:
-    paths = [access.path for access in call.accesses if access.verb is Verb.READ]
-    return [_key(posixpath.basename(path)) for path in paths] or [_key((call.name, call.text))]
+    reads = [access for access in call.accesses if access.verb is Verb.READ]
+    return [_key((posixpath.basename(read.path), read.span)) for read in reads] or [
+        _key((call.name, call.text))
+    ]
 
 
 def _key(subject: object) -> int:

@@ -203,8 +203,9 @@ class Needs:
         give(Reason.RECENT, summed_up[:1], limit, _MESSAGE)
         give(Reason.REPORT, fresh[:1], up_to(QUARTER))
         limit = up_to(QUARTER)
-        for piece in [*state.failed_commands(steps)[:3], *_pieces(steps[::-1], Source.UNSURE)[:20]]:
-            give(Reason.WORDS if piece.source is Source.UNSURE else Reason.ERROR, [piece], limit, _GLIMPSE)
+        give(Reason.WORDS, _pieces(steps[::-1], Source.UNSURE), up_to(QUARTER * HALF), _GLIMPSE)
+        for piece in state.failed_commands(steps)[:3]:
+            give(Reason.ERROR, [piece], limit, _GLIMPSE)
         give(Reason.STATE, state.modes(steps)[:1], limit)
 
     def keep_the_working_set(self, *, fills: bool) -> None:

@@ -88,7 +88,7 @@ class CutHistory:
         if not (thread and cut):
             self.in_force = None
             return
-        if cut.unfit and not self._has_warned:
+        if cut.unfit and len(cut.fetches) > 1 and not self._has_warned:  # one repeat may be the last
             self._has_warned = True
             log.warning(
                 "%s: the model keeps reading %d files that do not fit the window together; it has been "
