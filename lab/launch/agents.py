@@ -125,6 +125,7 @@ _AGENTS = (
                 {
                     "$schema": "https://opencode.ai/config.json",
                     "model": "theirs/theirs",
+                    "agent": {"build": {"model": "theirs/theirs"}},
                     "enabled_providers": ["theirs"],
                     "provider": {"theirs": {"options": {"baseURL": ELSEWHERE}, "models": {"theirs": {}}}},
                 }

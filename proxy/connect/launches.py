@@ -6,9 +6,11 @@ server, the recipe goes in by a way that outranks it. Otherwise the prompts woul
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from proxy.connect.endpoint import ConnectError, Endpoint
 from proxy.connect.recipes import File, Recipe
@@ -23,6 +25,13 @@ class Launch:
     """These come before the user's."""
     files: Mapping[Path, str] = field(default_factory=dict)
     """They are in the run's temporary folder, which only its owner can read."""
+    defaults: Mapping[tuple[str, ...], str] = field(default_factory=dict)
+    """Values by the spellings of their option, for an agent that fails if it gets one twice."""
+
+    def with_arguments(self, theirs: Sequence[str]) -> list[str]:
+        given = {word.partition("=")[0] for word in theirs}
+        unset = [(names[0], value) for names, value in self.defaults.items() if given.isdisjoint(names)]
+        return [*self.arguments, *chain(*unset), *theirs]
 
 
 def aider(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
@@ -74,15 +83,23 @@ def mini_swe_agent(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
 def opencode(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
     name = "OPENCODE_CONFIG_CONTENT"
     ours = json.loads(recipe.variables[name])
+    # A model that the user has set for one of its two main agents outranks the general one.
+    ours["agent"] = {agent: {"model": ours["model"]} for agent in ("build", "plan")}
     try:
         theirs = dict(json.loads(os.environ.get(name) or "{}"))
-        config = theirs | ours | {"provider": theirs.get("provider", {}) | ours["provider"]}
     except (ValueError, TypeError):
         raise ConnectError(f"{name} is not a JSON object, so nothing can be added to it") from None
+    config = _laid_over(theirs, ours)
     # A list of the only providers to use would leave ours out.
     if "enabled_providers" in theirs or any(b'"enabled_providers"' in text for text in _opencode_files()):
         config["enabled_providers"] = list(config["provider"])
     return Launch({name: json.dumps(config, ensure_ascii=False)})
+
+
+def _laid_over(theirs: Any, ours: Any) -> Any:
+    if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+        return ours
+    return theirs | {name: _laid_over(theirs.get(name), value) for name, value in ours.items()}
 
 
 def _opencode_files() -> Iterator[bytes]:
@@ -104,8 +121,8 @@ def pi(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
 
 
 def qwen_code(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    arguments = ("--auth-type", "openai", "--openai-base-url", at.base_url, "--model", at.model)
-    return Launch(recipe.variables, arguments)
+    defaults = {("--auth-type",): "openai", ("--openai-base-url",): at.base_url, ("--model", "-m"): at.model}
+    return Launch(recipe.variables, defaults=defaults)
 
 
 def _file(recipe: Recipe) -> File:

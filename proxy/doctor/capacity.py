@@ -66,12 +66,10 @@ def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Find
     each = ", ".join(f"{name} {room.tokens:,}" for name, room in rooms.items())
     yield ok(f"Beside its system prompt, its tools and the reserve, each agent has this room left: {each}.")
     if crowded := {name: room.window_that_would_do for name, room in rooms.items() if room.is_too_little}:
-        groups = {size: [name for name in crowded if crowded[name] == size] for size in crowded.values()}
-        needs = ", or ".join(f"{size} tokens for {', '.join(names)}" for size, names in groups.items())
         yield note(
-            f"{window:,} tokens is too small for {in_words(crowded)}. With under {_LEAST_ROOM:,} left, an "
-            "agent can't keep one file in view as it works.",
-            f"{remedy.format(needs)}.",
+            f"{window:,} tokens is too small for {in_words(crowded, most=len(AGENTS))}. With under "
+            f"{_LEAST_ROOM:,} left, an agent can't keep one file in view as it works.",
+            f"{remedy.format(f'{max(crowded.values())} tokens')}.",
         )
     for name, sentence in overruled(route, window).items():
         if name != "context_window":  # which is a thing to fix, and has been said

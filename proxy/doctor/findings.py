@@ -37,11 +37,11 @@ def fix(fact: str, advice: str) -> Finding:
     return Finding(Level.FIX, fact, advice)
 
 
-def in_words(names: Iterable[str]) -> str:
+def in_words(names: Iterable[str], most: int = _NAMES_SHOWN) -> str:
     """Such as "a, b and c", or "a, b and 40 more"."""
     *first, last = names
-    if len(first) >= _NAMES_SHOWN:
-        first, last = first[: _NAMES_SHOWN - 1], f"{len(first) + 2 - _NAMES_SHOWN} more"
+    if len(first) >= most:
+        first, last = first[: most - 1], f"{len(first) + 2 - most} more"
     return f"{', '.join(first)} and {last}" if first else last
 
 

@@ -9,7 +9,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,7 +18,7 @@ from proxy.connect.clients import AGENTS, Agent, client_called
 from proxy.connect.endpoint import Endpoint, UpstreamNotReady, checked_key, discover, root_of
 from proxy.doctor.capacity import Room
 from proxy.errors import CommandError
-from proxy.run.finding import Running, Wish, find, meet
+from proxy.run.finding import Running, Wish, find, is_loading, meet, servers_of
 from proxy.run.guard import Guard
 from proxy.run.messages import Progress, say
 from proxy.run.model import no_such_model
@@ -67,8 +67,6 @@ def _run(options: Options, settings: Settings) -> int:
         raise CommandError(f"{agent.program} is not on PATH. Get it with `{agent.how_to_install}`")
     wish = Wish(settings, checked_key(options.key) or _key_in(settings, name), options.model)
     with _tenancy(options, wish, run_name) as tenancy:
-        with closing(Progress()) as progress:
-            tenancy.wait_until_ready(progress.show)
         endpoint = _endpoint(tenancy, wish)
         _introduce(name, endpoint, tenancy, settings)
         code = _start(agent, [program, *options.arguments], endpoint)
@@ -142,21 +140,30 @@ def _say_what_is_shared(tenancy: Tenancy, choices: dict[str, str]) -> None:
 
 
 def _endpoint(tenancy: Tenancy, wish: Wish) -> Endpoint:
-    try:
-        endpoint = discover(tenancy.run_url, wish.key, None)
-    except UpstreamNotReady:
-        if not tenancy.is_founder:
-            raise CommandError(
-                f"the Elbowroom at {tenancy.url} is running, but its upstream is not"
-            ) from None
-        advice = "check --upstream" if wish.has_upstream else "name a model to load with --model"
-        servers = ", ".join(url.partition("?")[0] for url in wish.settings.upstream)
-        where = "" if wish.settings.routes else f" at {servers}"
-        raise CommandError(f"no model's server is ready{where}; {advice}") from None
+    with closing(Progress()) as progress:
+        tenancy.wait_until_ready(progress.show)
+        while not (endpoint := _listed(tenancy, wish)):
+            progress.tell("waiting for the upstream to load its model")
+            time.sleep(0.5)
     if not wish.typed or (tenancy.state and wish.model and tenancy.state.model == wish.model):
         return endpoint
     name = wish.name_among([model.name for model in endpoint.models]) or wish.typed
     return discover(tenancy.run_url, wish.key, name)
+
+
+def _listed(tenancy: Tenancy, wish: Wish) -> Endpoint | None:
+    """None while the upstream says that it is loading."""
+    with suppress(UpstreamNotReady):
+        return discover(tenancy.run_url, wish.key, None)
+    if is_loading(tenancy.url, wish.key):
+        return None
+    with suppress(UpstreamNotReady):  # it may have finished just now
+        return discover(tenancy.run_url, wish.key, None)
+    if not tenancy.is_founder:
+        raise CommandError(f"the Elbowroom at {tenancy.url} is running, but its upstream is not")
+    advice = "check --upstream" if wish.has_upstream else "name a model to load with --model"
+    servers = ", ".join(sorted(servers_of(tenancy.url, wish.key)))
+    raise CommandError(f"no model's server answers at {servers}; {advice}")
 
 
 def _introduce(name: str, endpoint: Endpoint, tenancy: Tenancy, settings: Settings) -> None:
@@ -185,7 +192,7 @@ def _start(agent: Agent, command: Sequence[str], endpoint: Endpoint) -> int:
             path.write_text(text, "utf-8")
         program, *arguments = command
         env = {**os.environ, **_no_web_proxy(endpoint), **launch.variables}
-        return run_agent([program, *launch.arguments, *arguments], env, guard)
+        return run_agent([program, *launch.with_arguments(arguments)], env, guard)
     except OSError as error:
         raise CommandError(f"cannot start {command[0]}: {error.strerror}") from None
     finally:

@@ -15,11 +15,12 @@ from pydantic import ValidationError
 
 from proxy.connect.endpoint import ConnectError, ask, discover
 from proxy.dialects.base import objects
-from proxy.dialects.jsontree import at, text_at, try_parse
+from proxy.dialects.jsontree import Json, at, text_at, try_parse
 from proxy.errors import CommandError
 from proxy.run.model import Model
 from proxy.run.protocol import PATH, State
 from proxy.settings import Settings
+from proxy.upstream.health import LOADING
 from proxy.upstream.link import links_to
 
 _PORTS = 5  # the default one and those after it, for when another program has taken that
@@ -64,7 +65,7 @@ class Wish:
         if self.has_upstream:
             routes = self.settings.all_routes.values()
             wanted = {link.root for route in routes for link in links_to(route.upstream)}
-            return wanted == _servers_of(running.url, self.key)
+            return wanted == servers_of(running.url, self.key)
         if not self.typed:
             return True
         if running.model and self.model:
@@ -119,16 +120,23 @@ def meet(url: str, key: str | None) -> Running | None:
         return None
     with suppress(ValidationError):
         return Running(url, State.model_validate_json(answer.content))
-    return Running(url, None) if _servers_of(url, key) else None
+    return Running(url, None) if servers_of(url, key) else None
 
 
-def _servers_of(url: str, key: str | None) -> set[str]:
+def servers_of(url: str, key: str | None) -> set[str]:
+    return {text_at(server, "url") for server in _server_states(url, key)}
+
+
+def is_loading(url: str, key: str | None) -> bool:
+    return any(LOADING in text_at(server, "fault") for server in _server_states(url, key))
+
+
+def _server_states(url: str, key: str | None) -> list[Json]:
     try:
         status = try_parse(ask("GET", f"{url}/elbowroom/status.json", key).content)
     except httpx.HTTPError:
-        return set()
-    routes = objects(at(status, "upstreams"))
-    return {text_at(server, "url") for route in routes for server in objects(route.get("servers"))}
+        return []
+    return [server for route in objects(at(status, "upstreams")) for server in objects(route.get("servers"))]
 
 
 def _models_of(url: str, key: str | None) -> list[str]:
@@ -140,7 +148,7 @@ def _models_of(url: str, key: str | None) -> list[str]:
 
 def _serves_another(running: Running, wish: Wish, free_port: int) -> CommandError:
     if wish.has_upstream:
-        served, flag = ", ".join(sorted(_servers_of(running.url, wish.key))), "--upstream"
+        served, flag = ", ".join(sorted(servers_of(running.url, wish.key))), "--upstream"
     else:
         own = running.model.identity if running.model else None
         served, flag = own or ", ".join(_models_of(running.url, wish.key)[:5]) or "no model now", "--model"

@@ -26,7 +26,9 @@ class Progress:
         unfinished = [(name, percent) for name, percent in state.downloads.items() if percent < 100]
         downloads = ", ".join(f"{name} {percent - percent % step}%" for name, percent in unfinished)
         model = state.model.name if state.model else "the model"
-        line = f"downloading {downloads}" if downloads else f"loading {model}"
+        self.tell(f"downloading {downloads}" if downloads else f"loading {model}")
+
+    def tell(self, line: str) -> None:
         if self._redraws:
             line = f"elbowroom: {_printable(line)}, {time.monotonic() - self._began:.0f} s"
             _write(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1])

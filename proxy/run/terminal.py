@@ -11,6 +11,7 @@ import termios
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from proxy.run.guard import Guard
 
@@ -18,11 +19,18 @@ ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PASSED_ON = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
 
-@contextmanager
-def handling(numbers: Iterable[int], handler: Callable[[int, object], None] | int) -> Iterator[None]:
-    """A signal that was ignored from the start, as under `nohup`, stays ignored for us and for the agent."""
+Handler = Callable[[int, Any], object] | int | None
+
+
+def handle(numbers: Iterable[int], handler: Handler) -> dict[int, Handler]:
+    """Give the handlers that it replaced. A signal that is ignored, as under `nohup`, stays so."""
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, handler) for number in heeded}
+    return {number: signal.signal(number, handler) for number in heeded}
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
+    before = handle(numbers, handler)
     try:
         yield
     finally:
@@ -31,20 +39,24 @@ def handling(numbers: Iterable[int], handler: Callable[[int, object], None] | in
 
 
 def run_agent(command: Sequence[str], env: Mapping[str, str], guard: Guard) -> int:
-    """Give the exit code, or minus the number of the signal that ended the agent."""
+    """Give the exit code, or minus the number of the signal that ended the agent.
+
+    Signals do nothing afterwards, so that one Ctrl-C too many costs neither the report nor the exit code.
+    """
     agent: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
     def pass_on(number: int, _: object = None) -> None:
         if agent is None:
             early.append(number)
-            return
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(agent.pid, number)
-            if number in ENDING:
-                os.killpg(agent.pid, signal.SIGCONT)
+        elif agent.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(agent.pid, number)
+                if number in ENDING:  # a suspended agent would not act on it
+                    os.killpg(agent.pid, signal.SIGCONT)
 
-    with _terminal() as terminal, handling([*_PASSED_ON, *([signal.SIGTSTP] if terminal else [])], pass_on):
+    with _terminal() as terminal:
+        handle([*_PASSED_ON, signal.SIGTSTP] if terminal else _PASSED_ON, pass_on)
         # Descriptors stay open for an argument such as `<(command)`. None of our own is inherited.
         agent = subprocess.Popen(command, env=env, process_group=0, close_fds=False)
         guard.watch(agent.pid)

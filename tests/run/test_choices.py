@@ -147,10 +147,16 @@ def launch_of(name, folder):
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_gets_the_url_and_model_in_its_own_folder_and_no_key_in_its_arguments(desk, name):
     launch = launch_of(name, desk.home / "tmp")
-    told = " ".join([*launch.arguments, *launch.variables.values(), *launch.files.values()])
+    told = " ".join([*launch.with_arguments([]), *launch.variables.values(), *launch.files.values()])
     assert AT.root in told and AT.model in told and AT.key in told
-    assert AT.key not in " ".join(launch.arguments)
+    assert AT.key not in " ".join(launch.with_arguments([]))
     assert all(path.parent == desk.home / "tmp" for path in launch.files)
+
+
+@pytest.mark.parametrize("theirs", [["--model", "x"], ["-m", "x"], ["--model=x"]])
+def test_qwen_code_does_not_get_an_option_twice(desk, theirs):
+    arguments = launch_of("qwen-code", desk.home).with_arguments(theirs)
+    assert arguments == ["--auth-type", "openai", "--openai-base-url", AT.base_url, *theirs]
 
 
 def test_opencode_keeps_what_the_user_has_in_its_variable(desk, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from lab.processes import elbowroom
+from lab.processes import elbowroom, free_port, running
 from proxy.run.protocol import PATH, State
 from tests.support.desk import is_running, wait_for
 
@@ -117,17 +117,23 @@ def test_ctrl_c_during_the_load_stops_the_server(desk):
     assert not is_running(desk.llama_pid)
 
 
-def test_a_proxy_that_serve_started_is_used_and_left_running(desk):
-    first = desk.start("--model", desk.model)
-    first.started()
-    upstream = state_of(desk).log.read_text().partition(" --port ")[2].split()[0]
-    with elbowroom("--upstream", f"127.0.0.1:{upstream}", "--client-keys", "me=my-key") as served:
+def test_a_proxy_that_serve_started_is_used_once_its_upstream_has_loaded_and_is_left_running(desk):
+    desk.model.write_text("slow")
+    port = str(free_port())
+    llama = [desk.home / "bin/llama-server", "--model", desk.model, "--port", port, "--ctx-size", "8192"]
+    with (
+        running(llama, f"http://127.0.0.1:{port}/up"),
+        elbowroom("--upstream", f"127.0.0.1:{port}", "--client-keys", "me=my-key") as served,
+    ):
         desk.port = served.port
         keyless = desk.start()
-        second = desk.start("--model", desk.model, "--summarize", ELBOWROOM_KEY="my-key")
+        second = desk.start("--upstream", f"127.0.0.1:{port}", "--summarize", ELBOWROOM_KEY="my-key")
+        said = [second.process.stderr.readline() for _ in range(3)]
+        assert "not applied: summarize" in said[1] and "waiting for the upstream" in said[2]
+        desk.model.write_text("")
         second.started()
 
         assert second.tell("ask") == f"I am {desk.llama_pid}."
-        assert second.end("exit 0\n") == 0 and "these are not applied: summarize" in second.said
+        assert second.end("exit 0\n") == 0
         assert keyless.end() == 2 and "needs a client key" in keyless.said
         assert served.process.poll() is None and "agent=me/mini-swe-agent-" in served.log()

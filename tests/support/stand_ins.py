@@ -60,7 +60,9 @@ def llama_server(arguments):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("content-length", 0)))
             answer = answers.get(self.path.partition("?")[0])
-            self.send_response(503 if model.read_text() == "slow" else 404 if answer is None else 200)
+            if is_loading := model.read_text() == "slow" and self.path != "/up":
+                answer = {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}}
+            self.send_response(503 if is_loading else 404 if answer is None else 200)
             self.send_header("content-type", "application/json")
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
