@@ -34,6 +34,11 @@ def _kind(retry: Retry) -> tuple[str, bool]:
 
 def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
     cures, budget = replace(_with_reported_size(judged, attempt), reserve=0), attempt.prompt.budget
+    if retry.needs_files_of and budget:
+        # A file that can be shown, but not written out again beside itself, has to be edited.
+        size = sum(attempt.request.history.weigh(call.arguments) for call in retry.needs_files_of)
+        room = min(size, attempt.wanted_cap or size)
+        return AttemptPlan("Unusable", replace(cures, reserve=room), least_room=room, retry=retry)
     if not (retry.needs_room and budget):
         return AttemptPlan("Unusable", cures, retry=retry)
     if not retry.draft.is_carried:
