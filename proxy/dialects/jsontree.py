@@ -60,9 +60,14 @@ def _parse_anything(data: bytes) -> Any:
 def try_parse(data: bytes) -> Json | None:
     """The object in an upstream's answer, or None if there is none."""
     try:
-        value = json.loads(data.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
+        value = from_json(
+            data, cache_strings="keys"
+        )  # twice as quick, which counts for each event of a stream
+    except ValueError:
+        try:
+            value = json.loads(data.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
     return value if isinstance(value, dict) else None
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
@@ -29,7 +30,7 @@ from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     """A request that has been accepted. It does not say whether a client is waiting."""
 
@@ -78,7 +79,7 @@ class Job:
     def is_our_own(self) -> bool:
         return self.only_on is not None
 
-    @property
+    @cached_property
     def scopes(self) -> Scopes:
         """Those whose lessons hold for it."""
         return Scopes.of(self.request, self.account_id, self.conversation.id)

@@ -58,7 +58,9 @@ class Draft:
         """The tokens that earlier attempts have written of it, which count against the client's cap."""
         self.has_unknown = False
         self.is_derailed = False
-        """The server was to go on with a call, and wrote something else."""
+        """The model was to go on with a call and wrote words, or it opened a closed thought again."""
+        self.start_of_thought = ""
+        """Set where the thought was closed for the model. The server would pass a second one on as text."""
         self.has_met_trigger = False
         """It ends in words after which the server's grammar forces a call. The rest is ignored."""
         self.thinking_size = 0
@@ -123,7 +125,7 @@ class Draft:
             self._open_calls.get(event.key, []).append(event.text)
         elif kind is _THINKING or kind is _TEXT:
             self._add_words(event)
-        elif kind is _CALL and event.call:
+        elif kind is _CALL and event.call and not self.is_derailed:
             if not self._awaits_call:
                 self._calls.append((event.call, []))
             self.is_derailed |= self._calls[-1][0].name != event.call.name
@@ -144,7 +146,8 @@ class Draft:
         return event
 
     def _add_words(self, event: Event) -> None:
-        if self._awaits_call or self.is_derailed:
+        reopens = self.start_of_thought and event.text.lstrip().startswith(self.start_of_thought)
+        if self._awaits_call or self.is_derailed or (reopens and not self.text):
             self.is_derailed = True
             return
         if self._repeat:
@@ -195,6 +198,7 @@ class Draft:
         twin._calls = [(call, [call.arguments]) for call in calls]
         twin._awaits_call, twin._repeat = bool(calls), repeat
         twin._trigger, twin._latest, twin.has_met_trigger = trigger, "", False
+        twin.is_derailed = False
         return twin
 
     def asked(self, note: Note | None = None, *, needs_call: bool = False) -> "Draft":

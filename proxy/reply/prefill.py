@@ -91,8 +91,12 @@ def prefill(draft: Draft, rendered: Sequence[str]) -> Prefill | None:
             _TO_A_TOOL if syntax.has_calls_apart else syntax.opening_tag and re.escape(syntax.opening_tag)
         )
         return Prefill(said, draft.resuming(calls, "", re.compile(trigger) if trigger else None))
-    if draft.lead is Lead.START_OF_CALL or (draft.lead is Lead.END_OF_THOUGHT and not draft.text):
+    if draft.lead is Lead.START_OF_CALL:
         return Prefill(said, draft.resuming((), "", None))
+    if draft.lead is Lead.END_OF_THOUGHT and not draft.text:
+        closed = draft.resuming((), "", None)
+        closed.start_of_thought = (syntax.end_of_thought or "").strip().replace("/", "")
+        return Prefill(said, closed)
     tag = syntax.opening_tag if draft.text else (syntax.end_of_thought or "").strip()
     repeat = _start_of(tag, draft.text or draft.thinking)
     return Prefill(
@@ -104,6 +108,8 @@ def _raw(draft: Draft, syntax: _Syntax, *, has_calls: bool) -> Content | None:
     thinking, text, end = draft.thinking, draft.text, syntax.end_of_thought
     if has_calls and syntax.has_calls_apart:
         return Content(thinking + (syntax.calls or ""))
+    if draft.needs_call and text and syntax.has_calls_apart:
+        return None  # no call can follow that text
     if has_calls:
         text += syntax.markup
     elif draft.lead is Lead.START_OF_CALL:

@@ -141,6 +141,26 @@ async def test_a_closed_thought_is_not_read_again(server, proxy):
     assert answer.json()["timings"]["prompt_n"] < 8
 
 
+@pytest.mark.parametrize(
+    ("template", "first"),
+    [
+        ("mistral_large_4", "[THINK]I need that file."),
+        ("gptoss", MARKUPS["gptoss"].write(Turn("Hm.", "Now let me read it:"))),
+    ],
+    ids=["it thinks again after its thought is closed", "no call can follow its announcement"],
+)
+async def test_a_model_that_cannot_just_go_on_is_asked(template, first, serve):
+    def script(prompt):
+        return (
+            first if len(server.prompts) == 1 else MARKUPS[template].write(Turn("Once more.", calls=[READ]))
+        )
+
+    with puppet(script, template, "-c", "2048", "-np", "1") as server:
+        answer = await ask(await serve(upstream=server.url), Question("Go.", tools=TOOLS))
+        assert "[elbowroom: You" in server.prompts[-1]
+    assert (answer.calls, "Once more" in answer.text) == ([READ], False)
+
+
 def rewriting(said):
     """It writes back as much of the file as it sees."""
     seen = "\n".join(line for line in RATES.splitlines() if line in said)

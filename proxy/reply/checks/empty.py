@@ -16,7 +16,8 @@ _CALL_END = re.compile(r"(?:</tool_call>|<tool_call\|>|</function>|[}\]])\s*$")
 
 def check(case: Case) -> Problem | None:
     draft = case.draft
-    if case.stop is not Stop.DONE or draft.has_calls or draft.text.strip():
+    has_ended = case.stop is Stop.DONE or draft.is_derailed
+    if not has_ended or draft.has_calls or draft.text.strip():
         return None
     if draft.has_unknown or draft.needs_call:
         return None
