@@ -1,5 +1,6 @@
 """The application: its parts, and the paths that lead to them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -17,14 +18,18 @@ from proxy.gateway.body import BodyMemory
 from proxy.gateway.inference import Inference
 from proxy.gateway.passthrough import Passthrough
 from proxy.pipeline.conversations import Conversations
+from proxy.recording.recorder import Recorder
 from proxy.settings import Settings
 from proxy.status.activity import Activity
 from proxy.status.metrics import CONTENT_TYPE, Metrics
 from proxy.status.page import ROOT, Page
 from proxy.status.snapshot import Status
+from proxy.status.turns import Turns
 from proxy.upstream.router import Router
 
 Middleware = Callable[[ASGIApp], ASGIApp]
+
+_LAST_WRITE_SECONDS = 10
 
 
 def create_app(settings: Settings, router: Router, middleware: Middleware | None = None) -> ASGIApp:
@@ -32,27 +37,31 @@ def create_app(settings: Settings, router: Router, middleware: Middleware | None
     conversations, cuts, metrics = Conversations(), Cuts(), Metrics(router)
     activity = Activity()
     bodies = BodyMemory(settings.max_body_memory << 20)
+    recorder = Recorder(settings.record, settings) if settings.record else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         await router.close()
+        if recorder:
+            await asyncio.to_thread(recorder.close, _LAST_WRITE_SECONDS)
 
     guarded = {
         prefix + dialect.path: Inference(
-            dialect, settings, router, conversations, cuts, metrics, activity, bodies
+            dialect, settings, router, conversations, cuts, metrics, activity, bodies, recorder
         )
         for prefix in ("/v1", "")
         for dialect in DIALECTS
     }
 
-    async def health(_: str) -> Response:
+    async def health(_: Scope) -> Response:
         return JSONResponse({"status": "ok"})
 
-    async def exposition(_: str) -> Response:
+    async def exposition(_: Scope) -> Response:
         return Response(metrics.exposition(), media_type=CONTENT_TYPE)
 
-    page = _ReadOnly(Page(Status(router, conversations, activity, settings.dry_run)))
+    status = Status(router, conversations, activity, settings.dry_run)
+    page = _ReadOnly(Page(status, Turns(settings, recorder) if recorder else None))
     own = [
         Route("/health", _ReadOnly(health)),
         Route("/metrics", _ReadOnly(exposition)),
@@ -82,11 +91,11 @@ def create_app(settings: Settings, router: Router, middleware: Middleware | None
 class _ReadOnly:
     """A path of our own. It takes every method, since one that it left would be passed to the upstream."""
 
-    respond: Callable[[str], Awaitable[Response]]
+    respond: Callable[[Scope], Awaitable[Response]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] in ("GET", "HEAD"):
-            response = await self.respond(scope["path"])
+            response = await self.respond(scope)
         else:
             response = Response(status_code=405, headers={"allow": "GET, HEAD"})
         await response(scope, receive, send)

@@ -1,13 +1,14 @@
 """The `elbowroom` command. Each subcommand imports only what it needs."""
 
 import argparse
+import json
 import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pydantic import TypeAdapter
+from pydantic import PositiveInt, TypeAdapter
 
 from proxy.dialects import DIALECTS
 from proxy.errors import CommandError
@@ -82,10 +83,29 @@ def _doctor(args: argparse.Namespace, settings: Settings) -> int:
 
 def _explain(args: argparse.Namespace, settings: Settings) -> int:
     from proxy.explain import explain
+    from proxy.explain.recorded import Choice
 
-    text = explain(args.request, settings, args.window, args.api, as_json=args.json)
-    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    if (args.request or args.attempt) and not args.turn:
+        raise CommandError("--request and --attempt need --turn N")
+    choice = Choice(args.turn, args.request, args.attempt) if args.turn else None
+    _print(explain(args.path, settings, args.window, args.api, as_json=args.json, choice=choice))
     return 0
+
+
+def _report(args: argparse.Namespace, settings: Settings) -> int:
+    from proxy.report import fetch, report
+
+    url = args.url or settings.url
+    # Whoever can read the proxy's settings has its keys.
+    key = args.key or next(
+        (key.get_secret_value() for key in settings.client_keys.values() if not args.url), None
+    )
+    _print(json.dumps(fetch(url, key), indent=2) if args.json else report(url, key, in_full=args.all))
+    return 0
+
+
+def _print(text: str) -> None:
+    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
 def _connect(args: argparse.Namespace, settings: Settings) -> int:
@@ -122,24 +142,36 @@ def _parser() -> argparse.ArgumentParser:
     command("doctor", _doctor, "check the settings and each upstream", _FLAGS)
 
     budget = ["completion_reserve_tokens", "compaction_threshold", "max_output_tokens", "tokenizer"]
-    explain = command("explain", _explain, "show what would become of a request, with no upstream", budget)
-    explain.add_argument("request", type=Path, metavar="REQUEST.json")
+    explain = command("explain", _explain, "show what the model got in a recorded turn, or would get", budget)
+    explain.add_argument("path", type=Path, metavar="PATH", help="a recording's folder, or a request's JSON")
+    explain.add_argument("--turn", type=ordinal, metavar="N", help="the recorded turn to show")
+    explain.add_argument("--request", type=ordinal, metavar="N", help="if the agent sent it more than once")
+    explain.add_argument("--attempt", type=ordinal, metavar="N", help="if it was forwarded more than once")
     explain.add_argument("--window", type=window, metavar="N", help="such as 16384 or 16k")
     explain.add_argument(
         "--api", choices=[dialect.name for dialect in DIALECTS], help="if the body doesn't show it"
     )
-    explain.add_argument("--json", action="store_true", help="print the request that would be sent")
+    explain.add_argument("--json", action="store_true", help="print the forwarded request itself")
 
     connect = command(
         "connect", _connect, "print the configuration that points a client at the proxy", ["port"]
     )
     connect.add_argument("client", metavar="CLIENT", help="such as opencode, codex or aider")
-    connect.add_argument("--url", help="where the proxy runs")
-    connect.add_argument(
+    _add_address(connect)
+    connect.add_argument("--model", help="the model to use, if there are several")
+
+    report = command("report", _report, "say what happened to each conversation in the last day", ["port"])
+    _add_address(report)
+    report.add_argument("--all", action="store_true", help="list every event, and not only the latest")
+    report.add_argument("--json", action="store_true", help="print the report as JSON")
+    return parser
+
+
+def _add_address(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", help="where the proxy runs")
+    parser.add_argument(
         "--key", default=os.environ.get(f"{PREFIX}KEY"), help=f"a client key (or {PREFIX}KEY)"
     )
-    connect.add_argument("--model", help="the model to use, if there are several")
-    return parser
 
 
 def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
@@ -155,6 +187,10 @@ def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
 
 def window(text: str) -> int:
     return int(TypeAdapter(Window).validate_python(text))
+
+
+def ordinal(text: str) -> int:
+    return TypeAdapter(PositiveInt).validate_python(text)
 
 
 def _flag(name: str) -> str:

@@ -56,7 +56,7 @@ class Endpoint:
 def discover(url: str, key: str | None, model: str | None) -> Endpoint:
     root = root_of(url)
     key = checked_key(key)
-    listed = {each.name: each for each in models_in(_model_list(root, key))}
+    listed = {each.name: each for each in models_in(ask_proxy(root, key, "/v1/models"))}
     if not listed:
         raise ConnectError(
             f"{root} lists no models; check that it is Elbowroom and that its upstream has one"
@@ -118,9 +118,10 @@ def root_of(url: str) -> str:
     return root
 
 
-def _model_list(root: str, key: str | None) -> object:
+def ask_proxy(root: str, key: str | None, path: str) -> object:
+    """The JSON at this path."""
     try:
-        response = ask("GET", f"{root}/v1/models", key)
+        response = ask("GET", f"{root}{path}", key)
     except httpx.HTTPError as error:
         raise ConnectError(
             f"no proxy answers at {root} ({type(error).__name__}); start `elbowroom serve`, or pass --url"
@@ -131,8 +132,8 @@ def _model_list(root: str, key: str | None) -> object:
     if response.status_code in (502, 503, 504):
         raise UpstreamNotReady(f"the proxy at {root} is running, but its upstream is not ready")
     if response.status_code != 200:
-        raise ConnectError(f"{root}/v1/models answered {response.status_code}; check --url")
+        raise ConnectError(f"{root}{path} answered {response.status_code}; check --url")
     try:
         return response.json()
     except ValueError as error:
-        raise ConnectError(f"{root}/v1/models did not answer with JSON; check --url") from error
+        raise ConnectError(f"{root}{path} did not answer with JSON; check --url") from error

@@ -63,7 +63,7 @@ class Access:
                 caller = Caller(receive, send, dialect_at(scope["path"]))
                 if failure.status == 401:
                     # Basic makes a browser ask for the key.
-                    challenge = page.CHALLENGE.encode() if is_status else b"Bearer"
+                    challenge = page.CHALLENGE.encode() if is_status and not _is_poll(headers) else b"Bearer"
                     caller.own_headers = lambda: [(b"www-authenticate", challenge)]
                 return await caller.fail(failure)
         return await self._app(scope, receive, send)
@@ -106,6 +106,11 @@ def _take_run(scope: Scope) -> str | None:
         return None
     scope["path"], scope["raw_path"] = scope["path"][found.end() :], scope["raw_path"][found.end() :]
     return found[1].decode()
+
+
+def _is_poll(headers: dict[bytes, bytes]) -> bool:
+    """The open page asks with a key. A browser's prompt for another would hide the refusal from it."""
+    return b"authorization" in headers and headers.get(b"accept") == b"application/json"
 
 
 def _product(headers: dict[bytes, bytes]) -> str:

@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from proxy.compactor.memory import Cuts
 from proxy.dialects import Dialect
+from proxy.dialects.events import Content, Stop
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, TooLarge, detached, unavailable
 from proxy.gateway.body import BodyMemory, read_body
@@ -17,6 +18,7 @@ from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.outcome import Journal, Outcome
+from proxy.recording.recorder import Recorder
 from proxy.reply.reply import Reply
 from proxy.settings import Settings
 from proxy.status.activity import Activity
@@ -43,6 +45,7 @@ class Inference:
     metrics: Metrics
     activity: Activity
     bodies: BodyMemory
+    recorder: Recorder | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         settings, journal, job = self.settings, Journal(self.settings.dry_run), None
@@ -56,6 +59,7 @@ class Inference:
             buffer_of(scope),
         )
         failed: FailedRequest | None = None
+        raw = b""
         try:
             with self.bodies.lease() as lease:
                 raw = await read_body(receive, scope["headers"], settings.stall_timeout, lease)
@@ -64,7 +68,8 @@ class Inference:
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)
                     self.activity.begin(job, journal)
-                    caller.model, caller.reply = request.model, (reply := Reply(request))
+                    reply = Reply(request, collects=bool(self.recorder))
+                    caller.model, caller.reply = request.model, reply
                     result = await loop.run(job, journal, reply, caller)
             failed = await _deliver(result, caller)
         except ClientLeft:
@@ -73,8 +78,13 @@ class Inference:
             failed = await _deliver(Failed(failure_for(raised)), caller)
         finally:
             error = failed.error if failed else None
-            outcome = Outcome(self.dialect.name, scope["agent"], job, journal, caller.status, error)
+            said, stop = caller.reply.seen() if caller.reply else (Content(), Stop.OTHER)
+            outcome = Outcome(
+                self.dialect.name, scope["agent"], job, journal, caller.status, error, said, stop
+            )
             self.activity.end(outcome, failed)
+        if self.recorder:
+            self.recorder.record(outcome, len(raw), scope["key_name"], scope["headers"])
         outcome.log()
         self.metrics.count(outcome)
 

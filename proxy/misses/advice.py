@@ -1,8 +1,14 @@
-"""The llama-server flags that cure a cause of cache misses."""
+"""What cures a cause of cache misses: a flag of llama-server's, or a change to the agent."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from proxy.misses.miss import Cause
+from proxy.misses.miss import Cause, Miss
+
+RECURS = 3
+_LATEST_TURNS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +33,25 @@ _SENTENCES = {
     ),
     Cause.SLEEP: "The server keeps sleeping between turns. Raise --sleep-idle-seconds, or leave it out.",
 }
+_FOR_AGENTS = {
+    Cause.SYSTEM_PROMPT: "its system prompt",
+    Cause.TOOLS: "its tools",
+    Cause.MESSAGE: "message {message}",
+}
+_KEEP_IT_STILL = (
+    "The agent keeps changing {what}, so all that follows is read again. No flag of the server's cures that. "
+    "Turn off the agent's setting or plugin that makes the change, such as a clock or a list of files, or "
+    "move that text to the newest message. With --record, each turn shows the line that changed."
+)
+
+
+def advice_for_agent(turns: Iterable[Sequence[Miss]]) -> Advice | None:
+    """`turns` are the misses of each of a conversation's turns, the latest first."""
+    misses = (miss for misses in islice(turns, _LATEST_TURNS) for miss in misses if miss.cause in _FOR_AGENTS)
+    for (cause, message), count in Counter((miss.cause, miss.message) for miss in misses).most_common(1):
+        if count >= RECURS and (message or cause is not Cause.MESSAGE):
+            return Advice(cause, _KEEP_IT_STILL.format(what=_FOR_AGENTS[cause].format(message=message)))
+    return None
 
 
 def advice_for(cause: Cause) -> Advice | None:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxy.history.view import History
-from proxy.misses.advice import Advice, advice_for
+from proxy.misses.advice import RECURS, Advice, advice_for
 from proxy.misses.blame import LEAST_MISS, Evidence, Habits, blame
 from proxy.misses.comparison import compare
 from proxy.misses.miss import Cause, Miss
 from proxy.misses.trace import Moment, Trace
 
-_RECURS = 3
 _ENDING = 8  # tokens with which a template opens the reply, and which the next prompt may spell otherwise
 SMALL_MISS = 0.1  # of the prompt; even -sps 0.9 lets agents overwrite this much of each other
 
@@ -44,7 +43,7 @@ class CacheWatch:
     @property
     def advice(self) -> list[Advice]:
         """For the causes that have recurred since the server was started, perhaps with other flags."""
-        recurring = (cause for cause, count in self._recurrences.items() if count >= _RECURS)
+        recurring = (cause for cause, count in self._recurrences.items() if count >= RECURS)
         return list(filter(None, map(advice_for, recurring)))
 
     def moment(self, place: str, switches: int) -> Moment:

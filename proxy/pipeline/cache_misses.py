@@ -4,8 +4,10 @@ import logging
 
 from proxy.dialects.options import options_digest
 from proxy.misses import Cause, Digests, Miss, Shaping, Trace
+from proxy.misses.advice import advice_for_agent
 from proxy.misses.watch import SMALL_MISS
 from proxy.pipeline.attempt import Attempt, Job, Replied
+from proxy.pipeline.conversations import Conversation
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
@@ -39,6 +41,14 @@ def note_turn(
     for advice in watch.new_advice(misses, size) if misses else ():
         log.warning("route %s: %s: %s", job.route.name, server.link.root, advice.sentence)
     return misses
+
+
+def advise_agent(conversation: Conversation) -> None:
+    """After a turn is recorded. The log names a cure when the agent begins to need it."""
+    advice = advice_for_agent(turn.misses for turn in reversed(conversation.turns))
+    if advice and not conversation.advice:
+        log.warning("route %s, conversation %d: %s", conversation.route, conversation.id, advice.sentence)
+    conversation.advice = advice
 
 
 def _shaping(attempt: Attempt) -> Shaping:

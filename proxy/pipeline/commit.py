@@ -1,6 +1,7 @@
 """Storing what a request has shown, once, when it ends: its size, its turn and its lessons."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 from proxy.budget.calibration import is_far_below
@@ -8,13 +9,12 @@ from proxy.diagnosis import Overflow
 from proxy.dialects.codec import ReplyReport
 from proxy.misses import Miss
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
-from proxy.pipeline.cache_misses import note_turn
+from proxy.pipeline.cache_misses import advise_agent, note_turn
 from proxy.pipeline.checking import was_cut_off
-from proxy.pipeline.conversations import Turn
+from proxy.pipeline.conversations import Place, Turn
 from proxy.pipeline.decision import best_of
 from proxy.pipeline.learning import learn_from_reply, learn_from_size, learn_stated_sizes, plateau_of
 from proxy.pipeline.planning import unanswered_message
-from proxy.pipeline.prompt import Prompt
 from proxy.upstream.server import Server
 
 log = logging.getLogger("elbowroom")
@@ -41,17 +41,15 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
     # A suffix is no part of the next turn's prompt, so a count that holds one is not kept.
     counted = best_of([past for past in rounds if past.attempt and not past.attempt.has_suffix] or [best])
     if counted.attempt and isinstance(counted.result, Replied):
-        return _keep_turn(job, counted.server, counted.attempt, counted.result, best.attempt.prompt)
-    return _keep_turn(
-        job, best.server, best.attempt, Replied(ReplyReport(), best.result.answer), best.attempt.prompt
-    )
+        return _keep_turn(job, counted.server, counted.attempt, counted.result, best)
+    return _keep_turn(job, best.server, best.attempt, Replied(ReplyReport(), best.result.answer), best)
 
 
 def _keep_turn(
-    job: Job, server: Server, attempt: Attempt, reply: Replied, last: Prompt
+    job: Job, server: Server, attempt: Attempt, reply: Replied, best: Round
 ) -> tuple[int | None, tuple[Miss, ...]]:
-    """`last` is the prompt of the last attempt, which may have cut deeper than the one that was counted."""
-    conversation, report = job.conversation, reply.report
+    """`best` is the round that answered, which may have cut deeper than the attempt that was counted."""
+    conversation, report, last = job.conversation, reply.report, (best.attempt or attempt).prompt
     conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
     if sent := _believed_size(job, attempt, report):
         _keep_size(job, attempt, sent)
@@ -60,7 +58,10 @@ def _keep_turn(
     size, cached = actual or attempt.prompt.count.tokens, report.cached_tokens if actual else None
     if last.cut != attempt.prompt.cut:
         size, cached, conversation.trace = last.count.tokens, None, None
-    conversation.record(Turn(size, cached, last.compacted_from is not None, misses))
+    place = Place(job.route.name, best.server.link.root, job.request.model)
+    conversation.record(Turn(time.time(), place, size, cached, last.compacted_from is not None, misses))
+    conversation.cuts.note_answer(last.cut, conversation.turn_count)
+    advise_agent(conversation)
     return actual, misses
 
 

@@ -9,19 +9,32 @@ from secrets import token_hex
 from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.history.thread import Thread
-from proxy.misses import Miss, Trace
+from proxy.misses import Advice, Miss, Trace
 from proxy.pipeline.cut_history import CutHistory
-from proxy.pipeline.lineage import Lineage, Outline, Relation
+from proxy.pipeline.lineage import Lineage, Outline, Relation, likeness, opening_words
 from proxy.upstream.server import Server
 
 _MOST_KEPT = {"continued": 512, "new with tools": 128, "new": 128}
 _TURNS_SHOWN = 120
 _RAISED_TURNS = 10
-_BELONGING = (Relation.RETRY, Relation.NEXT_TURN, Relation.SAME)
+_EXPECTED = (Relation.RETRY, Relation.NEXT_TURN)
+_BELONGING = (*_EXPECTED, Relation.SAME)
+_PROVING_TURNS, _LEAST_LIKENESS = 2, 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a request went. The route is the fallback's if that took it."""
+
+    route: str
+    server: str
+    model: str
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    time: float
+    place: Place
     prompt: int
     cached: int | None
     compacted: bool
@@ -47,6 +60,9 @@ class Conversation:
     routing_key: str
     """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
     cuts: CutHistory
+    began: float
+    opening_words: frozenset[int]
+    """A sample of the hashes of the words that it began with."""
     anchor: Anchor | None = None
     server: Server | None = None
     """The one that has its cache, where there is a choice."""
@@ -60,6 +76,8 @@ class Conversation:
     """Of its last answered prompt, to tell why the next one misses the cache."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
+    advice: Advice | None = None
+    """Set while its agent keeps causing cache misses."""
     told_of_loop: float = -math.inf
     """The turn in which the model was last told that it is going in a loop."""
     requests: int = 0
@@ -72,6 +90,18 @@ class Conversation:
     @property
     def has_continued(self) -> bool:
         return self.lineage.has_continued
+
+    @property
+    def is_one_shot(self) -> bool:
+        """An agent's first request has tools, and a request for a title has none."""
+        return not (self.has_continued or self.lineage.latest.has_tools or self.cuts.count)
+
+    @property
+    def place(self) -> Place:
+        """Where its last turn was answered, or else where it was last sent."""
+        if self.turns:
+            return self.turns[-1].place
+        return Place(self.route, self.server.link.root if self.server else "", self.model)
 
     @property
     def raised_reserve(self) -> int:
@@ -98,15 +128,17 @@ class Conversations:
 
     def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
         opening, outline = hash((agent, route, model, thread.opening_digest)), Outline.of(thread)
-        alike = self._by_opening.setdefault(opening, [])
-        closest, relation = _closest(alike, outline)
+        closest, relation = _closest(self._by_opening.get(opening, []), outline)
+        if closest is None and outline.turns:
+            closest, relation = self._with_another_opening(thread, outline, (agent, route, model))
         if closest and relation in _BELONGING:
             found = closest
             found.lineage.follow(outline)
         else:
             number = next(self._ids)
             key, cuts = f"{self._process}-{number}", CutHistory(f"route {route}, conversation {number}")
-            alike.append(found := Conversation(number, agent, route, model, Lineage(outline), key, cuts))
+            lineage, words = Lineage(outline), opening_words(thread)
+            found = Conversation(number, agent, route, model, lineage, key, cuts, now, words)
             if closest and relation is not Relation.UNRELATED:
                 found.anchor = closest.anchor
             if closest and relation is Relation.BRANCH:
@@ -118,18 +150,49 @@ class Conversations:
     def latest(self) -> list[Conversation]:
         return sorted(chain(*self._kept.values()), key=lambda conversation: -conversation.last_seen)
 
+    def _with_another_opening(
+        self, thread: Thread, outline: Outline, sender: tuple[str, str, str]
+    ) -> tuple[Conversation | None, Relation]:
+        """Some clients keep a line such as the time in their first message, so no two openings are equal.
+
+        Such a request belongs to an idle conversation that expects it. Unless the assistant's own turns prove
+        that, the two openings must be alike too.
+        """
+        found = []
+        for one in chain(*self._kept.values()):
+            if (
+                one.lineage.leads_to(outline)
+                and (one.agent, one.route, one.model) == sender
+                and not one.requests
+            ):
+                relation, shared = one.lineage.relation_of(outline, is_busy=False)
+                if relation in _EXPECTED and (one.turn_count or relation is Relation.RETRY):
+                    found.append((one, relation, shared))
+        words = opening_words(thread) if found else frozenset()
+        ranked = [
+            (shared, likeness(words, one.opening_words), one, relation) for one, relation, shared in found
+        ]
+        proven = [each for each in ranked if each[0] >= _PROVING_TURNS or each[1] >= _LEAST_LIKENESS]
+        best = max(proven, key=lambda each: (*each[:2], each[2].last_seen), default=None)
+        return best[2:] if best else (None, Relation.UNRELATED)
+
     def _keep(self, conversation: Conversation, opening: int) -> None:
         for kept in self._kept.values():
-            kept.pop(conversation, None)
+            if conversation in kept:
+                self._forget(conversation, kept)
         new = "new with tools" if conversation.lineage.latest.has_tools else "new"
         kind = "continued" if conversation.has_continued else new
         kept, most = self._kept[kind], _MOST_KEPT[kind]
         while len(kept) >= most and (oldest := next((one for one in kept if not one.requests), None)):
-            its_opening = kept.pop(oldest)
-            self._by_opening[its_opening].remove(oldest)
-            if not self._by_opening[its_opening]:
-                del self._by_opening[its_opening]
+            self._forget(oldest, kept)
         kept[conversation] = opening
+        self._by_opening.setdefault(opening, []).append(conversation)
+
+    def _forget(self, conversation: Conversation, kept: dict[Conversation, int]) -> None:
+        opening = kept.pop(conversation)
+        self._by_opening[opening].remove(conversation)
+        if not self._by_opening[opening]:
+            del self._by_opening[opening]
 
 
 def _closest(alike: list[Conversation], outline: Outline) -> tuple[Conversation | None, Relation]:
@@ -137,8 +200,7 @@ def _closest(alike: list[Conversation], outline: Outline) -> tuple[Conversation 
 
     def closeness(related: tuple[Conversation, Relation, int]) -> tuple[float, ...]:
         one, relation, shared = related
-        is_expected = relation in (Relation.RETRY, Relation.NEXT_TURN)
-        return is_expected, shared, -relation.value, not one.requests, one.last_seen
+        return relation in _EXPECTED, shared, -relation.value, not one.requests, one.last_seen
 
     related = ((one, *one.lineage.relation_of(outline, is_busy=bool(one.requests))) for one in alike)
     closest, relation, _ = max(related, key=closeness, default=(None, Relation.UNRELATED, 0))

@@ -1,6 +1,7 @@
 """The cuts that one conversation has been sent under, for the status page and the log.
 
-A cut is noted when a prompt first has it, so it shows even if that request is never answered.
+A cut is noted when a prompt first has it, so it shows even if that request is never answered. It is in force
+only once a turn has been answered under it.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from typing import cast
 
 from proxy.compactor.cut import Cut
 from proxy.compactor.description import Message, Run, Totals, describe, folded
+from proxy.compactor.fetches import repeats_hidden_call
 from proxy.history.thread import Thread
 from proxy.history.view import Role
 from proxy.pipeline.prompt import Prompt
@@ -51,7 +53,7 @@ class CutMap:
         return cls(tuple(rows), {group: Totals.of(members) for group, members in groups.items()})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CutRecord:
     time: float
     turn: int
@@ -62,12 +64,15 @@ class CutRecord:
     totals: Totals
     shortened_tools: int
     has_summary: bool
+    unfit: int
     made_at: int
     shape: int
     packed_map: bytes
     """Packed, a map takes a twentieth of the memory."""
     id: str = field(default_factory=lambda: token_hex(8))
     """Unlike a count, it means no other cut after a restart."""
+    first_used: int | None = None
+    """The first turn that was answered under it."""
 
     @property
     def map(self) -> CutMap:
@@ -79,6 +84,9 @@ class CutHistory:
         self.latest: deque[CutRecord] = deque(maxlen=_CUTS_KEPT)
         self.count = 0
         self.in_force: CutRecord | None = None
+        self.read_again_in = 0
+        """The last turn whose newest step had asked again for something that a cut hid."""
+        self._last_answered = Cut()
         self._label = label
         self._has_warned = False
 
@@ -86,9 +94,10 @@ class CutHistory:
         """This prompt is the conversation's latest, whether its cut is new, known or none."""
         thread, cut = prompt.uncut, prompt.cut
         if not (thread and cut):
-            self.in_force = None
             return
-        if cut.unfit and len(cut.fetches) > 1 and not self._has_warned:  # one repeat may be the last
+        if repeats_hidden_call(thread, self._last_answered):
+            self.read_again_in = turn
+        if _unfit(cut) and not self._has_warned:
             self._has_warned = True
             log.warning(
                 "%s: the model keeps reading %d files that do not fit the window together; it has been "
@@ -99,7 +108,11 @@ class CutHistory:
             # The thread is a worker's because a long history has thousands of calls to read. The shield is
             # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.
             await asyncio.shield(self._add(prompt, thread, turn))
-        self.in_force = self._find(cut)
+
+    def note_answer(self, cut: Cut, turn: int) -> None:
+        self._last_answered, self.in_force = cut, self._find(cut) if cut else None
+        if self.in_force and self.in_force.first_used is None:
+            self.in_force.first_used = turn
 
     def _find(self, cut: Cut) -> CutRecord | None:
         shape = _shape(cut)
@@ -118,6 +131,7 @@ class CutHistory:
             totals=totals,
             shortened_tools=sum(map(bool, cut.tools.levels)),
             has_summary=bool(cut.summary),
+            unfit=_unfit(cut),
             made_at=cut.made_at,
             shape=_shape(cut),
             packed_map=packed_map,
@@ -125,11 +139,15 @@ class CutHistory:
         log.info("%s: %s", self._label, _in_words(record))
         if self.latest and (self.latest[-1].turn, self.latest[-1].made_at) == (turn, cut.made_at):
             # A replay had to cut deeper, and the model never saw the first cut.
-            self.latest[-1] = record = replace(record, before=self.latest[-1].before)
+            self.latest[-1] = replace(record, before=self.latest[-1].before)
         else:
             self.latest.append(record)
             self.count += 1
-        self.in_force = record
+
+
+def _unfit(cut: Cut) -> int:
+    """One repeated read may be the last, so it takes two to trouble the user."""
+    return cut.unfit if len(cut.fetches) > 1 else 0
 
 
 def _shape(cut: Cut) -> int:

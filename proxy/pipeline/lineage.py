@@ -9,12 +9,14 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 
 from proxy.history.thread import Thread
 from proxy.history.view import Role
 
 _EXAMPLE_TURNS = 8  # a first request may hold so many that all its client's conversations share
 _BRANCHES_LEFT = 8
+_OPENING_MESSAGES, _OPENING_ENDS, _OPENING_WORDS = 4, 1000, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,19 @@ class Outline:
     def turns_shared_with(self, other: "Outline") -> int:
         turns = range(1, min(self.turns, other.turns) + 1)
         return bisect_left(turns, True, key=lambda turn: self.marks[turn] != other.marks[turn])
+
+
+def opening_words(thread: Thread) -> frozenset[int]:
+    """The lowest hashes of the words at either end of the first messages. Like texts share most of them."""
+    first = zip(thread.indices, thread.entries[:_OPENING_MESSAGES], strict=False)
+    texts = [thread.history.text(index) for index, _ in takewhile(lambda at: at[1].role is Role.USER, first)]
+    words = " ".join(f"{text[:_OPENING_ENDS]} {text[-_OPENING_ENDS:]}" for text in texts).split()
+    return frozenset(sorted(map(hash, set(words)))[:_OPENING_WORDS])
+
+
+def likeness(words: frozenset[int], others: frozenset[int]) -> float:
+    """The share of their words that two openings have in common."""
+    return len(words & others) / max(len(words | others), 1)
 
 
 class Relation(Enum):
@@ -93,6 +108,11 @@ class Lineage:
         if request.turns > shared:
             return Relation.NEXT_TURN if request.turns == shared + 1 else Relation.SAME, shared
         return self._relation_of_repeat(request, is_busy), shared
+
+    def leads_to(self, request: Outline) -> bool:
+        """A quick look at whether the request stands where the last one did, or one turn on."""
+        marks = self.latest.marks
+        return marks[-1] in request.marks[-2:] and len(request.marks) - len(marks) in (0, 1)
 
     def follow(self, request: Outline) -> None:
         """Take in a request that belongs here."""

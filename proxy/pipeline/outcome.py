@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from proxy.dialects.codec import ReplyReport
+from proxy.dialects.events import Content, Stop
 from proxy.misses import Miss
+from proxy.names import shortened
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.checking import was_cut_off
+from proxy.pipeline.conversations import Place
 from proxy.pipeline.decision import best_of
 from proxy.pipeline.prefill import PrefillWatch
 from proxy.upstream.link import Headers
@@ -19,7 +22,6 @@ from proxy.upstream.server import Server
 log = logging.getLogger("elbowroom")
 
 _LONGEST_HEADER = 2000
-_LONGEST_NAME = 80
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class Journal:
     """The URL of the server that it went to, where there is a choice."""
     fallback: str | None = None
     """The route that took it in place of its own."""
+    place: Place | None = None
     queued: float = 0
     held: float = 0
     """Seconds for which it waited because no server was up."""
@@ -89,6 +92,8 @@ class Journal:
     def note_place(self, job: Job, route: Route, server: Server) -> None:
         self.server = server.link.root if len(route.servers) > 1 else None
         self.fallback = None if route is job.route else route.name
+        model = self.reported.model.name if self.reported else job.request.model
+        self.place = Place(route.name, server.link.root, model)
 
     def headers(self) -> Headers:
         named = self.changes + [f"replay:{len(self.replays)}"] * bool(self.replays)
@@ -106,6 +111,20 @@ class Outcome:
     journal: Journal
     status: int | None
     error: str | None
+    said: Content = field(default_factory=Content)
+    """The reply. Of a stream that was only relayed it may be just enough to tell whether it had words."""
+    stop: Stop = Stop.OTHER
+
+    @property
+    def is_a_turn(self) -> bool:
+        """Whether the commit has counted it as one."""
+        best = best_of(self.journal.rounds) if self.journal.rounds else None
+        return bool(best and best.attempt and isinstance(best.result, Replied))
+
+    @property
+    def turn(self) -> int:
+        """The number of the turn that it was, or was to be. It holds until another request ends."""
+        return self.job.conversation.turn_count + (not self.is_a_turn) if self.job else 0
 
     @property
     def route(self) -> str | None:
@@ -150,7 +169,7 @@ class Outcome:
             "route": self.route,
             "fallback": journal.fallback,
             "server": journal.server,
-            "model": (job and job.request.model[:_LONGEST_NAME]) or None,
+            "model": (job and shortened(job.request.model)) or None,
             "conversation": job and job.conversation.id,
             "window": budget and budget.window,
             "reserve": budget and budget.reserve,
@@ -165,6 +184,7 @@ class Outcome:
             "replays": len(journal.replays),
             "after": journal.replays or None,
             "queued": round(journal.queued, 2) or None,
+            "held": round(journal.held, 2) or None,
             "seconds": round(self.seconds, 3),
         }
         log.info("request", extra={"facts": {name: fact for name, fact in facts.items() if fact is not None}})

@@ -32,6 +32,8 @@ class PrefillWatch:
         self._latest: Prefill | None = None
         self._asking: asyncio.Task[None] | None = None
         self._ask_at = 0.0
+        self.was_interrupted = False
+        """The request was at the server when its client left, or when the proxy stopped."""
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -39,6 +41,9 @@ class PrefillWatch:
         self._running[self] = time.monotonic()
         try:
             yield
+        except asyncio.CancelledError:
+            self.was_interrupted = True
+            raise
         finally:
             del self._running[self]
             if self._asking:

@@ -257,7 +257,8 @@ class Reply:
         if self._best:
             return self.content(), self._best[1].stop
         draft = self.draft if self.reading.inspects or self._is_whole_body else self._relayed
-        return Content(draft.thinking, draft.text, draft.calls), self.source.decoder.stop
+        blocks = tuple(event.block for event in draft.shown if event.block)
+        return Content(draft.thinking, draft.text, draft.calls, blocks), self.source.decoder.stop
 
     def _ending(self) -> Ending:
         assert self._best

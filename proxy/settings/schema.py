@@ -128,6 +128,8 @@ class Settings(UpstreamSettings):
     summary_timeout: Seconds = Field(60, description="seconds to wait for the model's summary")
     shutdown_grace: Seconds = Field(30, description="seconds that running replies get after SIGTERM")
     dry_run: Flag = Field(False, description="log what would change, and forward the original")
+    record: Path | None = Field(None, description="a folder in which to keep each turn's prompt and reply")
+    record_limit: int = Field(1024, ge=1, description="MiB that the recording may take on disk")
     log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(
         "info", description="debug, info, warning or error"

@@ -1,4 +1,4 @@
-"""The requests that are under way, and how the latest ones failed."""
+"""The requests that are under way, and the diaries of those that have ended."""
 
 import time
 from collections.abc import Iterator
@@ -9,9 +9,11 @@ from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.outcome import Journal, Outcome
+from proxy.status.diary import Diary
 from proxy.status.failures import FailedRequest
+from proxy.status.narration import ending_of, events_of
 
-_REFUSALS = 8
+_REFUSALS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,12 @@ class Activity:
         """Of the conversations whose last request failed."""
         self.refusals: LRU[tuple[str, str], FailedRequest] = LRU(_REFUSALS)
         """Of requests that got no conversation, by agent and error."""
+        self._diaries: WeakKeyDictionary[Conversation, Diary] = WeakKeyDictionary()
+
+    def diary(self, conversation: Conversation) -> Diary:
+        if (diary := self._diaries.get(conversation)) is None:
+            diary = self._diaries[conversation] = Diary()
+        return diary
 
     def under_way(self) -> Iterator[Underway]:
         return iter(self._under_way.values())
@@ -53,6 +61,12 @@ class Activity:
         earlier = self.failures.pop(conversation, None)
         if failed:
             self.failures[conversation] = _after(earlier, failed)
+        diary = self.diary(conversation)
+        for event in events_of(outcome.job, outcome, failed):
+            event.turn = outcome.turn
+            diary.add(event)
+        diary.ending = ending_of(outcome.job, outcome, failed)
+        diary.ending.turn = outcome.turn
 
     def refuse(self, agent: str, failed: FailedRequest) -> None:
         self.refusals[agent, failed.error] = _after(self.refusals.get((agent, failed.error)), failed)

@@ -12,6 +12,7 @@ def in_brief(record: CutRecord) -> Json:
         "id": record.id,
         "time": round(record.time, 1),
         "turn": record.turn,
+        "first_used": record.first_used,
         "before": record.before,
         "after": record.after,
         "shortened_tools": record.shortened_tools,
@@ -26,13 +27,13 @@ def with_map(record: CutRecord) -> Json:
             {"role": role.name.lower(), "tools": tools} | asdict(totals)
             for (role, tools), totals in cut_map.groups.items()
         ],
-        "messages": [_row(row) for row in cut_map.rows],
+        "messages": [row(each) for each in cut_map.rows],
     }
 
 
-def _row(row: Message | Run) -> Json:
-    common = {"number": row.number, "tokens": row.tokens, "fate": row.fate and row.fate.name.lower()}
-    if isinstance(row, Run):
-        return common | {"count": row.count, "role": None, "tools": [], "reason": None}
-    reason = row.reason.name.lower() if row.reason else None
-    return common | {"count": 1, "role": row.role.name.lower(), "tools": row.tools, "reason": reason}
+def row(each: Message | Run) -> Json:
+    common = {"number": each.number, "tokens": each.tokens, "fate": each.fate and each.fate.name.lower()}
+    if isinstance(each, Run):
+        return common | {"count": each.count, "role": None, "tools": [], "reason": None}
+    reason = each.reason.name.lower() if each.reason else None
+    return common | {"count": 1, "role": each.role.name.lower(), "tools": each.tools, "reason": reason}

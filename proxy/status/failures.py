@@ -42,6 +42,15 @@ class FailedRequest:
     count: int = 1
     """How many in a row have failed so."""
 
+    @property
+    def is_hang_up(self) -> bool:
+        return self.error == "client_left"
+
+    @property
+    def in_words(self) -> str:
+        """To follow a verb such as "Failed"."""
+        return f" with {self.status}. {self.cause}" if self.status else f". {self.cause}"
+
     @classmethod
     def by(cls, failure: Failure) -> "FailedRequest":
         return cls(failure.status, failure.code, failure.message[:_LONGEST_CAUSE])

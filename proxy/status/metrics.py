@@ -15,6 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from proxy.misses import Cause
 from proxy.pipeline.outcome import Outcome
+from proxy.status.narration import MENDINGS, PROBLEMS
 from proxy.upstream.router import Router
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
@@ -44,6 +45,8 @@ class Metrics:
         self._misses = counter("cache_misses", "Cache misses, by cause", "cause")
         self._missed = counter("cache_miss_tokens", "Tokens that were read again, by cause", "cause")
         self._cut_off = counter("cut_off_replies", "Replies that met the window or a cap of ours")
+        self._mendings = counter("mendings", "Retries and fixes of replies, by name", "name")
+        self._unmended = counter("unmended_replies", "Replies that kept a problem, by its name", "problem")
         self._seconds = histogram("request_seconds", "Time from arrival to the last byte", _SECONDS)
         self._queued = histogram("queue_seconds", "Time that queued requests waited", _SECONDS)
         self._error = histogram(
@@ -53,6 +56,10 @@ class Metrics:
         for route in router.routes:
             self._changes.labels(route, "compact")
             self._cut_off.labels(route)
+            for name in MENDINGS:
+                self._mendings.labels(route, name)
+            for problem in PROBLEMS:
+                self._unmended.labels(route, problem)
             for cause in Cause:
                 self._misses.labels(route, cause)
                 self._missed.labels(route, cause)
@@ -65,6 +72,10 @@ class Metrics:
             self._changes.labels(route, change.partition(":")[0]).inc()
         for cause in journal.replays:
             self._replays.labels(route, cause).inc()
+        for name in journal.mendings:
+            self._mendings.labels(route, name).inc()
+        if problem := journal.unmended:
+            self._unmended.labels(route, problem).inc()
         for miss in journal.misses:
             self._misses.labels(route, miss.cause).inc()
             self._missed.labels(route, miss.cause).inc(miss.tokens)

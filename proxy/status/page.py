@@ -1,20 +1,24 @@
 """Everything under `/elbowroom`: the page, its few files, and its JSON. No path here reaches an upstream."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from fastapi import Response
+from starlette.types import Scope
 
 from proxy.dialects import CHAT
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
 from proxy.status.snapshot import Status
+from proxy.status.turns import Turns
 
 ROOT = "/elbowroom"
 CHALLENGE = 'Basic realm="Elbowroom"'
 
+_TURN = re.compile(r"turns/([0-9]+)/([0-9]{1,9})\.json")
 _ASSETS = Path(__file__).with_name("assets")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILES = {"": _ASSETS / "index.html"} | {
@@ -43,14 +47,26 @@ _HEADERS = {
 @dataclass(frozen=True)
 class Page:
     status: Status
+    turns: Turns | None
+    """None unless turns are recorded."""
 
-    async def __call__(self, path: str) -> Response:
+    async def __call__(self, scope: Scope) -> Response:
+        path = scope["path"]
         if path == ROOT:
             # Relative, so that it holds behind a reverse proxy's prefix.
             return Response(status_code=307, headers={"location": f".{ROOT}/"})
         name = path.removeprefix(f"{ROOT}/")
         if name == "status.json":
-            return _json(200, await self.status.snapshot())
+            return _json(200, await self.status.snapshot() | {"recording": bool(self.turns)})
+        if name == "report.json":
+            return _json(200, self.status.day.report())
+        if name.startswith("report/") and (conversation := self.status.conversation(Path(name).stem)):
+            return _json(200, self.status.day.of(conversation))
+        if (at := _TURN.fullmatch(name)) and self.turns and (conversation := self.status.conversation(at[1])):
+            try:
+                return _json(200, await self.turns.get(conversation, int(at[2]), scope))
+            except Failure as failure:
+                return _json(failure.status, CHAT.error_body(failure))
         if name.startswith("cuts/") and (cut := self.status.cut(Path(name).stem)):
             return _json(200, cut)
         if file := _FILES.get(name):

@@ -11,7 +11,7 @@ from proxy.pipeline.attempt import Attempt
 from proxy.status.activity import Underway
 from proxy.upstream.model import Model
 
-Phase = Literal["held", "preparing", "summarising", "queued", "sent"]
+Phase = Literal["held", "preparing", "summarising", "queued", "paused", "sent"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ def standings(requests: Iterable[Underway], pools: Iterable[Pool]) -> list[Stand
         if attempt and id(attempt) in running:
             return Standing(request, "sent", running[id(attempt)])
         if attempt and id(attempt) in waiting:
-            return Standing(request, "queued")
+            return Standing(request, "paused" if attempt.is_resumed else "queued")
         if summary := summaries.pop(request.job.conversation.id, None):
             return Standing(request, "summarising", summary)
         is_away = all(server.health.is_down for server in request.job.route.servers)

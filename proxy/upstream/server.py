@@ -163,11 +163,14 @@ class Server:
         elif self._probes.is_over and (self._retry is None or self._retry.done()):
             self._retry = asyncio.create_task(self._probe_again(model, account_id, headers))
 
-    async def look_again(self, headers: Headers) -> None:
-        """Follow a restart that no request has met yet, for the status page. No model is loaded or woken."""
+    @property
+    def can_look_again(self) -> bool:
+        """Whether its windows can be asked for with no request. That must load no model, and wake none."""
         is_harmless = self.kind is not GENERIC and not (self.kind.loads_on_demand or self.kind.routing_header)
-        if not (is_harmless and self.health.is_up and self.checks.may_ask()):
-            return
+        return is_harmless and self.health.is_up and self.checks.may_ask()
+
+    async def look_again(self, headers: Headers) -> None:
+        """Follow a restart that no request has met yet, for the status page."""
         probe = Probe(self.link, headers)  # it asks each question once, however many models there are
         with suppress(Failure, Inconclusive):
             for model in self.models.values():

@@ -1,43 +1,25 @@
 """The status page in a real Chromium, showing real traffic to a llama-server."""
 
 import json
-import os
 import re
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from lab.llama import llama_server
 from lab.processes import elbowroom, free_port
 from tests.agents import assistant, step, system, user, work
+from tests.live.browsing import DIRECT, opened, row_of, wait_for
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TEXT = "The aardvark reads one more file and finds nothing in it. "
 MARKUP = "<img src=x onerror=document.title='run'><b>" + "w" * 30
 KEY = "client-secret"
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
-DIRECT = {"trust_env": False, "verify": False}
-HURRY = "const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, Math.min(ms, 100));"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("there is no Chromium on PATH")
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=QUIET) as browser,
-    ):
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -55,18 +37,6 @@ def upstream(llama):
 def proxy(upstream):
     with elbowroom("--upstream", upstream, "--client-keys", f"coder={KEY}") as proxy:
         yield proxy
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_context(has_touch=True) as context:
-        page = context.new_page()
-        page.add_init_script(HURRY)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-        yield page
-    assert errors == []
 
 
 def converse(proxy, turns, model="noise"):
@@ -89,13 +59,6 @@ def ask(proxy, messages, model="noise", key=KEY, **fields):
 
 def status(proxy):
     return httpx.get(f"{proxy.url}/elbowroom/status.json", headers={"x-api-key": KEY}, **DIRECT).json()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def under_way(proxy):
@@ -122,15 +85,6 @@ def held(llama, proxy, requests, **fields):
 
 def history(steps, seed=0):
     return [system(), user("The task."), *work(steps, seed, lines=8)]
-
-
-def row_of(page, model):
-    return page.locator(".conversation", has=page.locator(".who", has_text=model))
-
-
-def opened(row):
-    row.locator(".details > summary").click()
-    return row
 
 
 def visit(page, proxy):
@@ -211,6 +165,36 @@ def test_it_says_when_the_proxy_is_gone_and_picks_up_again(page, upstream):
         expect(page.get_by_role("alert")).to_be_hidden()
 
 
+def test_what_a_key_has_shown_goes_when_the_key_is_revoked(page, upstream):
+    port = free_port()
+    with elbowroom("--upstream", upstream, "--client-keys", f"coder={KEY}", port=port) as proxy:
+        converse(proxy, 1, model="revoked")
+        visit(page, proxy)
+        expect(page.locator(".conversation")).to_be_visible()
+    with elbowroom("--upstream", upstream, "--client-keys", "coder=another-secret", port=port):
+        expect(page.get_by_role("alert")).to_contain_text("The key is no longer accepted")
+        assert "revoked" not in page.content() and upstream not in page.content()
+
+
+def test_a_plain_completion_runs_and_the_wait_behind_it_is_no_running_time(page, llama, proxy):
+    def state():
+        return row_of(page, "patient").locator(".who .state")
+
+    visit(page, proxy)
+    endless = {"model": "noise", "prompt": "Go.", "ignore_eos": True, "stream": True}
+    body = json.dumps({"model": "patient", "messages": history(1), "tools": TOOLS, "max_tokens": 1})
+    with closing(HTTPConnection("127.0.0.1", proxy.port)) as patient, ExitStack() as direct:
+        with closing(HTTPConnection("127.0.0.1", proxy.port)) as plain:
+            direct.enter_context(occupied(llama))
+            plain.request("POST", "/v1/completions", json.dumps(endless), {"x-api-key": KEY})
+            expect(page.locator(".upstream")).to_contain_text("1 running, 0 waiting")
+            patient.request("POST", "/v1/chat/completions", body, {"x-api-key": KEY})
+            expect(state()).to_have_text(re.compile(r"waiting in the queue, ([2-9]|\d\d) s"))
+        expect(state()).to_have_text(re.compile(r"running, \d+ s, after waiting ([1-9]|\d\d) s"))
+        direct.close()
+        assert patient.getresponse().status == 200
+
+
 def test_a_server_sleeps_while_it_is_watched_then_stops_and_comes_back(page):
     def server():
         return llama_server("noise", "qwen2_5", "-c", "2048", "--sleep-idle-seconds", "1", port=port)
@@ -266,6 +250,8 @@ def test_one_row_keeps_the_cut_through_a_retry_a_rewind_and_a_new_tool(page, lla
         wait_for(lambda: not under_way(proxy))
     row = opened(row_of(page, "rewound"))
     expect(row).to_contain_text("Interrupted")
+    expect(row.locator(".cut > summary")).to_contain_text("not used yet")
+    expect(row.locator(".badge")).to_have_count(0)
 
     another_way = [*history(16), assistant("Another way."), user("Go on.")]
     requests = [(history(16), {}), (history(18), {}), (another_way, {}), (another_way, {"tools": TOOLS})]
@@ -277,7 +263,7 @@ def test_one_row_keeps_the_cut_through_a_retry_a_rewind_and_a_new_tool(page, lla
         )
     expect(row.locator(".map .whole").nth(1)).to_contain_text("user")
     expect(row.locator(".map .gone").first).to_contain_text("calls read")
-    expect(row.locator(".cuts")).to_contain_text("elbowroom explain")
+    expect(row.locator(".got")).to_contain_text("--record FOLDER")
     expect(row.locator(".misses tbody tr").first).to_contain_text("The client changed its tools.")
     assert "module_" not in page.content()
 
@@ -344,6 +330,9 @@ def test_keys_and_touch_reach_a_turn_and_a_refresh_disturbs_nothing(page, proxy)
     expect(readout).to_contain_text(f"Turn 1: {sizes[0]:,} tokens")
     page.keyboard.press("ArrowRight")
     expect(readout).to_contain_text(f"Turn 2: {sizes[1]:,} tokens")
+    assert readout.bounding_box()["y"] + readout.bounding_box()["height"] <= summary.bounding_box()["y"]
+    page.keyboard.press("Escape")
+    expect(readout).to_be_hidden()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(row.locator(".map")).to_be_visible()
@@ -362,7 +351,12 @@ def test_it_draws_a_prefills_progress(page, proxy):
     """The build that the tests run has no progress in its slots."""
     ask(proxy, history(1), tools=TOOLS).raise_for_status()
     found = status(proxy)
-    request = {"phase": "sent", "seconds": 3, "prefill": {"total": 8000, "read": 2000, "cached": 500}}
+    request = {
+        "phase": "sent",
+        "seconds": 3,
+        "waited": 0,
+        "prefill": {"total": 8000, "read": 2000, "cached": 500},
+    }
     found["conversations"] = [found["conversations"][0] | {"state": "running", "request": request}]
     page.route("**/status.json", lambda route: route.fulfill(json=found))
     visit(page, proxy)

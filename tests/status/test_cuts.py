@@ -72,7 +72,9 @@ async def test_a_cut_outlives_the_interruption_of_its_request(proxy, upstream):
     await proxy.ask(CHAT, CHAT.work(30))
     assert interrupted["failure"]["error"] == "client_left"
     row = await the_row(proxy)
-    assert row["cuts"] == interrupted["cuts"] and row["cuts"][0]["in_force"]
+    [unused] = interrupted["cuts"]
+    assert (unused["in_force"], unused["first_used"]) == (False, None)
+    assert row["cuts"] == [unused | {"in_force": True, "first_used": 2}]
     assert (row["cut_count"], [turn["compacted"] for turn in row["turns"]]) == (1, [False, True])
 
 
@@ -108,9 +110,10 @@ async def test_a_map_of_thousands_of_messages_is_small_and_counts_them_all():
     prompt = await agents.Offline(8192).send(history)
     every_other = tuple(KeptStep(step.start, step.stop, Reason.RECENT, 1) for step in prompt.uncut.steps[::2])
     await (cuts := CutHistory("")).note(replace(prompt, cut=Cut(every_other)), 1)
-    rows, groups = cuts.in_force.map.rows, cuts.in_force.map.groups.values()
+    [record] = cuts.latest
+    rows, groups = record.map.rows, record.map.groups.values()
 
-    assert len(cuts.in_force.packed_map) < 10_000
+    assert len(record.packed_map) < 10_000
     assert sum(row.count if isinstance(row, Run) else 1 for row in rows) == 6002
     assert sum(each.whole + each.shortened + each.gone for each in groups) == 6002
     assert len(rows) < 500 and len(groups) < 30

@@ -56,15 +56,46 @@ async def test_a_request_that_waits_for_its_server_says_so(serve, upstream):
     assert (await answer).status_code == 200
 
 
-async def test_a_watcher_sees_an_idle_server_stop_and_asks_only_for_its_health(serve, upstream):
+async def test_a_watcher_sees_an_idle_server_stop_and_asks_nothing_that_wakes_it(serve, upstream):
     upstream.as_llama(4096)
     proxy = await serve()
     await proxy.ask(CHAT)
     upstream.received.clear()
     await once(lambda: server_of(proxy), lambda _: len(upstream.received) >= 3)
-    assert {request.path for request in upstream.received} == {"/health"}
+    assert {request.path for request in upstream.received} == {"/health", "/props"}
     await upstream.stop()
     await once(lambda: server_of(proxy), lambda server: server["health"] == "down")
+
+
+async def test_after_a_restart_every_model_shows_the_new_window_before_any_request(serve, upstream):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    for name in ("one", "other"):
+        await proxy.ask(CHAT, model=name)
+    upstream.as_llama(8192, slots=2)
+    models = await once(lambda: models_of(proxy), lambda models: models[0]["window"] != 4096)
+    assert [(model["window"], model["slots"]) for model in models] == [(8192, 2)] * 2
+
+
+async def test_a_window_that_cannot_be_asked_for_is_marked_as_old_after_an_outage(serve, upstream):
+    upstream.listed_window = 4096
+    proxy = await serve()
+    await proxy.ask(CHAT)
+    await upstream.stop()
+    await once(lambda: server_of(proxy), lambda server: server["health"] == "down")
+    upstream.listed_window = 8192
+    await upstream.start()
+    [before] = await models_of(proxy)
+    await proxy.ask(CHAT)
+    [after] = await models_of(proxy)
+    assert [(each["window"], each["may_have_changed"]) for each in (before, after)] == [
+        (4096, True),
+        (8192, False),
+    ]
+
+
+async def models_of(proxy):
+    return (await status(proxy))["upstreams"][0]["models"]
 
 
 async def test_a_server_that_is_loading_is_not_up(serve, upstream):

@@ -113,3 +113,44 @@ def test_one_shot_requests_evict_no_agent_and_no_running_request(ask, known):
         ask([user(f"A title for {number}")])
     assert {agent, running, starting} <= set(known.latest())
     assert len(known.latest()) == len(known._by_opening) < 300
+
+
+def stamped(task, minute):
+    return [system(), user(f"The time is 03:{minute:02}.\n{task}")]
+
+
+TASKS = ("Make the parser accept trailing commas, and test that.", "Write down how releases are signed here.")
+
+
+def answered(conversation):
+    conversation.turn_count += 1
+    return conversation
+
+
+def test_a_line_that_changes_in_the_first_message_keeps_the_conversation(ask, known):
+    seen = [
+        [
+            answered(ask(stamped(task, 2 * turn + agent) + work(turn, agent)))
+            for agent, task in enumerate(TASKS)
+        ]
+        for turn in range(5)
+    ]
+    assert seen == [seen[0]] * 5 and len(known.latest()) == len(known._by_opening) == 2
+
+
+def test_a_failed_request_is_known_again_although_its_first_message_has_changed(ask):
+    first = answered(ask(stamped(TASKS[0], 1) + work(3)))
+    first.lineage.awaits_retry = True
+    assert ask(stamped(TASKS[0], 2) + work(3)) is first
+
+
+def test_another_task_that_is_met_in_its_second_turn_joins_no_conversation(ask):
+    first = answered(ask([system(), user(TASKS[0])]))
+    assert ask([system(), user(TASKS[1]), *work(1)]) is not first
+    assert ask([system(), user(TASKS[0]), *work(1)]) is first
+
+
+def test_tasks_from_one_template_keep_their_conversations(ask):
+    openings = [[system(), user(f"{' '.join(TASKS)} The ticket is {number}.")] for number in range(3)]
+    seen = [[answered(ask(opening + work(turn))) for opening in openings] for turn in range(4)]
+    assert seen == [seen[0]] * 4 and len(set(seen[0])) == 3

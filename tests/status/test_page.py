@@ -115,4 +115,4 @@ async def test_many_conversations_with_odd_names_keep_it_small(client):
         await chat(client, [user(f"Task {number}")], model="\ud83d" + "m" * 1000)
     found = await status(client)
     assert found["conversations_known"] == len(found["conversations"]) + 5 == CONVERSATIONS_SHOWN + 5
-    assert found["conversations"][0]["model"] == "\ud83d" + "m" * 79
+    assert found["conversations"][0]["model"] == "\ud83d" + "m" * 59 + "…" + "m" * 59

@@ -158,3 +158,25 @@ async def test_one_shot_requests_leave_an_agent_on_the_page(serve):
     for number in range(55):
         await proxy.ask(CHAT, [user(f"A title for {number}")])
     assert [row["id"] for row in await rows(proxy) if not row["one_shot"]] == [1, 2]
+
+
+async def test_plain_completions_count_as_running_and_waiting(serve, upstream):
+    upstream.as_llama(4096)
+    proxy = await serve()
+    upstream.will(*[[gate := Gate(), *acts.answer({})], acts.answer({})], at="/v1/completions")
+    answers = asyncio.gather(*(proxy.post("/v1/completions", {"model": "m", "prompt": "Go."}) for _ in "ab"))
+    await eventually(lambda: proxy.waiting)
+    found = await status(proxy)
+    gate.open()
+    await answers
+    assert counts(found) == [(1, 1)] and found["upstreams"][0]["models"][0]["claimed"] > 0
+    assert counts(await status(proxy)) == [(0, 0)]
+
+
+async def test_long_names_that_differ_only_at_their_ends_look_different(serve):
+    proxy = await serve()
+    for size in ("Q4", "Q8"):
+        await proxy.ask(CHAT, model=f"{'/models' * 40}/qwen-{size}.gguf")
+    names = [row["model"] for row in await rows(proxy)]
+    assert [name[-7:] for name in names] == ["Q4.gguf", "Q8.gguf"]
+    assert all("…" in name and len(name) <= 120 for name in names)

@@ -8,6 +8,7 @@ const PHASES = {
   held: "waiting for the server to be back",
   preparing: "waiting to be sent",
   queued: "waiting in the queue",
+  paused: "paused in the middle of its reply",
   summarising: "running a summary",
   sent: "running",
 };
@@ -36,32 +37,53 @@ function conversationRows(conversations) {
 }
 
 function conversationRow(conversation) {
-  const { id, request, failure, turn_count, cut_count } = conversation;
+  const { id, request, failure, advice, turn_count } = conversation;
   const summary = [h("span", cutsInBrief(conversation)), h("span", missesInBrief(conversation))];
-  const details = () => h("div.panels", cutsPanel(conversation), missesPanel(conversation));
+  const details = () => h("div.panels", eventsPanel(conversation), cutsPanel(conversation), missesPanel(conversation), turnPanel(conversation));
   const row = h(
     "article.conversation",
     h("div.glance", whoOf(conversation), budgetOf(conversation), turnsOf(conversation), hitsOf(conversation)),
     request?.prefill && keyed("prefill", prefillOf(request.prefill)),
-    failure && keyed("failure", failureLine(failure)),
-    (turn_count > 1 || cut_count > 0) && fold(`details ${id}`, "details", summary, details),
+    readoutOf === id && turn_count > 0 && readout(conversation),
+    failure ? keyed("failure", failureLine(failure)) : endingLine(conversation),
+    advice && keyed("advice", h("p.notice", advice)),
+    hasDetails(conversation) && fold(`details ${id}`, "details", summary, details),
   );
   return set(keyed(`conversation ${id}`, row), { "data-id": id });
 }
 
-function whoOf({ id, agent, model, route, state, request, failure, seconds_ago }) {
-  const hasFailed = isFault(failure);
-  const ending = hasFailed ? "failed " : failure ? "interrupted " : "";
+const hasDetails = ({ turn_count, cut_count, revision, ending }) => turn_count > 1 || cut_count > 0 || revision > 0 || (latest.recording && ending);
+
+function whoOf({ id, agent, model, route, fallback, server, state, request, failure, ending, seconds_ago }) {
+  const isTrouble = failure ? isFault(failure) : ending?.is_trouble;
+  const word = isFault(failure) ? "failed " : failure ? "interrupted " : isTrouble ? "stopped " : "";
   const now = request
-    ? h(`p.state.${state}`, `${PHASES[request.phase]}, ${duration(request.seconds)}`)
-    : h(`p.state.${hasFailed ? "failed" : "idle"}`, ending + ago(seconds_ago));
-  return h("div.who", h("h3", named(agent), " ", h("small", `#${id}`)), h("p.quiet", named(model), " on ", named(route)), now);
+    ? h(`p.state.${state}`, requestInWords(state, request))
+    : h(`p.state.${isTrouble ? "failed" : "idle"}`, word + ago(seconds_ago));
+  const where = fallback
+    ? h("p.quiet.fallback", named(fallback.model), " on ", named(fallback.route), ", the fallback")
+    : h("p.quiet", named(model), " on ", named(route));
+  return h("div.who", h("h3", named(agent), " ", h("small", `#${id}`)), where, server && h("p.quiet", hostOf(server)), now);
+}
+
+function requestInWords(state, { phase, seconds, waited }) {
+  const hasWaited = state === "running" && waited > 0;
+  const time = hasWaited ? `${duration(seconds - waited)}, after waiting ${duration(waited)}` : duration(seconds);
+  return `${PHASES[phase] ?? phase}, ${time}`;
+}
+
+/** That a working agent is between two turns goes without saying. */
+function endingLine({ ending, one_shot, seconds_ago }) {
+  const isUsual = !ending?.is_trouble && (one_shot || (ending?.kind === "called" && seconds_ago < 60));
+  if (!ending || isUsual) return null;
+  return keyed("ending", h(ending.is_trouble ? "p.failure.grave" : "p.ending.quiet", h("b", minute(ending.time)), ` ${ending.text}`));
 }
 
 /** A client that leaves is no fault of anything that the page shows. */
 const isFault = (failure) => Boolean(failure) && failure.error !== "client_left";
 
-function failureLine(failure, verb = isFault(failure) ? "Failed" : "Interrupted") {
+function failureLine(failure) {
+  const verb = isFault(failure) ? "Failed" : "Interrupted";
   const { status, cause, count, time } = failure;
   const when = count > 1 ? ` ${number(count)} times, last at ${clock(time)}` : ` at ${clock(time)}`;
   return h(isFault(failure) ? "p.failure.grave" : "p.failure", h("b", verb, status && ` with ${status}`), `${when}. ${cause}`);
@@ -77,14 +99,25 @@ function prefillOf({ total, read, cached }) {
   return h("div.prefill", progress, h("p.quiet", words));
 }
 
-function budgetOf({ window, prompt, fixed, history, reserve }) {
+/** The window that its server has now, which a restart may have changed since the last prompt. */
+function currentWindow({ route, model, fallback, server }) {
+  const place = fallback ?? { route, model };
+  const models = latest.upstreams.find((upstream) => upstream.route === place.route)?.models ?? [];
+  const found = models.find((each) => each.name === place.model && each.server === server);
+  return found?.window_source === "discovered" && !found.may_have_changed ? found.window : null;
+}
+
+function budgetOf(conversation) {
+  const { window, prompt, fixed, history, reserve } = conversation;
   if (prompt === null) return h("div.budget", h("p.quiet", "Nothing has been sent."));
   const size = h("b", number(prompt));
   if (window === null) return h("div.budget", h("p", size, " tokens"), h("p.quiet", "The window is not known."));
   const parts = Object.entries({ fixed, history, reserve }).filter(([, tokens]) => tokens !== null);
   const key = parts.map(([name, tokens]) => h("li", h(`i.${name}`), `${name} ${number(tokens)}`));
   const whole = ` of ${number(window)} tokens${prompt > window ? ", which is too long" : ""}`;
-  return h("div.budget", h("p", size, whole), bar(window, parts), h("ul.legend", key));
+  const now = currentWindow(conversation);
+  const changed = now && now !== window && h("p.quiet", `The server's window is now ${number(now)}.`);
+  return h("div.budget", h("p", size, whole), bar(window, parts), h("ul.legend", key), changed);
 }
 
 function turnsOf(conversation) {

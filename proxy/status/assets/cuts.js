@@ -17,19 +17,6 @@ const REASONS = {
   recent: "recent work",
 };
 
-/** By a cut's id: its map, or null while that is being fetched. A map never changes. */
-const maps = new Map();
-
-function mapOf(id) {
-  if (!maps.has(id)) {
-    maps.set(id, null);
-    fetchJson(`cuts/${id}.json`)
-      .then((map) => maps.set(id, map) && redraw())
-      .catch(() => maps.delete(id)); // the next poll asks again
-  }
-  return maps.get(id);
-}
-
 function cutsInBrief({ cuts, cut_count }) {
   const inForce = cuts.find((cut) => cut.in_force);
   if (!inForce) return cut_count ? "No cut is in force" : "Nothing is cut";
@@ -45,20 +32,18 @@ function cutsPanel({ cuts, cut_count }) {
     h("h4", "What the agent forgot"),
     cuts.length === 0 && h("p.quiet", "Nothing. No history of this conversation has been cut."),
     cuts.toReversed().map((cut) => fold(`cut ${cut.id}`, "cut", cutTitle(cut), () => cutBody(cut))),
-    older > 0 && h("p.quiet", `${counted(older, "older cut is", "older cuts are")} no longer kept.`),
-    cuts.length > 0 &&
-      h("p.quiet", "To see the text that the model reads, save a request and run ", h("code", "elbowroom explain request.json"), "."),
+    older > 0 && h("p.quiet", `${counted(older, "older cut is", "older cuts are")} listed only among the events.`),
   );
 }
 
-function cutTitle({ time, turn, before, after, in_force }) {
+function cutTitle({ time, turn, first_used, before, after, in_force }) {
   const sizes = before === null ? `An earlier cut, to ${number(after)}` : `${number(before)} → ${number(after)}`;
-  const when = `${clock(time)}, at turn ${turn}`;
+  const when = `${clock(time)}, ${first_used === null ? `for turn ${turn}, not used yet` : `at turn ${first_used}`}`;
   return [h("b", `${sizes} tokens`), h("span.quiet", when), in_force && h("span.badge", "in force")];
 }
 
 function cutBody(cut) {
-  const map = mapOf(cut.id);
+  const map = fetchedAt(`cuts/${cut.id}.json`, 0).json;
   const legend = h("ul.legend", FATES.map((fate) => h("li", h(`i.${fate}`), `${number(cut[fate])} ${fate}`)));
   const besides = [
     cut.shortened_tools > 0 && h("p.quiet", `The descriptions of ${counted(cut.shortened_tools, "tool")} are shortened.`),
@@ -96,10 +81,10 @@ function groupsTable({ groups }) {
 function messagesTable({ messages }) {
   const rows = messages.map((message) => [
     message.role ? message.number : "…",
-    kindOf(message),
+    [kindOf(message), message.files?.map((path) => h("p.path", named(path))), message.begins && h("p.quiet.begins", named(message.begins))],
     number(message.tokens),
     message.fate ?? "mixed",
     REASONS[message.reason] ?? message.reason,
   ]);
-  return table(["#No.", "Message", "#Tokens", "Fate", "Stays as"], rows);
+  return h("div.scrolls", table(["#No.", "Message", "#Tokens", "=Fate", "Stays as"], rows));
 }

@@ -42,10 +42,28 @@ function fold(key, selector, summary, content, isOpenAtFirst = false) {
   return element;
 }
 
-/** A heading that starts with "#" is that of a column of numbers. */
+/** By a path: the answer for one version of it, as `{ version, json }` or `{ version, error }`. */
+const fetched = new Map();
+
+/** The latest answer at this path, or nothing yet. Another `version` asks again, and redraws when that is done. */
+function fetchedAt(path, version) {
+  const known = fetched.get(path);
+  if (known && known.version === version) return known;
+  const asked = { ...known, version };
+  fetched.set(path, asked);
+  const settle = (answer) => fetched.get(path) === asked && fetched.set(path, { version, ...answer }) && redraw();
+  fetchJson(path)
+    .then((json) => ({ json }))
+    .catch(async (failure) => ({ error: (await failure.json()).error.message }))
+    .then(settle, () => (asked.version = {})); // nothing answered, so the next poll asks again
+  return asked;
+}
+
+/** A heading that starts with "#" is that of a column of numbers, and with "=" of words that must not break. */
 function table(headings, rows) {
-  const cell = (tag) => (content, column) => h(headings[column].startsWith("#") ? `${tag}.number` : tag, content);
-  const head = headings.map((heading) => heading.replace("#", "")).map(cell("th"));
+  const kinds = headings.map((heading) => ({ "#": ".number", "=": ".word" })[heading[0]] ?? "");
+  const cell = (tag) => (content, column) => h(tag + kinds[column], content);
+  const head = headings.map((heading) => heading.replace(/^[#=]/, "")).map(cell("th"));
   return h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", row.map(cell("td"))))));
 }
 
@@ -96,3 +114,12 @@ function clock(time) {
   const isToday = date.toDateString() === new Date().toDateString();
   return date.toLocaleString([], isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
 }
+
+/** To the minute, with the day unless that is today. */
+function minute(time) {
+  const date = new Date(1000 * time);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { weekday: "short" };
+  return date.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit" });
+}
+
+const hostOf = (url) => url.replace(/^https?:\/\//, "");

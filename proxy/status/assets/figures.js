@@ -7,6 +7,9 @@ const KEY_STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, Pag
 /** The number of the turn that the user has picked in each conversation's chart. */
 const pickedTurns = new Map();
 
+/** The id of the conversation whose readout is showing, or null. */
+let readoutOf = null;
+
 /** Parts of a whole, side by side, each as `[className, tokens]`. A reserve lies at the far end. */
 function bar(whole, parts) {
   const scale = Math.max(whole, sum(parts.map(([, tokens]) => tokens)));
@@ -36,12 +39,20 @@ function turnAskedFor(event, chartElement, conversation) {
   return pickedTurn(conversation, firstTurn(conversation) + column);
 }
 
-function turnInWords({ prompt, cached, compacted, misses }, turnNumber) {
+function turnInWords({ time, server, prompt, cached, compacted, misses }, turnNumber) {
   return [
     `Turn ${turnNumber}: ${counted(prompt, "token")}${compacted ? ", after a new cut" : ""}.`,
+    `Answered at ${clock(time)} by ${hostOf(server)}.`,
     cached === null ? "The server reports no cache figures." : `${number(cached)} came from the cache.`,
     ...misses.map(({ tokens, text }) => `${number(tokens)} read again: ${text}`),
   ];
+}
+
+/** It has a line of its own under the row, so that it covers nothing. */
+function readout(conversation) {
+  const picked = pickedTurn(conversation);
+  const [first, ...rest] = turnInWords(conversation.turns[picked - firstTurn(conversation)], picked);
+  return keyed("readout", h("p.readout", h("b", first), ` ${rest.join(" ")}`));
 }
 
 /** A column for each turn's prompt, against the window if that is known. It is a slider over the turns. */
@@ -60,7 +71,7 @@ function chart(conversation) {
     return svg(
       "g",
       {},
-      first + index === picked && block("picked", top),
+      readoutOf === conversation.id && first + index === picked && block("picked", top),
       block(cached === null ? "unreported" : "read", prompt),
       readAgain(turn) > 0 && block("again", Math.min(cached + readAgain(turn), prompt)),
       cached > 0 && block("cached", Math.min(cached, prompt)),
@@ -70,7 +81,7 @@ function chart(conversation) {
   });
   const line = trigger > 0 && svg("line", { class: "trigger", x1: 0, x2: "100%", y1: level(trigger), y2: level(trigger) });
   const words = turnInWords(turns[picked - first], picked);
-  return set(h("div.chart", svg("svg", {}, line, columns), h("div.readout", words.map((line) => h("p", line)))), {
+  return set(h("div.chart", svg("svg", {}, line, columns)), {
     role: "slider",
     tabindex: 0,
     "aria-label": "Prompt size at each turn",

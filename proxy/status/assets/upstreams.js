@@ -46,7 +46,7 @@ function serverRows(server, models, now) {
 }
 
 function modelRow(model) {
-  const { window, window_source, slots, kv_cache, capacity, claimed, reply_limit } = model;
+  const { window, window_source, may_have_changed, slots, kv_cache, capacity, claimed, reply_limit } = model;
   const { samples, median, worst } = model.estimate_error;
   const fact = (label, value, detail) => h("div", h("dt", label), h("dd", value), h("dd.quiet", detail));
   const rules = [
@@ -57,7 +57,7 @@ function modelRow(model) {
   return h(
     "dl.model",
     fact("Model", named(model.name), slots && `${counted(slots, "slot")}${slots > 1 ? `, ${kv_cache} KV cache` : ""}`),
-    fact("Window", window ? number(window) : "not known", window_source),
+    fact("Window", window ? number(window) : "not known", may_have_changed ? "before the outage" : window_source),
     fact("Claimed", counted(claimed, "token"), capacity && bar(capacity, [["history", claimed]])),
     fact("Estimate error", samples ? `${percent(median, 1)} median` : "–", samples > 0 && `${percent(worst, 1)} worst of ${samples}`),
     fact("Learned rules", rules.length ? h("ul.rules", rules.map((rule) => h("li", rule))) : "none", null),

@@ -1,4 +1,4 @@
-"""`elbowroom explain`: what the model would see of one request, worked out with no upstream.
+"""Explaining a saved request: what the model would see of it, worked out with no upstream.
 
 It calls the same shaping as `serve`. An upstream on plain HTTP is taken for llama-server, and any other for a
 provider.
@@ -6,29 +6,32 @@ provider.
 
 import asyncio
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from proxy.budget.reserve import Policy
-from proxy.compactor.clip import one_line
-from proxy.compactor.description import Run, Totals, describe, folded
+from proxy.compactor.description import Totals, describe
 from proxy.compactor.memory import Cuts
 from proxy.dialects import DIALECTS, guess_dialect
 from proxy.dialects.jsontree import parse
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import CommandError, Failure
-from proxy.history.thread import Thread
-from proxy.history.view import CALLS, Kind, Part
+from proxy.explain import tables
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shaping import shape
+from proxy.recording.turn import prompt_of
 from proxy.settings import Settings
 from proxy.settings.overruled import overruled
 from proxy.upstream.kinds import Survey
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
+
+_IS_A_NEW_CUT = (
+    "This is a new cut. In a running conversation the model may have had an earlier one, and so more. "
+    "To see what it really got, run the proxy with --record FOLDER, and explain that folder."
+)
 
 
 class _Unasked(Server):
@@ -48,8 +51,6 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
         job, attempt = asyncio.run(
             _shaped(Envelope.open(named or guess_dialect(parse(raw)), raw), settings, window)
         )
-    except OSError as error:
-        raise CommandError(f"{path}: {error.strerror}") from None
     except Failure as failure:
         raise CommandError(f"{path}: would be refused with {failure.status}: {failure}") from None
     if as_json:
@@ -61,11 +62,15 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
             f"{each}." for each in overruled(job.route.settings, budget.window, budget.fixed).values()
         )
     lines += [f"Changes: {', '.join(attempt.changes) or 'none'}", ""]
-    lines += _fates(prompt.uncut or prompt.request.thread, prompt)
+    thread = prompt.uncut or prompt.request.thread
+    lines += tables.fates(thread, messages := describe(thread, prompt.cut), {})
     if prompt.cut:
-        lines += ["", "What the model reads after the system prompt:", *_conversation(prompt.request)]
-    # A history holds command output, and with it the terminal's control codes.
-    return "".join(char if char.isprintable() or char in "\n\t" else "?" for char in "\n".join(lines))
+        sent = list(prompt_of(prompt.request))[
+            prompt.request.history.start - len(prompt.request.history.entries) :
+        ]
+        lines += ["", f"In all: {Totals.of(messages)}.", _IS_A_NEW_CUT]
+        lines += ["", "What the model reads after the system prompt:", *tables.conversation(sent)]
+    return "\n".join(lines)
 
 
 async def _shaped(envelope: Envelope, settings: Settings, window: int | None) -> tuple[Job, Attempt]:
@@ -108,35 +113,3 @@ def _arithmetic(
         enough = budget.window_that_would_do(policy)
         lines.append(f"The fixed part leaves too little to work in. A window of {enough} would do.")
     return lines
-
-
-def _fates(thread: Thread, prompt: Prompt) -> Iterator[str]:
-    messages = describe(thread, prompt.cut)
-    yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
-    for row in folded(messages):
-        fate = row.fate.name.lower() if row.fate else ""
-        if isinstance(row, Run):
-            yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
-        else:
-            text = " ".join(_said(part)[:200] for part in thread.history.parts(row.number - 1))
-            why = row.reason.name.lower() if row.reason else ""
-            yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, one_line(text, 60))
-    if prompt.cut:
-        yield f"\nIn all: {Totals.of(messages)}."
-
-
-def _row(number: int | str, fate: str, why: str, role: str, tokens: int | str, text: str) -> str:
-    return f"{number:>7}  {fate:<11}{why:<8}{role:<10}{tokens:>7}  {text}"
-
-
-def _conversation(sent: Request) -> Iterator[str]:
-    history = sent.history
-    for index in range(history.start, len(history.entries)):
-        yield f"\n--- {history.entries[index].role.name.lower()}"
-        yield from map(_said, history.parts(index))
-
-
-def _said(part: Part) -> str:
-    if part.kind in CALLS:
-        return f"{part.tool} {part.text}"
-    return "(an attachment)" if part.kind is Kind.MEDIA else part.text

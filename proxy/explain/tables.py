@@ -1,0 +1,31 @@
+"""The parts of `explain` that are the same for a recorded turn and for a saved request."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from proxy.compactor.clip import one_line
+from proxy.compactor.description import Message, Run, folded
+from proxy.history.thread import Thread
+from proxy.recording.turn import text_of
+
+
+def fates(thread: Thread, messages: Sequence[Message], paths: Mapping[int, list[str]]) -> Iterator[str]:
+    """`paths` are the files that each message shows, by its number."""
+    yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
+    for row in folded(messages):
+        fate = row.fate.name.lower() if row.fate else ""
+        if isinstance(row, Run):
+            yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
+        else:
+            files = "".join(f"({path}) " for path in paths.get(row.number, ()))
+            text = one_line(files + text_of(thread.history, row.number - 1)[:400], 60)
+            why = row.reason.name.lower() if row.reason else ""
+            yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, text)
+
+
+def conversation(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for role, text in messages:
+        yield f"\n--- {role}\n{text}"
+
+
+def _row(number: int | str, fate: str, why: str, role: str, tokens: int | str, text: str) -> str:
+    return f"{number:>7}  {fate:<11}{why:<8}{role:<10}{tokens:>7}  {text}"
