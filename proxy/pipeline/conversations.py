@@ -129,8 +129,9 @@ class Conversations:
     def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
         opening, outline = hash((agent, route, model, thread.opening_digest)), Outline.of(thread)
         closest, relation = _closest(self._by_opening.get(opening, []), outline)
-        if closest is None and outline.turns:
-            closest, relation = self._with_another_opening(thread, outline, (agent, route, model))
+        if relation in (Relation.TWIN, Relation.UNRELATED) and outline.turns:
+            expecting = self._with_another_opening(thread, outline, (agent, route, model))
+            closest, relation = expecting or (closest, relation)
         if closest and relation in _BELONGING:
             found = closest
             found.lineage.follow(outline)
@@ -152,7 +153,7 @@ class Conversations:
 
     def _with_another_opening(
         self, thread: Thread, outline: Outline, sender: tuple[str, str, str]
-    ) -> tuple[Conversation | None, Relation]:
+    ) -> tuple[Conversation, Relation] | None:
         """Some clients keep a line such as the time in their first message, so no two openings are equal.
 
         Such a request belongs to an idle conversation that expects it. Unless the assistant's own turns prove
@@ -174,7 +175,7 @@ class Conversations:
         ]
         proven = [each for each in ranked if each[0] >= _PROVING_TURNS or each[1] >= _LEAST_LIKENESS]
         best = max(proven, key=lambda each: (*each[:2], each[2].last_seen), default=None)
-        return best[2:] if best else (None, Relation.UNRELATED)
+        return best[2:] if best else None
 
     def _keep(self, conversation: Conversation, opening: int) -> None:
         for kept in self._kept.values():

@@ -5,7 +5,7 @@ key, as when an agent prints its environment.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from proxy.dialects.jsontree import Json
@@ -18,6 +18,7 @@ REDACTED = "[redacted]"
 
 _SHORTEST_KEY = 8  # a shorter one is a placeholder, and would match ordinary words
 _CREDENTIAL = re.compile(r"authorization|(?:^|_)(?:api_?key|access_key|token|secret|password|headers)$", re.I)
+_SCHEMAS = ("parameters", "input_schema", "schema", "json_schema")
 _URL = re.compile(r"(?:^|_)url$|^api_base$")
 _URLS_SECRETS = re.compile(r"(?<=://)[^/?#]*@|\?.*", re.DOTALL)
 
@@ -50,22 +51,18 @@ def without_keys(value: Any, keys: Iterable[str]) -> Any:
 
 
 def without_credentials(body: Json, history: str) -> Json:
-    """Less the credentials in its own fields and in those of its tools and MCP servers.
-
-    A tool's schema lies deeper and is left alone, since it may well describe a parameter called `api_key`.
-    """
-    return {
-        name: list(_of_items(value)) if isinstance(value, list) and name != history else _field(name, value)
-        for name, value in body.items()
-    }
-
-
-def _of_items(items: list[Any]) -> Iterator[Any]:
-    for item in items:
-        yield {name: _field(name, value) for name, value in item.items()} if isinstance(item, dict) else item
+    """Less the credentials in its fields outside the history, such as those of an MCP server."""
+    return {name: value if name == history else _field(name, value) for name, value in body.items()}
 
 
 def _field(name: str, value: Any) -> Any:
-    if isinstance(value, str | dict) and _CREDENTIAL.search(name):
-        return dict.fromkeys(value, REDACTED) if isinstance(value, dict) else REDACTED
+    if isinstance(value, list):
+        return [_field("", item) for item in value]
+    if isinstance(value, dict):
+        if name in _SCHEMAS:  # it may well describe a parameter that is called `api_key`
+            return value
+        is_secret = _CREDENTIAL.search(name)
+        return {key: REDACTED if is_secret else _field(key, item) for key, item in value.items()}
+    if isinstance(value, str) and _CREDENTIAL.search(name):
+        return REDACTED
     return _URLS_SECRETS.sub("", value) if isinstance(value, str) and _URL.search(name) else value

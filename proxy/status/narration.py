@@ -65,7 +65,7 @@ PROBLEMS = {
     "unparsed": "a reply that the server could not parse",
     "arguments": "a call with invalid arguments",
     "loop": "a call that goes on with a loop, although the model was told of it",
-    "overwrite": "a write that was stopped, because it would have damaged a file",
+    "overwrite": "a write that would have damaged a file, and so was not run",
 }
 _KIND_OF_PROBLEM = {"loop": Kind.LOOP, "overwrite": Kind.WRITE_STOPPED}
 _LOSSES = {

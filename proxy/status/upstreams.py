@@ -50,9 +50,10 @@ def _server(route: Route, server: Server) -> Json:
 
 
 def _may_have_changed(server: Server, model: Model) -> bool:
-    """Its server has been down, and can't be asked for the window before a request needs the model."""
+    """Its server has been down, and has not given the window since."""
+    outages = server.health.outages
     is_unasked = all(account.probed is None for account in model.accounts.values())
-    return bool(server.health.outages) and is_unasked and not server.can_look_again
+    return bool(outages) and is_unasked and server.looked_at < outages[-1].start
 
 
 def _model(route: Route, server: Server, model: Model, requests: Sequence[Standing]) -> Json:

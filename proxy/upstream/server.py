@@ -72,6 +72,8 @@ class Server:
         self.pools: WeakValueDictionary[str | None, Pool] = WeakValueDictionary()
         """One for all models, or one for each if the server loads them on demand."""
         self.load = Load()
+        self.looked_at = 0.0
+        """When `look_again` last found a window, in Unix seconds."""
         self.health = Health(link.root, self._health_changed)
         self.checks = Checks(link, self.health, lambda: self.kind)
         self.failures: TTLCache[Hashable, list[float]] = TTLCache(_SENDERS, _HARM_SECONDS)
@@ -176,6 +178,7 @@ class Server:
             for model in self.models.values():
                 if model.survey.window:
                     found = await self.kind.survey(probe, model.name, model.survey)
+                    self.looked_at = time.time() if found.window else self.looked_at
                     if found != model.survey:
                         self._take(model, found)
 

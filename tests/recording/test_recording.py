@@ -186,7 +186,9 @@ async def test_only_the_owner_can_read_the_files_and_they_hold_no_key(serve, ups
         {"type": "function", "function": {"name": "login", "parameters": schema}},
     ]
     upstream.will(acts.reply(f"It is {keys[1]}."))
-    body = CHAT.body([user(f"The environment: {' '.join(keys[:4])}")], tools=tools, api_key=keys[6])
+    body = CHAT.body(
+        [user(f"The environment: {' '.join(keys[:4])}")], tools=tools, metadata={"api_key": keys[6]}
+    )
     headers = {"x-api-key": keys[0], "authorization": f"Bearer {keys[3]}", "x-other": "a header"}
     await proxy.post(f"{CHAT.path}?key={keys[2]}", body, headers)
     assert json.dumps(schema) in json.dumps(json.loads((await shown(proxy, 1, 1, headers)).json()["tools"]))

@@ -10,15 +10,16 @@ import pytest
 from proxy.cli import main
 from proxy.reply import checks
 from proxy.report import lines_of_run
-from proxy.status import day, diary
+from proxy.status import day, diary, narration
 from proxy.status.diary import DAY, Diary, Event, Kind
 from proxy.status.narration import MENDINGS, PROBLEMS
-from tests.status.seeing import once, status, the_row
+from tests.agents import step
+from tests.status.seeing import once, rows, status, the_row
 from tests.status.test_metrics import scrape
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import eventually, soon
-from tests.support.wires import CHAT, user
+from tests.support.wires import CHAT, CHAT_STREAM, Said, user, words
 
 TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
 CLOCK = r"\d\d:\d\d"
@@ -123,6 +124,17 @@ async def test_a_read_of_what_a_cut_took_is_reported(serve, upstream):
     assert (await story(proxy))["totals"]["read_again"] == 1
 
 
+async def test_files_that_cannot_fit_together_are_trouble(serve, upstream, report):
+    upstream.as_llama(4096)
+    proxy, history = await serve(), [user("Do they agree?")]
+    for number in range(9):
+        lines = (f"zone_{number % 3}_limit_{line} = compute({line})" for line in range(900))
+        history += step(number, "read", {"path": f"zone{number % 3}.py"}, "\n".join(lines))
+        await proxy.ask(CHAT, history)
+    text = await report(proxy)
+    assert "do not fit the window together" in text.partition("\n\n")[0] and "zone" not in text
+
+
 async def test_a_turn_on_the_fallback_and_the_outage_are_named(serve, upstream, cloud, report):
     local = {"upstream": upstream.url, "models": ["*"], "fallback": "cloud", "fallback_model": "big"}
     proxy = await serve(routes={"local": local, "cloud": {"upstream": cloud.url}}, fallback_after=0)
@@ -141,6 +153,52 @@ async def test_a_turn_on_the_fallback_and_the_outage_are_named(serve, upstream, 
     text = await report(proxy)
     assert f"Moved from {cloud.url} to {upstream.url}." in text and "was down" in text
     assert (await the_row(proxy))["fallback"] is None
+
+
+async def test_a_reply_that_is_paused_shows_so_and_is_counted(serve, upstream):
+    upstream.as_llama(2048, slots=4)
+    upstream.continues = True
+    upstream.will(acts.interrupted(older := Gate()), acts.begun("abcde " * 1000, Gate()))
+    proxy = await serve(kv_cache="shared")
+    first = proxy.begin(CHAT_STREAM, [user(words(1000))])
+    await soon(older.reached.wait())
+    second = proxy.begin(CHAT_STREAM, [user(words(100))], cap=1000)
+    await eventually(lambda: proxy.waiting)
+    phases = [row["request"]["phase"] for row in await rows(proxy)]
+    older.open()
+    await asyncio.gather(first, second)
+    await eventually(lambda: proxy.is_at_rest)
+    assert (phases, (await story(proxy, 2))["summary"]) == (["sent", "paused"], "1 paused reply")
+
+
+async def test_a_reply_that_waits_out_a_restart_is_trouble(serve, upstream, monkeypatch):
+    monkeypatch.setattr(narration, "_LEAST_HELD", 0.05)
+    upstream.as_llama(2048)
+    upstream.continues = True
+    upstream.will(acts.begun("The start of a reply, ", gate := Gate()))
+    proxy = await serve()
+    answer = proxy.begin(CHAT_STREAM)
+    await soon(gate.reached.wait())
+    await upstream.stop()
+    await once(lambda: the_row(proxy), lambda row: row["request"]["phase"] == "held")
+    await asyncio.sleep(0.05)
+    await upstream.start()
+    assert CHAT_STREAM.text(await answer).startswith("The start")
+    await eventually(lambda: proxy.is_at_rest)
+    assert {event["kind"] for event in (await status(proxy))["trouble"]} == {"outage", "held", "resumed"}
+
+
+async def test_an_agent_that_keeps_changing_its_system_prompt_gets_a_cure(serve, upstream, report, log):
+    def uncached(request):
+        body = CHAT.reply(Said(prompt=request.tokens))
+        return acts.answer(body | {"usage": body["usage"] | {"prompt_tokens_details": {"cached_tokens": 0}}})
+
+    proxy, upstream.usually = await serve(), uncached
+    for turn in range(1, 6):
+        system = {"role": "system", "content": f"It is 03:0{turn}. {words(600)}"}
+        await proxy.post(CHAT.path, CHAT.body([system, *CHAT.work(turn)]))
+    assert "The agent keeps changing its system prompt" in await report(proxy)
+    assert ["keeps changing" in warning for warning in log.warnings] == [True]
 
 
 async def test_a_hang_up_is_trouble_only_if_nothing_follows(serve, upstream):

@@ -69,7 +69,7 @@ function whoOf({ id, agent, model, route, fallback, server, state, request, fail
 function requestInWords(state, { phase, seconds, waited }) {
   const hasWaited = state === "running" && waited > 0;
   const time = hasWaited ? `${duration(seconds - waited)}, after waiting ${duration(waited)}` : duration(seconds);
-  return `${PHASES[phase] ?? phase}, ${time}`;
+  return `${PHASES[phase]}, ${time}${phase === "paused" ? " in all" : ""}`;
 }
 
 /** That a working agent is between two turns goes without saying. */
