@@ -108,6 +108,9 @@ class Encoder(ABC):
     def body(self, content: Content, ending: Ending) -> Json:
         """The whole reply, for a client that asked for no stream."""
 
+    def passed_more(self, text: str) -> None:  # noqa: B027
+        """The client has been sent an event that differs from the last one only in this text."""
+
     def block(self, block: Json) -> bytes:
         """A sealed or unknown block, in an API where a malformed stream may hold one."""
         return b""

@@ -100,6 +100,8 @@ class Outlet:
                 self._encoder.passed(frame.data)
                 if frame.events[0].kind is EventKind.OPENING:
                     self._openings.add(frozenset(frame.data))
+            elif text := frame.events[0].text:
+                self._encoder.passed_more(text)
         data, theirs, ours = (
             b"".join([frame.raw for frame in frames]),
             self._decoder.reply_id,

@@ -173,7 +173,7 @@ class Reply:
         if draft.has_calls:
             if not was_waiting:
                 outlet.close_blocks()
-            outlet.hold(self._as_asked(frame)._replace(data=None))  # only its bytes are needed from now on
+            outlet.hold(Frame(self._as_asked(frame).raw, None, (PING,)))  # only its bytes are needed now
         elif draft.gate.is_holding or frame.events[-1].kind in _WAITING:
             outlet.hold(self._as_asked(frame))
         else:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from proxy.dialects.codec import Decoder
 from proxy.dialects.events import LAST, PING, UNKNOWN, Event, EventKind
 from proxy.dialects.jsontree import Json, try_parse
@@ -13,6 +15,7 @@ Reread = Callable[[Json], Event | None]
 """What an event before any content means from this server, if not what it does from others."""
 
 _DONE = b"[DONE]"
+_DELTAS = (EventKind.THINKING, EventKind.TEXT, EventKind.ARGUMENTS)
 _NOT_CONTENT = (EventKind.OPENING, EventKind.PING, EventKind.USAGE, EventKind.LAST, EventKind.ERROR)
 
 
@@ -31,11 +34,39 @@ class Frame(NamedTuple):
 
     raw: bytes
     data: Json | None
+    """None if it is no JSON, or if it only adds text to the event before it."""
     events: Sequence[Event]
 
     @property
     def is_content(self) -> bool:
         return self.events[0].kind not in _NOT_CONTENT
+
+
+class _Delta(NamedTuple):
+    """The bytes around the text of an event.
+
+    Nearly every event differs from the one before it only in its text, and so needs no decoding.
+    """
+
+    before: bytes
+    after: bytes
+    event: Event
+
+    @classmethod
+    def of(cls, raw: bytes, event: Event) -> "_Delta | None":
+        before, found, after = raw.partition(quoted := b'"%b"' % event.text.encode(errors="replace"))
+        is_plain = found and event.text and "\\" not in event.text and '"' not in event.text
+        return cls(before, after, event) if is_plain and after and quoted not in after else None
+
+    def read(self, raw: bytes) -> Event | None:
+        before, after, event = self
+        if not (raw.startswith(before) and raw.endswith(after)):
+            return None
+        try:
+            text = from_json(raw[len(before) : -len(after)], cache_strings=False)
+        except ValueError:
+            return None
+        return Event(event.kind, text, event.key) if text and type(text) is str else None
 
 
 class Source:
@@ -49,6 +80,7 @@ class Source:
         self.last_words = b""
         """The error event and all that followed it, as they came."""
         self._framer = sse.Framer()
+        self._like_the_last: _Delta | None = None
 
     @property
     def is_over(self) -> bool:
@@ -56,6 +88,9 @@ class Source:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         """The events that this chunk completes. An error is kept apart, with all that follows it."""
+        if self._like_the_last and not self._framer.rest and (event := self._like_the_last.read(chunk)):
+            self.progress += 1
+            return [Frame(chunk, None, (event,))]
         return [frame for raw in sse.split(self._framer.feed(chunk)) if (frame := self._read(raw))]
 
     def end(self) -> list[Frame]:
@@ -79,6 +114,7 @@ class Source:
         return events
 
     def _read(self, raw: bytes) -> Frame | None:
+        self._like_the_last = None
         if self.state is State.FAILED:
             self.last_words += raw
             return None
@@ -99,6 +135,8 @@ class Source:
             return None
         if kind is EventKind.LAST:
             self._close()
+        elif kind in _DELTAS and len(frame.events) == 1 and self.state is State.FLOWING:
+            self._like_the_last = _Delta.of(raw, frame.events[0])
         return frame
 
     def _fail(self, raw: bytes, data: bytes) -> None:

@@ -49,6 +49,21 @@ def test_a_stream_split_anywhere_passes_unchanged_and_its_usage_is_read(wire, sp
     assert (reply.source.state, reply.source.decoder.report.prompt_tokens) == (State.COMPLETE, 15)
 
 
+@given(
+    apis,
+    st.sampled_from(["text", "thinking"]),
+    st.text(alphabet='ab"\\\n é,:}', min_size=1) | st.just("content" * 9),
+)
+def test_the_draft_is_the_same_whether_events_come_one_by_one_or_together(wire, field, words):
+    events = wire.events(Said(**{"text": "x", field: words * 3}, calls=[("write", {"content": words * 3})]))
+    drafts = []
+    for pieces in (events, [b"".join(events)]):
+        relayed(reply := begun(wire, inspects=True), pieces)
+        drafts.append((reply.draft.thinking, reply.draft.text, reply.draft.calls, reply.source.progress))
+    assert drafts[0] == drafts[1]
+    assert words * 3 in drafts[0]
+
+
 @given(st.sampled_from(["plain", "CRLF", "no DONE"]), st.data())
 def test_the_usage_that_we_asked_for_is_hidden_wherever_the_stream_is_split(spelling, data):
     spell, reply = SPELLINGS[spelling], begun(CHAT_STREAM, hides_usage=True)

@@ -1,5 +1,6 @@
 """Writing a response of OpenAI's, or its stream."""
 
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class _Item:
     is_open: bool = True
     is_summary: bool = False
     """Its thinking came as a summary."""
+    delta_start: bytes = b""
 
 
 class ResponsesEncoder(Encoder):
@@ -43,6 +45,10 @@ class ResponsesEncoder(Encoder):
         elif kind == "response.output_item.done":
             index = count_at(data, "output_index") or 0
             self._items[index : index + 1] = [_Item(object_at(data, "item"), is_open=False)]
+
+    def passed_more(self, text: str) -> None:
+        for item in self._items[-1:]:
+            item.texts.append(text)
 
     def adopt(self, envelope: Json) -> None:
         if not self.reply_id:
@@ -149,8 +155,22 @@ class ResponsesEncoder(Encoder):
         return self._event("response.output_item.done", output_index=len(self._items) - 1, item=fields)
 
     def _delta(self, kind: str, text: str, **fields: object) -> bytes:
-        self._items[-1].texts.append(text)
-        return self._in_part(kind, delta=text, **fields)
+        """An item's deltas differ only in their number and their text, so the rest is written once."""
+        item = self._items[-1]
+        item.texts.append(text)
+        if not item.delta_start:
+            place = {
+                "item_id": item.fields.get("id"),
+                "output_index": len(self._items) - 1,
+                "content_index": 0,
+            }
+            item.delta_start = sse_event({"type": kind, **place, **fields}, kind).removesuffix(b"}\n\n")
+        self._sequence += 1
+        return b'%b, "sequence_number": %d, "delta": %b}\n\n' % (
+            item.delta_start,
+            self._sequence,
+            json.dumps(text).encode(),
+        )
 
     def _in_part(self, kind: str, **fields: object) -> bytes:
         return self._in_item(kind, content_index=0, **fields)
