@@ -10,13 +10,17 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from statistics import median
 
 import aiohttp
 
+from lab import sdk
 from lab.bench.agents.client import Reply, ask, message, session
 from lab.llama import llama_server
 from lab.processes import elbowroom
+from lab.puppet import puppet
+from lab.soak.scripted import Model, Task
+
+_TEMPLATE, _REPLY_START = "qwen3_8", "<|im_start|>assistant\n<think>\n"
 
 
 async def converse(
@@ -73,18 +77,19 @@ async def _six_agents(pause: float, turns: int) -> str:
     return f"{share_read_again(agents):.1%} read again, {seconds:.1f} s in all, longest wait {worst:.1f} s"
 
 
-async def _cuts(model: str) -> str:
-    async with _proxied(model, "-c", "8192") as (http, url):
-        replies = (await converse(http, url, "agent", 1000, 500, turns=30, pause=4))[1:]
-    kinds = {"a turn with a cut": True, "other turns": False}
-    each = {
-        name: [one for one in replies if ("compact:" in one.changes) is cut] for name, cut in kinds.items()
-    }
-    return "; ".join(
-        f"{name} ({len(turns)}): {median(one.prompt - one.cached for one in turns):,.0f} tokens read, "
-        f"first token after {1000 * median(one.wait for one in turns):.0f} ms"
-        for name, turns in each.items()
-    )
+async def _pause(number: int) -> str:
+    """Two scripted replies that overfill the cache together. `number` decides where their bulk is."""
+    tasks, model = [Task(number, 650), Task(number + 3, 650)], Model(_TEMPLATE)
+    with puppet(model, _TEMPLATE, "-c", "4096") as server, elbowroom("--upstream", server.url) as proxy:
+        ask_for = partial(sdk.ask, proxy.url, "chat", stream=True)
+        answers = await asyncio.gather(*(asyncio.to_thread(ask_for, task.question(700)) for task in tasks))
+        wrong = sum(bool(task.fault_in(one, _TEMPLATE)) for task, one in zip(tasks, answers, strict=True))
+        prompts = sum(answer.usage.prompt for answer in answers if answer.usage)
+        script = sum(server.count(model(task.question(0).words + _REPLY_START)) + 1 for task in tasks)
+        return (
+            f"{proxy.log().count('Paused')} paused, {wrong} wrong, {server.tokens_written():,} tokens "
+            f"written for {script:,}, {server.tokens_read():,} read for {prompts:,}"
+        )
 
 
 SCENARIOS: dict[str, Callable[[], Awaitable[str]]] = {
@@ -92,8 +97,9 @@ SCENARIOS: dict[str, Callable[[], Awaitable[str]]] = {
     "short": _short_beside_long,
     "busy": partial(_six_agents, 0, 20),
     "pausing": partial(_six_agents, 8, 5),
-    "cuts": partial(_cuts, "noise"),
-    "cuts-hybrid": partial(_cuts, "hybrid"),
+    "paused-thinking": partial(_pause, 0),
+    "paused-text": partial(_pause, 1),
+    "paused-call": partial(_pause, 2),
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 NO_CONVERSATION = 0
+_TOKENS_IN_AN_EVENT = 1.25  # at most, on average; markup and a part of a character come with no event
 
 
 @dataclass(eq=False, slots=True)
@@ -16,6 +17,7 @@ class Claim:
     choices: int = 1
     least_prompt: int = 0
     """The least that its prompt may count."""
+    has_tools: bool = False
     is_watched: bool = False
     """The pool is told how its reply grows."""
     is_streamed: bool = False
@@ -28,6 +30,7 @@ class Claim:
     """The attempt that owns this claim."""
 
     written: int = 0
+    """The least that it has written, which is a token for each event of its stream."""
     must_pause: bool = False
     """Set by the pool when the others need its room."""
     saves_idle_slots: bool = False
@@ -40,6 +43,8 @@ class Claim:
     """How many requests have gone ahead of it while it was first in line."""
     wake: Callable[[], object] = lambda: None
     """Called once a claim that had to wait is running, or is turned away."""
+    recount: Callable[[], object] = lambda: None
+    """Called when room is short, so that it has its prompt counted exactly."""
     nudge: Callable[[], object] = lambda: None
     """Called when it is first in line and the pool has changed, so that it looks at the server again."""
 
@@ -48,8 +53,12 @@ class Claim:
         """The most that it can ever hold."""
         return self.prompt + self.choices * self.room
 
+    @property
+    def most_written(self) -> int:
+        return int(_TOKENS_IN_AN_EVENT * self.written)
+
     def held(self, ahead: int = 0) -> int:
         """What it holds once it has written so many more tokens. One that is not watched may hold it all."""
         if not self.is_watched:
             return self.tokens
-        return min(self.prompt + self.written + self.choices * ahead, self.tokens)
+        return min(self.prompt + self.most_written + self.choices * ahead, self.tokens)

@@ -98,6 +98,13 @@ class Pool:
         self._has_lost_a_prompt |= was_read_again
         self._recency.answered(conversation, was_read_again)
 
+    def counted(self, claim: Claim, tokens: int, now: float) -> None:
+        """The prompt is so long. A reply that only the window bounds gets the room that this frees."""
+        if claim.tokens >= (self.capacity or 0):
+            claim.room += max(claim.prompt - tokens, 0)
+        claim.prompt = claim.least_prompt = tokens
+        self.advance(now)
+
     def wrote(self, claim: Claim, tokens: int) -> None:
         """The claim's reply is now so long. This may set `must_pause` on any running claim."""
         claim.written = tokens
@@ -107,7 +114,11 @@ class Pool:
             writing = sum(each.least_prompt + each.written for each in self.running if each.written)
             self.cache.has_held_more = writing > self.capacity + LAG
         going_on = [each for each in self.running if not each.must_pause]
-        if len(going_on) > 1 and self._must_share(going_on) and _held(going_on, LAG) > self.capacity:
+        if len(going_on) < 2 or not self._must_share(going_on):
+            return
+        if _held(going_on, LAG + LEAST_RUN) > self.capacity:
+            self._recount()
+        if _held(going_on, LAG) > self.capacity:
             # A reply that has not begun would not stop, and one that is nearly over need not.
             pausable = [
                 each for each in going_on if self._can_pause(each) and 0 < each.written < each.room - LAG
@@ -159,7 +170,7 @@ class Pool:
     def abandon(self, claim: Claim, now: float) -> None:
         """We have hung up on a request, and the server may not have noticed. Call it before `leave`."""
         if claim in self.running and self.cache.may_be_shared:
-            room = min(claim.room, claim.written + LAG) if claim.is_streamed else claim.room
+            room = min(claim.room, claim.most_written + LAG) if claim.is_streamed else claim.room
             self.abandoned[replace(claim, room=room, is_watched=False, can_pause=False)] = now
 
     def advance(self, now: float) -> None:
@@ -178,6 +189,8 @@ class Pool:
             claim.wake()
         if self.first is not before:
             self._nudge()
+        if self.waiting and self.is_shared and _slots_of(*self.running) < (self.slots or 0):
+            self._recount()
 
     def held_until(self, now: float) -> float | None:
         """When room that is kept for a conversation's next turn is given up, and `advance` is due."""
@@ -234,6 +247,11 @@ class Pool:
         self._recency.started(
             claim, self.running, self.slots or DEFAULT_SLOTS, self.capacity if self.is_shared else None
         )
+
+    def _recount(self) -> None:
+        """A prompt's size is claimed with a wide margin for doubt, which matters only when room is short."""
+        for claim in (*self.running, *self.waiting):
+            claim.recount()
 
     def _nudge(self) -> None:
         if first := self.first:

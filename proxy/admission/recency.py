@@ -35,10 +35,13 @@ class Recency:
         """For each of the latest prompts to be displaced, whether it had to be read again."""
         self._in_idle_slots: dict[int, int] = {}
         """The tokens of each that has ended since the last start, which clears the idle slots."""
+        self._awaits_new_agents = True
+        """An agent is expected straight back from its first turn, unless the last one kept us waiting."""
 
     @property
     def loses_prompts(self) -> bool:
-        return any(self._losses)
+        """It is assumed until a displaced prompt has come back, since each loss costs a prefill."""
+        return any(self._losses) or not self._losses
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
         if (habit := self._habits.get(conversation)) and habit.was_displaced:
@@ -58,6 +61,7 @@ class Recency:
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
             habit.pause, habit.left = now - habit.left, None
+            self._awaits_new_agents = habit.pause < LONGEST_HOLD
 
     def started(self, claim: Claim, running: Collection[Claim], slots: int, capacity: int | None) -> None:
         """The server makes room by dropping the prompts that have been idle longest."""
@@ -77,6 +81,8 @@ class Recency:
         self._in_idle_slots[claim.conversation] = claim.prompt + claim.written
         if claim.conversation != NO_CONVERSATION:
             self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
+            if claim.has_tools and self._awaits_new_agents and claim.conversation not in self._habits:
+                self._habits[claim.conversation], self._awaits_new_agents = _Habit(pause=0), False
             self._habits.get_or_add(claim.conversation, _Habit).left = now
 
     def expected(self, now: float) -> dict[Claim, float]:

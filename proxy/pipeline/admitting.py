@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from proxy.admission.claim import Claim
 from proxy.admission.pool import Pool
+from proxy.errors import Failure
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.idle_slots import SLOTS_TO_TEST, clears_idle_slots, save_idle_slots
 from proxy.pipeline.outcome import Journal
@@ -29,30 +30,59 @@ async def admit(
     job: Job, server: Server, attempt: Attempt, journal: Journal, should_leave: Callable[[Claim], bool] | None
 ) -> AsyncIterator[Claim]:
     """Wait until the attempt can run beside the others, and hold its room."""
-    model, request, prompt = attempt.model, attempt.request, attempt.prompt
-    claim = Claim(
+    model, claim = attempt.model, _claim(job, attempt, journal)
+    await examine_before_sharing(server, model, job.headers)
+    count_busy, since = partial(count_busy_slots, server, model, job.headers), time.monotonic()
+    try:
+        with _counted_on_demand(job, server, attempt, claim):
+            async with holding(model.pool, claim, count_busy, should_leave) as waited:
+                journal.queued += waited
+                if claim.saves_idle_slots:
+                    await save_idle_slots(server, model, job.headers)
+                yield claim
+    finally:
+        if not claim.started:
+            journal.queued += time.monotonic() - since
+
+
+def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
+    request, prompt = attempt.request, attempt.prompt
+    return Claim(
         job.conversation.id,
         prompt.count.highest + (prompt.budget.suffix if prompt.budget else 0),
         attempt.room or 0,
         request.choices,
         least_prompt=prompt.count.lowest,
-        is_watched=request.streams and model.survey.is_llama,
+        has_tools=request.history.has_tools,
+        is_watched=request.streams and attempt.model.survey.is_llama,
         is_streamed=request.streams,
         can_pause=attempt.can_pause,
         resumes_from=journal.arrived if attempt.is_resumed else None,
         owner=attempt,
     )
-    await examine_before_sharing(server, model, job.headers)
-    count_busy, since = partial(count_busy_slots, server, model, job.headers), time.monotonic()
+
+
+@contextmanager
+def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim) -> Iterator[None]:
+    """The server counts the prompt if the pool asks for that. The request does not wait for it."""
+    task: asyncio.Task[None] | None = None
+
+    async def count() -> None:
+        with suppress(Failure):  # the request itself meets it too
+            if tokens := await server.count(attempt.model, attempt.request, job.headers):
+                attempt.model.pool.counted(claim, tokens, time.monotonic())
+
+    def recount() -> None:
+        nonlocal task
+        task = task or asyncio.create_task(count())
+
+    if not (attempt.prompt.count.is_exact or attempt.request.history.media):
+        claim.recount = recount
     try:
-        async with holding(model.pool, claim, count_busy, should_leave) as waited:
-            journal.queued += waited
-            if claim.saves_idle_slots:
-                await save_idle_slots(server, model, job.headers)
-            yield claim
+        yield
     finally:
-        if not claim.started:
-            journal.queued += time.monotonic() - since
+        if task:
+            task.cancel()
 
 
 async def save_paused_reply(job: Job, server: Server, model: Model) -> None:

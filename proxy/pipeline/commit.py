@@ -40,7 +40,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
         return None, ()
     # A suffix is no part of the next turn's prompt, so a count that holds one is not kept.
     counted = best_of([past for past in rounds if past.attempt and not past.attempt.has_suffix] or [best])
-    if counted.attempt and isinstance(counted.result, Replied):
+    if counted.attempt and not counted.attempt.has_suffix and isinstance(counted.result, Replied):
         return _keep_turn(job, counted.server, counted.attempt, counted.result, best)
     return _keep_turn(job, best.server, best.attempt, Replied(ReplyReport(), best.result.answer), best)
 

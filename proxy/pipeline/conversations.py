@@ -69,7 +69,7 @@ class Conversation:
     displaced_from: Server | None = None
     """The one that it left because that was down."""
     needless_wait: float = 0
-    """Seconds for which it has queued, since it last moved, while another server was free for it."""
+    """Seconds for which it has queued, since it last moved, in turns in which another server was free."""
     budget: Budget | None = None
     sent: Sent | None = None
     trace: Trace | None = None

@@ -12,6 +12,7 @@ import asyncio
 import logging
 import random
 from contextlib import suppress
+from functools import partial
 
 from proxy.dialects.jsontree import count_at, encode, try_parse
 from proxy.errors import Failure
@@ -44,13 +45,13 @@ async def clears_idle_slots(server: Server, model: Model, headers: Headers) -> b
     A prompt that is sent again goes back to its slot, unless another request has had that slot cleared.
     """
     mine, other = (" ".join(random.choices(letters, k=12)) for letters in ("abcdefgh", "stuvwxyz"))
-    slots = []
-    for prompt in (mine, mine, other, mine):
-        if (slot := await _slot_that_answers(server, model, headers, prompt)) is None:
-            return None
-        slots.append(slot)
-    first, again, between, after = slots
-    return after != first if first == again != between else False
+    ask = partial(_slot_that_answers, server, model, headers)
+    before, own = await ask(mine), await ask(mine)
+    if own != before:  # a request that was already on its way may have come between the two
+        before, own = own, await ask(mine)
+    if own is None or (between := await ask(other)) is None or (after := await ask(mine)) is None:
+        return None
+    return before == own != between and after != own
 
 
 async def _slot_that_answers(server: Server, model: Model, headers: Headers, prompt: str) -> int | None:

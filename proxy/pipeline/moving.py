@@ -1,11 +1,12 @@
 """Whether a request that is queueing should go to another server of its route. Nothing here waits or asks.
 
-Nobody knows how long the wait will be. So a conversation moves once it has waited, with another server free
-for it, for as long as that server would take to read its prompt. It moves only to a server with at least two
-conversations fewer at work, so each move evens the load and none calls for a move back.
+Nobody knows how long the wait will be. So a conversation moves once its waits add up to the time that a free
+server would take to read its prompt. Only the turns in which a server was free count. It moves only to a
+server with at least two conversations fewer at work, so each move evens the load and none calls for a move
+back.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from proxy.admission.claim import Claim
@@ -22,7 +23,7 @@ class Move:
     job: Job
     home: Server
     _target: Server | None = None
-    _looked_at: float = 0
+    _since: float = field(default_factory=monotonic)
 
     @property
     def is_possible(self) -> bool:
@@ -31,11 +32,10 @@ class Move:
     def is_due(self, claim: Claim) -> bool:
         """To be asked every so often while the claim waits."""
         conversation, now = self.job.conversation, monotonic()
-        if self._target:
-            conversation.needless_wait += now - self._looked_at
         free = [server for server in self.job.route.servers if self._is_free(server, claim, now)]
         self._target = min(free, key=lambda server: self._prefill(server, claim), default=None)
-        self._looked_at = now
+        if self._target:
+            conversation.needless_wait, self._since = conversation.needless_wait + now - self._since, now
         if self._target is None or conversation.needless_wait < self._prefill(self._target, claim):
             return False
         self._target.load.note(conversation.id, True, now)  # before another request takes it for free

@@ -43,12 +43,14 @@ async def shape(
     model, retry = server.model(job.request.model), plan.retry
     model.size_pool(job.route.settings.context_window)
     begun = plan.draft or (retry.draft if retry else None)
-    terms = Terms.of(job, model, plan.cures, begun.spent if begun else 0)
     request, forms, translated = _translate(job.request, server, model)
     mending = Mending.of(request, forms, job.route.settings, server, model)
     draft = begun or Draft(frozenset(mending.tools.schemas))
     if (suffix := await suffix_for(job, server, model, mending, draft)) is None:
         return None
+    if plan.is_resumed:  # the stream that was interrupted gave no count
+        suffix.draft.spent = max(suffix.draft.spent, suffix.carried_tokens)
+    terms = Terms.of(job, model, plan.cures, suffix.draft.spent)
     request, repairs = _repair(request, terms, server)
     request, filtered = _filter(request, terms.rules, model)
     summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None

@@ -30,6 +30,8 @@ class Suffix:
     draft: Draft
     items: list[Json] = field(default_factory=list)
     tokens: int = 0
+    carried_tokens: int = 0
+    """Those of the draft alone, if the server has counted them."""
 
     def after(self, request: Request) -> Request:
         return request.followed_by(self.items, is_in_call=self.draft.has_calls) if self.items else request
@@ -54,8 +56,9 @@ async def suffix_for(job: Job, server: Server, model: Model, mending: Mending, d
         return None
     raw = found.said.thinking or found.said.text
     counted = at(await ask("/tokenize", {"content": raw}), "tokens")
-    tokens += _TAGS + (len(counted) if isinstance(counted, list) else request.history.weigh(raw))
-    return Suffix(found.draft, [*items, *request.dialect.turn(found.said)], tokens)
+    carried = len(counted) if isinstance(counted, list) else 0
+    tokens += _TAGS + (carried or request.history.weigh(raw))
+    return Suffix(found.draft, [*items, *request.dialect.turn(found.said)], tokens, carried)
 
 
 async def can_continue(server: Server, model: Model, headers: Headers) -> bool:

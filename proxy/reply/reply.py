@@ -106,6 +106,9 @@ class Reply:
     # One attempt
 
     def begin(self, draft: Draft, reading: Reading) -> None:
+        if self.unfinished and self.usage and (uncounted := draft.spent - self.unfinished.spent) > 0:
+            self.usage = replace(self.usage, written=self.usage.written + uncounted)
+            self.unfinished.spent = draft.spent
         self.source = Source(self._dialect.decoder(), reading.choices, reading.reread)
         self.draft, self.reading, self._watch, self._bytes = draft.copy(), reading, RunawayWatch(), 0
         self._is_changed, self._is_whole_body = self._is_retry, False

@@ -75,7 +75,7 @@ def test_requests_beyond_the_slots_wait(slots, choices, running):
     assert len(pool.running) == running
 
 
-@pytest.mark.parametrize(("written", "starts"), [(0, True), (6000, True), (6400, False)])
+@pytest.mark.parametrize(("written", "starts"), [(0, True), (4800, True), (5000, False)])
 def test_a_request_starts_when_its_prompt_fits_beside_what_the_others_have_written(written, starts):
     pool = pool_of()
     pool.wrote(stream(pool, 1000), written)
@@ -86,10 +86,10 @@ def test_the_youngest_reply_is_paused_and_keeps_its_place_in_line():
     pool = pool_of(max_queue=1)
     old, young = stream(pool, 3000), stream(pool, 3000, now=1)
     later = stream(pool, 3000, now=2)
-    pool.wrote(young, 900)
-    pool.wrote(old, 900)
+    pool.wrote(young, 720)
+    pool.wrote(old, 720)
     assert not young.must_pause
-    pool.wrote(old, 920)
+    pool.wrote(old, 730)
     assert (old.must_pause, young.must_pause) == (False, True)
 
     pool.abandon(young, 3)
@@ -188,6 +188,33 @@ def test_room_is_kept_for_a_moment_only():
     assert pool.running == {other}
 
 
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_room_is_kept_after_a_first_turn_only_for_an_agent(has_tools):
+    pool = pool_of(slots=1)
+    turn, other = arrive(pool, 10, 1, has_tools=has_tools), arrive(pool, 10, 2)
+    pool.leave(turn, 1)
+    assert (other in pool.waiting) == has_tools
+
+
+def test_once_a_new_agent_was_awaited_in_vain_the_next_is_not():
+    pool = pool_of(slots=1)
+    first, second, third = (arrive(pool, 10, number, has_tools=True) for number in (1, 2, 3))
+    pool.leave(first, 1)
+    pool.advance(2)
+    pool.leave(second, 3)
+    assert pool.running == {third}
+
+
+def test_prompts_are_counted_exactly_only_when_room_is_short():
+    pool, asked = pool_of(), []
+    first = stream(pool, 4500, recount=lambda: asked.append(1))
+    assert not asked
+    second = stream(pool, 4000)
+    assert (bool(asked), second in pool.waiting) == (True, True)
+    pool.counted(first, 3000, 0)
+    assert (second in pool.running, first.tokens) == (True, 8000)
+
+
 def test_no_room_is_kept_for_an_agent_that_pauses():
     pool, other = between_two_turns(pause=8)
     assert pool.running == {other}
@@ -196,9 +223,9 @@ def test_no_room_is_kept_for_an_agent_that_pauses():
 @pytest.mark.parametrize(
     ("returns", "is_kept"),
     [
-        ([], False),
+        ([], True),
         ([(False, True)], False),
-        ([(True, False)], False),
+        ([(False, True), (True, False)], False),
         ([(True, True), *[(False, True)] * (RETURNS_WEIGHED - 1)], True),
         ([(True, True), *[(False, True)] * RETURNS_WEIGHED], False),
         ([(True, True), *[(False, False)] * RETURNS_WEIGHED], True),

@@ -3,16 +3,20 @@
 import asyncio
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 
+from lab import sdk
 from lab.bench.agents.client import ask, message, session
 from lab.bench.agents.command import run
 from lab.bench.agents.contenders import CONTENDERS
 from lab.bench.agents.jobs import ONE_SLOT, Job
 from lab.llama import llama_server
 from lab.processes import elbowroom
+from lab.puppet import puppet
+from lab.soak.scripted import Model, Task
 from tests.agents import assistant, prose, user
 from tests.live.logs import log_of
 
@@ -128,10 +132,35 @@ async def test_agents_that_are_too_large_for_the_cache_together_keep_their_promp
     assert max(read[3:]) < 100, read
 
 
-@pytest.mark.parametrize(("saved_mib", "is_lost"), [("8192", False), ("0", True)])
-def test_agents_on_one_slot_keep_their_turn_only_if_the_server_loses_their_prompts(saved_mib, is_lost):
+@pytest.mark.parametrize(("saved_mib", "most_read_again"), [("8192", 0.03), ("0", 0.7)])
+def test_agents_on_one_slot_keep_their_cache_even_if_the_server_saves_no_prompts(saved_mib, most_read_again):
     """In plain turns, a server with no saved prompts would read all of them again."""
     job = Job(agents=3, turns=10, flags=(*ONE_SLOT, "--cache-ram", saved_mib), step=50)
     result = run(job, CONTENDERS["elbowroom"], {})
-    assert (result.failures, result.read_again > 0.03) == (0, is_lost)
-    assert result.read_again < 0.7
+    assert result.failures == 0
+    assert result.read_again < most_read_again
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_shown_shared"),
+    [((), True), (("-np", "4", "-c", "16384"), False), (("--cache-ram", "0"), False)],
+    ids=["shared", "split", "shared, and shows it only when it is full"],
+)
+def test_replies_that_outgrow_one_window_together_come_whole_in_each_api(flags, is_shown_shared):
+    """Each has its bulk in another place: the thinking, the text or a call."""
+    tasks = [Task(number, 600) for number in range(3)]
+    with (
+        puppet(Model("qwen3_8"), "qwen3_8", "-c", "4096", *flags) as server,
+        elbowroom("--upstream", server.url) as proxy,
+        ThreadPoolExecutor() as threads,
+    ):
+        asking = [
+            threads.submit(sdk.ask, proxy.url, api, task.question(300), stream=True)
+            for api, task in zip(sdk.APIS, tasks, strict=True)
+        ]
+        faults = [task.fault_in(one.result(), "qwen3_8") for task, one in zip(tasks, asking, strict=True)]
+        log = log_of(proxy)
+    assert faults == [None] * 3
+    assert "mend:" not in log
+    # The machine's speed decides how far the replies overlap, so only the verdict on the cache is certain.
+    assert ("seem to have a KV cache each" if is_shown_shared else "share one KV cache") not in log

@@ -119,7 +119,7 @@ async def test_a_reply_is_paused_before_the_cache_fills_and_goes_on_afterwards(
     assert CHAT_STREAM.text(await first) == TEXT
     begun = wire.text(answer := await second).removesuffix("the end")
     assert begun == "abcde " * (written := begun.count(" "))
-    assert 500 < written < 800
+    assert 400 < written < 700
     assert begun in json.dumps(upstream.asked[2].history[-1])
     assert 1000 - upstream.asked[2].cap == pytest.approx(written, abs=3)
     assert "mend" not in kinds(answer)

@@ -49,7 +49,7 @@ async def test_the_same_server_finishes_it_after_its_restart(wire, upstream, ser
 async def test_what_was_written_counts_against_the_clients_cap(upstream, second, serve):
     proxy = await serve(upstream=[upstream.url, second.url])
     await (await dying(upstream, proxy, CHAT_STREAM, cap=5))
-    assert second.asked[0].cap == 4
+    assert second.asked[0].cap == 3  # this server counts a token on each side of the space
 
 
 async def test_it_leaves_a_server_that_breaks_off_each_time(upstream, second, serve):

@@ -6,7 +6,7 @@ agent       an agent's turns, pauses and retries
 contenders  what stands between the agents and the servers
 pace        real servers that take the time that a GPU would
 simulated   stand-ins, for more servers than one machine can run
-scores      the figures of a run, and the limit in which no token is read twice
+scores      the figures of a run, and the limit that no scheduler can beat
 command     runs them and prints the tables
 """
 

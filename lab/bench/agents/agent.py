@@ -1,7 +1,7 @@
 """An agent at work. Its prompts, replies and pauses are seeded, so every contender gets the same job.
 
-Each turn adds a tool call and its result. Like most real agents it sends no cap.
-Its replies end at a stop word, after about 39 tokens on average.
+Each turn adds a tool call and its result. Like most real agents it sends no cap, and its replies end at a
+stop word, after about 39 tokens on average. Only long replies have their length set by a cap.
 """
 
 import asyncio
@@ -23,7 +23,6 @@ _STAGGER = 0.02  # seconds between the agents' starts, so that their order is no
 _OPENING = 2  # the system prompt and the task
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
 _TOOL = {"type": "function", "function": {"name": "read", "description": "Read", "parameters": _PARAMETERS}}
-_FIELDS: dict[str, Any] = {"tools": [_TOOL], "stop": [_STOP_WORD]}
 _TOOL_TOKENS, _MESSAGE_TOKENS = 150, 30  # what the template adds
 
 
@@ -59,7 +58,7 @@ class Agent:
         return [self.number // self.job.servers * _STAGGER, *later]
 
     async def work(self, http: aiohttp.ClientSession, is_alone: bool = False) -> None:
-        """An agent that `is_alone` takes no pauses, and has the server read a trimmed history in advance."""
+        """An agent that `is_alone` takes no pauses."""
         job, rng = self.job, random.Random(f"steps {self.number}")
         system = message("system", "rules" if job.are_alike else f"{self.number} rules", job.system)
         messages, new = [system, message("user", self.number, job.task)], job.task
@@ -67,14 +66,6 @@ class Agent:
             await asyncio.sleep(0 if is_alone else pause)
             if self.trims_itself and _size(messages) > _room(job):
                 messages = _trimmed(messages, _room(job))
-                if is_alone:
-                    await ask(
-                        http,
-                        self.url,
-                        [*messages[:-1], messages[-1] | {"content": ""}],
-                        max_tokens=1,
-                        **_FIELDS,
-                    )
             asked = time.monotonic()
             if not (reply := await self._ask(http, messages, seed=1000 * self.number + turn)):
                 return
@@ -83,11 +74,14 @@ class Agent:
             messages += _step(reply.text, f"file{self.number}_{turn}.py", new)
 
     async def _ask(self, http: aiohttp.ClientSession, messages: Messages, seed: int) -> Reply | None:
-        jitter = random.Random(seed)
+        jitter, length = random.Random(seed), self.job.reply
+        ending: dict[str, Any] = {"stop": [_STOP_WORD]}
+        if length:
+            ending = {"max_tokens": round(length * random.Random(f"reply {seed}").uniform(0.5, 1.5))}
         for pause in (0, *_RETRY_PAUSES):
             await asyncio.sleep(pause * jitter.uniform(0.75, 1))
             try:
-                return await ask(http, self.url, messages, self.headers, seed=seed, **_FIELDS)
+                return await ask(http, self.url, messages, self.headers, seed=seed, tools=[_TOOL], **ending)
             except Refused:
                 self.failures += 1
         return None

@@ -1,12 +1,13 @@
 """Runs agents to the end of each job, behind Elbowroom and its peers, and prints how long they took.
 
 The servers are real llama-servers with the noise model, paced like a GPU, except in the last job. Agents
-behind a peer that does not compact trim their own history. A round takes about 25 minutes.
+behind a peer that does not compact trim their own history. A round takes about 25 minutes, one job at a time.
 """
 
 import argparse
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from statistics import median_high
@@ -42,15 +43,26 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--run", nargs="+", choices=names, default=names, help="these contenders")
     parser.add_argument("--rounds", type=int, choices=(1, 3, 5), default=1, help="report the median run")
     parser.add_argument("--unpaced", action="store_true", help="let the servers run as fast as the CPU can")
+    parser.add_argument(
+        "--at-once", type=int, default=1, help="run so many jobs with real servers side by side"
+    )
     args = parser.parse_args(argv)
     _fetch(args.run)
-    pace = {} if args.unpaced else paced_environment()
+    paces = {job: {} if args.unpaced else paced_environment(JOBS[job].read_per_second) for job in args.only}
     loopback_only("bench", "agents", *argv)
 
-    results: dict[str, dict[str, Score]] = {}
-    for job in args.only:
-        rounds = [{name: _measure(job, name, pace) for name in args.run} for _ in range(args.rounds)]
-        results[job] = {name: median_high([scores[name] for scores in rounds]) for name in args.run}
+    def row(job: str) -> dict[str, Score]:
+        rounds = [{name: _measure(job, name, paces[job]) for name in args.run} for _ in range(args.rounds)]
+        return {name: median_high([scores[name] for scores in rounds]) for name in args.run}
+
+    # A paced server sleeps most of the time. The simulated ones keep the cores busy, so they run alone.
+    real = [job for job in args.only if not JOBS[job].is_simulated]
+    if args.at_once > 1:
+        with ThreadPoolExecutor(args.at_once) as threads:
+            results = dict(zip(real, threads.map(row, real), strict=True))
+    else:
+        results = {job: row(job) for job in real}
+    results |= {job: row(job) for job in args.only if job not in results}
     print(_tables(results, args.run))
     return 0
 

@@ -1,19 +1,15 @@
 """What stands between the agents and the servers. Each is started afresh for every job.
 
-With no proxy, and with release 0.1.0, which takes one upstream, the agents are dealt evenly to the servers
-by hand.
+With no proxy, the agents are dealt evenly to the servers by hand.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 from lab import routers
 from lab.bench.agents.jobs import Job
-from lab.processes import ROOT, elbowroom, free_port, pypi_environment, running
-
-_RELEASE = "f8d03124e168f39be1712129b67ba6073718a5d1"
+from lab.processes import elbowroom
 
 Urls = Sequence[str]
 
@@ -27,21 +23,6 @@ class Contender:
     compacts: bool = False
     routing_header: str | None = None
     """In which each agent must name itself."""
-
-
-def _release_program() -> Path:
-    return pypi_environment("release", f"elbowroom @ git+{ROOT.as_uri()}@{_RELEASE}") / "elbowroom"
-
-
-@contextmanager
-def _release(servers: Urls, job: Job) -> Iterator[Urls]:
-    with ExitStack() as stack:
-        urls = []
-        for server in servers:
-            port = free_port()
-            command = [str(_release_program()), "serve", "--port", str(port), "--upstream", server]
-            urls.append(stack.enter_context(running(command, f"http://127.0.0.1:{port}/health")).url)
-        yield urls
 
 
 @contextmanager
@@ -71,7 +52,6 @@ def _vllm_router(servers: Urls, job: Job) -> Iterator[Urls]:
 
 CONTENDERS = {
     "direct": Contender("No proxy", lambda servers, job: nullcontext(servers)),
-    "release": Contender("0.1.0", _release, _release_program, compacts=True),
     "smg": Contender("SMG", _default_smg, routers.smg_program),
     "smg-tuned": Contender("SMG, tuned", _tuned_smg, routers.smg_program, routing_header="x-smg-routing-key"),
     "vllm-router": Contender("vllm-router", _vllm_router, routers.vllm_router_program),

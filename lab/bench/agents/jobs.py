@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from lab.bench.agents.pace import READ_PER_SECOND
+
 DEFAULT_SLOTS: tuple[str, ...] = ()
 ONE_SLOT = ("-np", "1", "-sps", "0.9")
 
@@ -19,6 +21,9 @@ class Job:
     """What each turn adds, on average."""
     pause: float = 0
     """Between an agent's turns, on average."""
+    reply: int | None = None
+    """The average length of a reply, which is then fixed by a cap. Otherwise it ends at a stop word."""
+    read_per_second: int = READ_PER_SECOND
     are_alike: bool = False
     """Whether the agents have the same system prompt."""
     is_simulated: bool = False
@@ -38,6 +43,10 @@ JOBS = {
     "crowded-pausing": Job(agents=4, turns=4, pause=2, at_once=1),
     "no-saved-prompts": Job(agents=3, turns=5, flags=(*ONE_SLOT, "--cache-ram", "0")),
     "cuts-pausing": Job(agents=2, turns=7, flags=ONE_SLOT, step=900, pause=2, are_alike=True),
+    "long-replies": Job(agents=3, turns=2, system=1000, task=500, reply=700, at_once=2),
+    "slow-prefill": Job(
+        agents=3, turns=4, system=700, task=150, step=100, read_per_second=300, are_alike=True
+    ),
     "two-alike": Job(agents=6, turns=7, servers=2, flags=ONE_SLOT, are_alike=True),
     "two-pausing": Job(agents=6, turns=5, servers=2, window=16384, pause=2),
     "two-cuts": Job(agents=4, turns=9, servers=2, flags=ONE_SLOT, step=900),

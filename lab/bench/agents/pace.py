@@ -19,8 +19,8 @@ WRITTEN_PER_SECOND = 150
 _SOURCE = Path(__file__).with_name("pace.c")
 
 
-def paced_environment() -> dict[str, str]:
-    speeds = [f"-D{READ_PER_SECOND=}", f"-D{WRITTEN_PER_SECOND=}"]
+def paced_environment(read_per_second: int) -> dict[str, str]:
+    speeds = [f"-DREAD_PER_SECOND={read_per_second}", f"-D{WRITTEN_PER_SECOND=}"]
 
     def build(folder: Path) -> None:
         if not shutil.which("cc"):

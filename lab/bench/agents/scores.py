@@ -42,7 +42,7 @@ def score(agents: Sequence[Agent]) -> Score:
 
 
 def limit(agents: Sequence[Agent]) -> Score:
-    """From agents that each worked alone on a server that had read all but a turn's new tokens.
+    """From agents that each worked alone, so that only a cut had the server read anything again.
 
     The job takes at least as long as its slowest agent, and as the servers' even share of the work, in which
     replies are written in all the slots at once for the price of one.
