@@ -100,6 +100,8 @@ def _faults(agent: Agent, command: list[str], env: dict[str, str], folder: Path)
         yield f"it exited with {code}, after printing {said[-300:]!r}"
     if not (proof := project / "proof.txt").exists() or PROOF not in proof.read_text():
         yield "the task is not done"
+    if "the whole report is" not in said:
+        yield "the run ended with no report"
     for path, text in agent.files.items():
         if (home / path).read_text() != text:
             yield f"{path} was changed"

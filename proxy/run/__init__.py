@@ -9,11 +9,14 @@ about.
 
 In the launcher:
 
-    command   the steps of a run, and what the user is told
+    command   the steps of a run
+    arrival   from what the user has asked for to a model that is ready
     model     what `--model` names, and llama-server's command line for it
     finding   an Elbowroom to share, or else a port for a new one
     tenancy   starting a host, holding it and leaving it
     terminal  the agent's process: signals, the terminal and the exit code
+    messages  what the user is told
+    logs      where logs and reports go
 
 In the host:
 

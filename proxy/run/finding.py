@@ -42,10 +42,14 @@ class Running:
 
 @dataclass(frozen=True)
 class Wish:
+    """What a run asks of an Elbowroom."""
+
     settings: Settings
     key: str | None
     typed: str | None
     """The value of `--model`."""
+    llama_args: str = ""
+    url: str | None = None
 
     @property
     def has_upstream(self) -> bool:

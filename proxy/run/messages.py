@@ -5,13 +5,14 @@ import sys
 import time
 from contextlib import suppress
 
+from proxy.names import printable
 from proxy.run.protocol import State
 
 _ERASE_LINE = "\r\x1b[K"
 
 
 def say(text: str) -> None:
-    _write(f"elbowroom: {_printable(text)}\n")
+    _write(f"elbowroom: {printable(text)}\n")
 
 
 class Progress:
@@ -30,7 +31,7 @@ class Progress:
 
     def tell(self, line: str) -> None:
         if self._redraws:
-            line = f"elbowroom: {_printable(line)}, {time.monotonic() - self._began:.0f} s"
+            line = f"elbowroom: {printable(line)}, {time.monotonic() - self._began:.0f} s"
             _write(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1])
         elif line != self._shown:
             say(line)
@@ -39,11 +40,6 @@ class Progress:
     def close(self) -> None:
         if self._redraws and self._shown:
             _write(_ERASE_LINE)
-
-
-def _printable(text: str) -> str:
-    """Names come from a server, and must not drive the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _write(text: str) -> None:

@@ -8,8 +8,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from datetime import datetime
-from pathlib import Path
 
 import httpx
 from pydantic import ValidationError
@@ -17,6 +15,7 @@ from pydantic import ValidationError
 from proxy.connect.endpoint import ask, client_for
 from proxy.errors import CommandError
 from proxy.run.finding import Running
+from proxy.run.logs import new_log
 from proxy.run.model import Model, llama_command
 from proxy.run.protocol import PATH, Parting, Plan, State
 from proxy.settings import Settings
@@ -24,7 +23,6 @@ from proxy.settings import Settings
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 15
 _EXIT_SECONDS = 1  # from a host's closing its port to its process being gone
-_LOG_DAYS = 14
 
 
 class Tenancy:
@@ -115,10 +113,9 @@ def start_host(
         command = llama_command(model, given.pop("context_window", None), llama_args, port)
         given["upstream"] = f"http://127.0.0.1:{port}"
     settings = Settings.model_validate(given)
-    stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{settings.port}"
-    state = State(log=_new_log(f"{stem}.log"), choices=choices, phase="loading" if model else "ready")
+    state = State(log=new_log(f"{settings.port}.log"), choices=choices, phase="loading" if model else "ready")
     if model:
-        state.model, state.llama_log = model, _new_log(f"{stem}-llama.log")
+        state.model, state.llama_log = model, new_log(f"{settings.port}-llama.log")
     with state.log.open("ab") as log:
         host = subprocess.Popen(
             # With -P, a package called `proxy` in the user's project is not taken for ours.
@@ -138,19 +135,3 @@ def start_host(
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
-
-
-def _new_log(name: str) -> Path:
-    """An empty file that only its owner can read. Old logs are deleted to make up for it."""
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "elbowroom").absolute()
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        (folder / name).touch(0o600)
-    except OSError as error:
-        reason = f"cannot write a log in {folder}: {error.strerror}; set XDG_STATE_HOME to another folder"
-        raise CommandError(reason) from None
-    for old in folder.glob("????-??-??-*.log"):
-        with suppress(OSError):
-            if old.stat().st_mtime < time.time() - _LOG_DAYS * 86400:
-                old.unlink()
-    return folder / name

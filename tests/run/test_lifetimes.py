@@ -1,6 +1,7 @@
 """Real launchers and hosts, with stand-ins for the agent and llama-server."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -57,6 +58,9 @@ def test_two_agents_share_one_server_which_stops_with_the_last(desk):
 
     assert founder.end("exit 0\n") == 0 and "keeps running for 1 other agent" in founder.said
     assert second.tell("ask") == reply
+    own = Path(founder.said.partition("the whole report is ")[2].splitlines()[0]).read_text()
+    assert len(set(re.findall(r"mini-swe-agent-\w+", own))) == 1
+    assert re.findall(r": (\d+) turns? \(", founder.said) == ["1"]
 
     second.process.terminate()
     assert second.process.wait() == 128 + signal.SIGTERM
@@ -90,6 +94,7 @@ def test_a_client_that_no_launcher_started_keeps_the_server_and_a_killed_host_do
     try:
         assert httpx.post(url, json=body, trust_env=False, verify=False, timeout=30).status_code == 200
         assert run.end("exit 0\n") == 0 and f"`kill {host}` stops it" in run.said
+        assert "it sent no request to the model" in run.said
         assert httpx.post(url, json=body, trust_env=False, verify=False, timeout=30).status_code == 200
     finally:
         os.kill(host, signal.SIGKILL)
