@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from proxy.budget.calibration import Count
+
 _AMPLE_HISTORY = 49152  # beyond this much history, a large cap gets all the room it asks for
 _WORKING_SPACE = 8192
 _SHORT_REPLY = 256  # enough for most calls, and for a longer reply to get under way
@@ -66,6 +68,8 @@ class Budget:
         """
         if not suffix:
             return self
+        free = self.window - self.fixed - suffix
+        raised = min(raised, free - min(free // 2, _WORKING_SPACE // 4))  # the task and its state must stay
         wanted = suffix + max(raised, _SHORT_REPLY)
         return replace(
             self,
@@ -75,6 +79,10 @@ class Budget:
             suffix=suffix,
             kept_for_reply=suffix + max(raised // 4, _SHORT_REPLY) if has_needed_files else wanted,
         )
+
+    def size_of(self, count: Count) -> int:
+        """The size to hold against the trigger. Where a reply can be continued, a low guess is harmless."""
+        return count.tokens if self.is_lendable else count.high
 
     @property
     def roomy(self) -> int:

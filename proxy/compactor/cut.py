@@ -108,7 +108,7 @@ class Cut:
     hidden: Sequence[int] = field(default_factory=lambda: array("I"))
     """The keys of the files and results that it hides, by which a repeated call is noticed at a glance."""
     lends: bool = False
-    """The files in use have the reserve for as long as this cut lasts."""
+    """The files in use, or a reply that was continued, have the reserve for as long as this cut lasts."""
     unfit: int = 0
     """How many files the model keeps reading, if they can't fit together."""
     restores: bool = field(default=False, compare=False)

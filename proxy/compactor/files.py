@@ -123,7 +123,7 @@ class Files:
                 self.reads |= dict.fromkeys(result, access if is_alone else None)
         if not (call.accesses or call.script or agents.PLAN_TOOL.search(call.name)) and result:
             earlier = self.results.get((call.name, call.text), [])
-            if _is_stub(text, earlier):
+            if _is_stub(text, earlier) and 2 * len(text) < sum(len(one.text) for one in earlier):
                 self.stubs |= dict.fromkeys(result, earlier)
             else:
                 self.results[call.name, call.text] = result

@@ -83,6 +83,9 @@ class Needs:
         shares, steps, newest, tight = self.shares, self.steps, self.newest, self.room.tight
         shares.keep(Reason.WORDS, steps[0])
         shares.keep(Reason.NEWEST, newest)
+        for piece in newest.of(Source.OUTPUT)[-1:]:
+            if newest.weights[piece] <= _GLIMPSE:
+                shares.keep_whole(piece)
         pinned = [p for step in steps for p in step.pieces if p.part.kind in (Kind.STATE, Kind.SUMMARY)]
         shares.give_whole(Reason.STATE, pinned, WHOLE)
         if newest.thread.entries[-1].role is Role.ASSISTANT or len(steps) == 1:  # nothing can stand for it
@@ -175,7 +178,7 @@ class Needs:
         stubs = [piece for piece in rest if piece in self.files.stubs]
         rest = [piece for piece in rest if piece not in self.files.stubs]
         for piece in stubs:
-            shares.keep_stub(piece)
+            shares.keep_whole(piece)
         shares.give(Reason.NEWEST, rest[:1], limit, _MESSAGE)
         for_glimpses = self.up_to(HALF, limit)
         for piece in rest:

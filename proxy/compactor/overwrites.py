@@ -18,6 +18,8 @@ from proxy.history.thread import Thread
 from proxy.history.view import Role
 
 _START_OF_DRAFT = 2000  # characters
+_FILES_COMPARED = 12
+_WORD = re.compile(r"\w{3,}")
 _UNFINISHED_ESCAPE = re.compile(r"\\+\w{0,4}\Z")
 
 
@@ -42,11 +44,23 @@ def danger(thread: Thread | None, cut: Cut, tool: str, arguments: str) -> Danger
     return Danger(_unseen_files(thread, cut, call), _has_copied_marker(thread, call))
 
 
-def files_of_draft(tool: str, arguments: str) -> frozenset[str]:
-    """The files that a call changes, as far as its unfinished arguments show. A cut should spare them."""
+def files_of_draft(tool: str, arguments: str, thread: Thread | None = None) -> frozenset[str]:
+    """The files that a call changes, as far as its unfinished arguments show. A cut should spare them.
+
+    A call may give its text before its path. Then it is the file of this history that the text is most like.
+    """
     start = _UNFINISHED_ESCAPE.sub("", arguments[:_START_OF_DRAFT])
     attempts = (ToolCall(tool, text) for text in (start + '"}', arguments))
-    return frozenset(one.path for call in attempts for one in call.accesses if one.verb is not Verb.READ)
+    paths = frozenset(one.path for call in attempts for one in call.accesses if one.verb is not Verb.READ)
+    if paths or thread is None:
+        return paths
+    files, words = Files(read_steps(thread)), set(_WORD.findall(start.replace("\\n", " ")))
+    shared = {
+        path: len(words.intersection(_WORD.findall("\n".join(piece.text for piece in files.pieces(path)))))
+        for path in list(dict.fromkeys(path for _, path, _ in reversed(files.touched)))[:_FILES_COMPARED]
+    }
+    likest = sorted(shared, key=lambda path: -shared[path])[:1]
+    return frozenset(path for path in likest if 2 * shared[path] > len(words))
 
 
 def _unseen_files(thread: Thread, cut: Cut, call: ToolCall) -> frozenset[str]:

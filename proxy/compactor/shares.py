@@ -54,10 +54,10 @@ class Shares:
         least = {piece: self._least(piece) for group in step.groups(None) for piece in group}
         self._take(reason, {piece: size for piece, size in least.items() if piece not in self._sizes}, [step])
 
-    def keep_stub(self, stub: Piece) -> None:
-        """Keep a stub although only a page of what it points at stays, if its call does."""
-        if stub in self._sizes:
-            self._take(Reason.NEWEST, {stub: self._weight(stub)})
+    def keep_whole(self, piece: Piece) -> None:
+        """Keep a piece of the newest step whole if its call stays, whatever it costs or points at."""
+        if piece in self._sizes:
+            self._take(Reason.NEWEST, {piece: self._weight(piece)})
 
     def give_whole(self, reason: Reason, pieces: Iterable[Piece], limit: int) -> bool:
         """Keep all of these pieces whole if the total stays within the limit, or else none of them."""

@@ -69,7 +69,7 @@ class Fitter:
         if not (self.window or self.input_limit) or request.is_hosted:
             return Prompt(request, whole, whole.tokens, estimator)
         budget = self._budget(thread, Cut(), estimator)
-        known = self.cuts.recall(self.scope, thread, fits_whole=whole.high <= budget.trigger)
+        known = self.cuts.recall(self.scope, thread, fits_whole=budget.size_of(whole) <= budget.trigger)
         if not (known or self._doubt_matters(whole, budget)):
             return Prompt(request, whole, whole.tokens, estimator, budget)
         shortened, estimator = self._with_tools(request, known, estimator)
@@ -113,9 +113,8 @@ class Fitter:
         thread, previous = request.thread, current.cut
         best = await self._with_new_tool_levels(request, current) if current.is_over_budget else current
         assert current.budget
-        fits = best is current and (
-            current.count.high <= current.budget.trigger or not current.is_over_budget
-        )
+        is_under_trigger = current.budget.size_of(current.count) <= current.budget.trigger
+        fits = best is current and (is_under_trigger or not current.is_over_budget)
         if fits and not current.may_lack_text:
             return current  # only shorter descriptions were wanted, and there are none
         notes, estimator = None, best.estimator

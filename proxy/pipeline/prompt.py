@@ -67,7 +67,7 @@ class Prompt:
             return self.excess > 0
         has_long_tools = not self.cut and self.request.history.tools.weight > budget.window // 4
         most = min(budget.trigger, budget.usual_limit) if has_long_tools else budget.trigger
-        return self.count.high > most
+        return budget.size_of(self.count) > most
 
     def refusal(self, policy: Policy, limit: int) -> Failure:
         """The error for a prompt that can't fit. It blames the fixed part where no shorter message helps."""

@@ -1,11 +1,12 @@
 """A reply that has met the window gets room from a deeper cut of the same history."""
 
+import json
 import random
 
 import pytest
 
 from proxy.compactor.overwrites import files_of_draft
-from tests.agents import Offline, code, step, text_of, user, work
+from tests.agents import Offline, code, request_of, step, text_of, user, work
 
 
 @pytest.mark.parametrize("before", [0, 40])
@@ -60,3 +61,28 @@ async def test_for_a_new_file_the_files_in_use_go_last_and_leave_all_the_room():
     prompt = await proxy.send(history, suffix=2500, raised_reserve=2000, needed={"new.py"})
     assert prompt.reply_room >= 2000
     assert prompt.request.body["messages"][-6:] == history[-6:]
+
+
+def test_a_draft_with_no_path_yet_is_of_the_file_that_it_is_most_like():
+    texts = {name: code(random.Random(name), 190) for name in "abcd"}
+    reads = [step(number, "read", {"path": f"{name}.py"}, texts[name]) for number, name in enumerate("abc")]
+    thread = request_of([user("Go."), *(message for read in reads for message in read)]).thread
+    drafts = [json.dumps({"content": texts[name].replace("value", "amount")})[:1500] for name in "ad"]
+    assert [files_of_draft("write", draft, thread) for draft in drafts] == [{"a.py"}, set()]
+
+
+@pytest.mark.parametrize("raised", [4000, 20_000])
+async def test_no_wish_for_room_takes_the_newest_result(raised):
+    history = [user("Go."), *work(20), *step(900, "move", {}, "Move 13 is due. " * 15)]
+    prompt = await Offline(8192, can_continue=True).send(history, suffix=4000, raised_reserve=raised)
+    assert prompt.request.body["messages"][-2:] == history[-2:]
+    assert prompt.reply_room >= 2000
+
+
+async def test_the_cut_of_a_continued_reply_lasts_while_a_short_reply_fits():
+    proxy, history = Offline(4096, can_continue=True), [user("Go."), *work(7)]
+    deeper = await proxy.send(history, suffix=1100, raised_reserve=1100)
+    write = step(900, "write", {"path": "a.py", "content": code(random.Random(0), 180)}, "Written.")
+    following = await proxy.send(history + write)
+    assert following.count.tokens > following.budget.trigger
+    assert following.cut == deeper.cut
