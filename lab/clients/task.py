@@ -86,7 +86,7 @@ def _go_on_to(path: Path | str) -> str:
 def is_side_request(prompt: str) -> bool:
     """Whether a prompt on the Qwen, GLM, Gemma or gpt-oss template asks for a title or a summary."""
     has_tools = any(opening in prompt for opening in ("<tools>", "<|tool>", "namespace functions"))
-    return not has_tools or bool(_SUMMARY_REQUEST.search(prompt[-12_000:]))
+    return not has_tools or bool(_SUMMARY_REQUEST.search(prompt))
 
 
 def reply_to(request: Json) -> Reply:

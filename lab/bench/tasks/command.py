@@ -13,7 +13,7 @@ import asyncio
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,10 +122,11 @@ def _serving(contender: str, server: Puppet, window: int, place: Path) -> Iterat
         with elbowroom("--upstream", server.url) as proxy:
             yield proxy.url
             (place / "proxy.log").write_text(proxy.log())
-    else:
-        front: AbstractContextManager[str] = nullcontext(server.url)
-        with _CLIFF.serving(server.url, window) if contender == "cliffcompaction" else front as url:
+    elif contender == "cliffcompaction":
+        with _CLIFF.serving(server.url, window) as url:
             yield url
+    else:
+        yield server.url
 
 
 @contextmanager

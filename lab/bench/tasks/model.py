@@ -68,7 +68,7 @@ class Model:
         view = self._view(conversation)
         self._task.next_call(view)
         state = PASSED if PASSED in conversation else _CHANGING * _has_unchecked_change(conversation)
-        return f"The user asked: {self._task.words}\n{written(view.notes)}\n{state}\nThat is all."
+        return f"<summary>The user asked: {self._task.words}\n{written(view.notes)}\n{state}</summary>"
 
     def _view(self, text: str) -> View:
         lengths = {name: len(lines) for name, lines in self._task.files.items()}

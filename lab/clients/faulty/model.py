@@ -40,7 +40,7 @@ class Model:
         markup = self._markup
         conversation, begun = markup.split(prompt)
         if is_side_request(conversation):
-            return markup.go_on(begun, Turn(THOUGHT, f"The user asked: {TASK}"))
+            return markup.go_on(begun, Turn(THOUGHT, f"<summary>The user asked: {TASK}</summary>"))
         number = max(map(int, re.findall(DUE.format(r"(\d+)"), conversation)), default=None)
         if number is None:
             return markup.go_on(begun, Turn(THOUGHT, calls=[self._tools.bash("cat due.txt")]))
