@@ -30,7 +30,6 @@ class Client:
     """It would download its own, and has no network."""
     has_tools: bool = True
     """Without tools, the user runs each command, and the session comes on stdin."""
-    proxy_settings: Mapping[str, str] = field(default_factory=dict)
 
 
 _CODEX_OFFLINE = """\
@@ -139,7 +138,6 @@ CLIENTS = (
         "0.19.0",
         ("chat", "--query", PROMPT),
         files={".hermes/profiles/elbowroom/config.yaml": _HERMES_OFFLINE},
-        proxy_settings={"ELBOWROOM_ADVERTISED_WINDOW": "262144"},
     ),
     Client(
         "claude-code",

@@ -4,9 +4,9 @@ It exits with 1 unless every run through the proxy finishes with no failed reque
 day lacks any of the working state.
 
 The clients come from PyPI and npm, about 3 GB in all, and run in a network namespace that has only loopback,
-so this needs Linux. The proxy has its default settings, but for advertised_window with hermes-agent. A
-request has failed if its status is not 200 or its body holds an error. The longest request is the history as
-the client sent it, and Prefilled is what the server's cache did not hold.
+so this needs Linux. The proxy has its default settings. A request has failed if its status is not 200 or its
+body holds an error. The longest request is the history as the client sent it, and Prefilled is what the
+server's cache did not hold.
 
 In the direct runs a client is not told the window either, and one that is told may compact before it
 overflows. The scripted summary is tiny, instant and right, which flatters the clients that compact by

@@ -90,9 +90,8 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         stand_in = StandIn(session, llama.url, day.reply_to if day else task.reply_to)
         url = await stack.enter_async_context(serving(stand_in.handle))
         if run.proxied:
-            settings = {name: value for client in clients for name, value in client.proxy_settings.items()}
             # In a thread, because the proxy may ask the stand-in for its window as it starts.
-            proxy = await asyncio.to_thread(stack.enter_context, elbowroom("--upstream", url, env=settings))
+            proxy = await asyncio.to_thread(stack.enter_context, elbowroom("--upstream", url))
             stack.callback(lambda: (folder / "proxy.log").write_text(proxy.log()))
             url = proxy.url
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from lab.bench.tasks.files import lines_in
+from lab.bench.tasks.files import lines_in, text_of
 from lab.bench.tasks.tasks import CHECK, FAILED, PASSED, Task, rewritten
 from lab.bench.tasks.view import View, written
 from lab.clients.task import is_side_request
 from lab.clients.tools import Tools
-from lab.markup import MARKUPS, Turn
+from lab.markup import MARKUPS, Turn, after
 from lab.sdk import Call
 
 TEMPLATE = "glm4_7"
@@ -36,11 +36,20 @@ class Model:
             return _MARKUP.go_on(begun, Turn(_THOUGHT, self._summary(conversation)))
         self.turns += _THOUGHT not in begun
         if f"{_MARKUP.call_opening}{self._tools.names[1]}" in begun:
-            # A write that has begun goes on, with the lines that it holds and those that are still in sight.
-            turn = Turn(_THOUGHT, _CHANGING, [rewritten(self._view(conversation + begun))])
-        else:
-            turn = self._turn(conversation)
-        return _MARKUP.go_on(begun, turn)
+            return self._finish_write(conversation, begun)
+        return _MARKUP.go_on(begun, self._turn(conversation))
+
+    def _finish_write(self, conversation: str, begun: str) -> str:
+        """A write that has begun goes on with the lines that are still in sight, however few they are."""
+        view = self._view(conversation + begun)
+        opened = begun[begun.index(_MARKUP.call_opening) :]
+        if (rest := after(opened, _MARKUP.call(rewritten(view)))) is not None:
+            return rest
+        # The line that it was writing is out of sight, so it leaves that one unfinished.
+        last = max((line.number for line in lines_in(begun)), default=0)
+        lines = text_of(line.renamed() for line in view.lines("north") if line.number > last + 1)
+        ending = _MARKUP.call(self._tools.write(view.path("north"), "\0")).partition("\0")[2]
+        return f"\n{lines}{ending}"
 
     def _turn(self, conversation: str) -> Turn:
         if self._task.goal not in conversation:
