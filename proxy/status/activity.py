@@ -65,8 +65,9 @@ class Activity:
         for event in events_of(outcome.job, outcome, failed):
             event.turn = outcome.turn
             diary.add(event)
-        diary.ending = ending_of(outcome.job, outcome, failed)
-        diary.ending.turn = outcome.turn
+        ending = ending_of(outcome.job, outcome, failed)
+        ending.turn = outcome.turn
+        diary.end_with(ending, outcome.journal.arrived)
 
     def refuse(self, agent: str, failed: FailedRequest) -> None:
         self.refusals[agent, failed.error] = _after(self.refusals.get((agent, failed.error)), failed)

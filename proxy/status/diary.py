@@ -4,6 +4,7 @@ Trouble has room of its own, so no number of cuts pushes it out. An event that r
 kept once, with a count. The words are ours, and quote no prompt.
 """
 
+import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -59,6 +60,7 @@ class Event:
 class Diary:
     def __init__(self) -> None:
         self.ending: Event | None = None
+        self._ending_asked_at = -math.inf
         self.revision = 0
         """It grows with each change, so that the page knows when to ask again."""
         self._trouble: deque[Event] = deque()
@@ -89,6 +91,11 @@ class Diary:
     def is_complete(self) -> bool:
         """False if the day had more events than are kept."""
         return self._lost_until < now() - DAY
+
+    def end_with(self, ending: Event, asked_at: float) -> None:
+        """A request that ends after a later one has, as when its server is slow to close, is not the last."""
+        if asked_at >= self._ending_asked_at:
+            self.ending, self._ending_asked_at = ending, asked_at
 
     def add(self, event: Event) -> None:
         self.revision += 1

@@ -111,7 +111,9 @@ def ending_of(job: Job, outcome: Outcome, failed: FailedRequest | None) -> Event
         tools = list(dict.fromkeys(shortened(call.name, _LONGEST_TOOL_NAME) for call in said.calls))
         names = ", ".join(tools[:_TOOLS_NAMED]) + " and more" * (len(tools) > _TOOLS_NAMED)
         return Event(Kind.CALLED, f"The last reply called {names}, and no result has come.")
-    if not said.text.strip() and stop is not Stop.LIMIT:
+    if stop is Stop.LIMIT:
+        return Event(Kind.ANSWERED, "Ended with a reply that reached the request's own cap.")
+    if not said.text.strip():
         return Event(Kind.UNMENDED, "Stopped after a reply with no text and no call.", is_trouble=True)
     return Event(Kind.ANSWERED, "Ended with the model's answer.")
 
@@ -131,8 +133,8 @@ def _fault(job: Job, outcome: Outcome) -> str | None:
         return PROBLEMS.get(problem, f"an unusable reply ({problem})")
     if outcome.cut_off:
         return PROBLEMS["window"]
-    # A request with no tools often asks for a few tokens on purpose, as for a title.
-    if outcome.stop is Stop.LIMIT and job.request.history.has_tools and not job.request.wants_no_reply:
+    # A one-shot request often asks for a few tokens on purpose, as for a title.
+    if outcome.stop is Stop.LIMIT and not (job.conversation.is_one_shot or job.request.wants_no_reply):
         return "a reply that was cut off at the agent's own cap"
     return None
 

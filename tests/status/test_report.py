@@ -214,6 +214,26 @@ async def test_a_hang_up_is_trouble_only_if_nothing_follows(serve, upstream):
     assert ((await status(proxy))["trouble"], (await story(proxy))["totals"]) == ([], {"hung_up": 1})
 
 
+async def test_a_request_that_is_given_up_after_its_retry_was_answered_is_not_the_ending(serve, upstream):
+    proxy = await serve()
+    await proxy.ask(CHAT, CHAT.work(1))
+    upstream.will(acts.after(gate := Gate()))
+    first = proxy.begin(CHAT, CHAT.work(2))
+    await soon(gate.reached.wait())
+    await proxy.ask(CHAT, CHAT.work(2))
+    first.cancel()
+    await eventually(lambda: proxy.is_at_rest)
+    assert (await story(proxy))["ending"]["kind"] == "answered"
+
+
+async def test_the_cap_is_trouble_for_an_agent_with_no_tools_but_not_for_a_title(serve, upstream):
+    proxy, upstream.usually = await serve(), acts.reply(cut_off=True)
+    await proxy.ask(CHAT, CHAT.work(1), cap=4)
+    assert (await status(proxy))["trouble"] == [] and "own cap" in (await story(proxy))["ending"]["text"]
+    await proxy.ask(CHAT, CHAT.work(2), cap=4)
+    assert [event["kind"] for event in (await status(proxy))["trouble"]] == ["unmended"]
+
+
 async def test_a_run_gets_its_own_lines_and_no_control_codes(serve, upstream):
     proxy = await serve()
     upstream.will(acts.reject("No.", 401), acts.reply("", calls=[("read\x1b[2J", {})]))
