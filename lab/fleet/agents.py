@@ -64,17 +64,19 @@ class Run:
 def run_agents(
     url: str, turns: int, at: Mapping[int, Event] | None = None, meanwhile: Event | None = None
 ) -> Run:
-    """Each agent's key is its name. An event `at` a turn happens once all the agents wait to begin it."""
+    """Each agent's key is its name. An event `at` a turn happens once all the agents wait to begin it.
+
+    They keep in step, since an agent would rightly move to a server whose own agents have finished.
+    """
     run, events, barrier = Run(), at or {}, asyncio.Barrier(len(NAMES))
 
     async def agent(name: str, http: httpx.AsyncClient) -> None:
         rng = random.Random(name)
         messages = [_message("system", _SYSTEM, random.Random(0)), _message("user", _TASK, rng)]
         for number in range(turns):
-            if number in events:
-                if await barrier.wait() == 0:
-                    events[number]()
-                await barrier.wait()
+            if await barrier.wait() == 0 and number in events:
+                events[number]()
+            await barrier.wait()
             if turn := await _ask(http, name, messages):
                 run.turns[name].append(turn)
             else:

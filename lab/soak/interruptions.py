@@ -57,12 +57,14 @@ class _Run:
                 while server.process.poll() is None and not self.are_agents_done.wait(0.1):
                     pass
                 self.servers.pop(port, None)
-                self.counts["tokens written"] += server.tokens_written()
+                self.counts.update({"tokens written": server.tokens_written()})
 
     def kill(self, every: float) -> None:
         while every and not self.is_over.wait(every):
             if servers := list(self.servers.values()):
-                self.rng.choice(servers).process.send_signal(signal.SIGKILL)
+                self.rng.choice(servers).process.send_signal(
+                    self.rng.choice((signal.SIGKILL, signal.SIGTERM))
+                )
                 self.counts["kills"] += 1
 
     def hang_up(self, port: int, every: float) -> None:

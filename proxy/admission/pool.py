@@ -23,6 +23,7 @@ LAG = 96
 """Tokens by which the server may be ahead of what we have read of a reply, or write before it stops."""
 LEAST_RUN = 128
 """Tokens for which each reply must have room when another starts, so that no pause follows at once."""
+_TRAVEL_SECONDS = 1
 
 
 class QueueFull(Exception):
@@ -43,6 +44,7 @@ class Pool:
         self._max_queue = max_queue
         self._has_lost_a_prompt = False
         self._has_overlapped = False
+        self._process: int | None = None
         self._recency = Recency()
 
     @property
@@ -82,6 +84,12 @@ class Pool:
         if (capacity, slots, shares_cache) != (self.capacity, self.slots, self.cache.stated):
             self.capacity, self.cache = capacity, CacheEvidence(self.cache.configured, slots, shares_cache)
             self.forget_server()
+
+    def note_process(self, mark: int | None) -> None:
+        """`mark` differs each time that the server is started."""
+        if None not in (mark, self._process) and mark != self._process:
+            self.forget_server()
+        self._process = mark or self._process
 
     def forget_server(self) -> None:
         """It may have been restarted with other flags, which it doesn't show."""
@@ -130,7 +138,8 @@ class Pool:
         """Advance with how many slots the server says are at work, which is None if it doesn't say."""
         for claim, since in list(self.abandoned.items()):
             # A request that has only just started may not have reached the server yet.
-            there = [each for each in self.running if each.written or each.started <= since]
+            settled = max(since, asked_at - _TRAVEL_SECONDS)
+            there = [each for each in self.running if each.written or each.started <= settled]
             is_gone = (
                 now - since >= _usual_time_to_stop(claim)
                 if busy_slots is None

@@ -102,12 +102,18 @@ async def examine_before_sharing(server: Server, model: Model, headers: Headers)
     async with _examining.setdefault(pool, asyncio.Lock()):
         if pool.can_continue is not None or not pool.running:
             return
-        free = (pool.slots or 0) - sum(claim.choices for claim in (*pool.running, *pool.abandoned))
-        if (cache := pool.cache).known is None and free >= SLOTS_TO_TEST:
-            cache.clears_idle_slots = await clears_idle_slots(server, model, headers)
-            if cache.clears_idle_slots is not None:
-                kind = "share one KV cache" if cache.known else "seem to have a KV cache each"
-                log.info("the slots of %s %s", server.link.root, kind)
-        elif cache.known is None:
-            cache.clears_idle_slots = False  # an abort will tell
-        pool.can_continue = await can_continue(server, model, headers)
+        continues = await can_continue(server, model, headers)
+        if continues and pool.cache.known is None:
+            await _test_slots(server, model, headers)
+        pool.can_continue = continues
+
+
+async def _test_slots(server: Server, model: Model, headers: Headers) -> None:
+    """Where the test can't be made, the cache is taken for split, and an abort will tell if it is not."""
+    pool, cache = model.pool, model.pool.cache
+    free = (pool.slots or 0) - sum(claim.choices for claim in (*pool.running, *pool.abandoned))
+    clears = free >= SLOTS_TO_TEST and await clears_idle_slots(server, model, headers)
+    cache.clears_idle_slots = clears
+    if clears is not None:
+        kind = "share one KV cache" if clears else "seem to have a KV cache each"
+        log.info("the slots of %s %s", server.link.root, kind)

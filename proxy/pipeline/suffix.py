@@ -61,12 +61,13 @@ async def suffix_for(job: Job, server: Server, model: Model, mending: Mending, d
     return Suffix(found.draft, [*items, *request.dialect.turn(found.said)], tokens, carried)
 
 
-async def can_continue(server: Server, model: Model, headers: Headers) -> bool:
-    """Whether this llama-server goes on from the middle of a reply at all."""
+async def can_continue(server: Server, model: Model, headers: Headers) -> bool | None:
+    """Whether this llama-server goes on from the middle of a reply at all. None if it has not answered."""
     draft, ask = Draft(), partial(_ask, server, model, headers, {})
     draft.add(Event(EventKind.TEXT, "Words"))
-    rendered = await asyncio.gather(*(ask("/apply-template", sample) for sample in samples(draft)))
-    return prefill(draft, [text_at(answer, "prompt") for answer in rendered]) is not None
+    answers = await asyncio.gather(*(ask("/apply-template", sample) for sample in samples(draft)))
+    rendered = [text_at(answer, "prompt") for answer in answers]
+    return prefill(draft, rendered) is not None if any(rendered) and None not in answers else None
 
 
 async def _ask(

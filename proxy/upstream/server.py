@@ -233,6 +233,7 @@ class Server:
             self._announce(found)
         if found.is_llama:
             model.cache.note_process(found.process, found.slots)
+            model.pool.note_process(found.process.mark)
 
     def _pool(self, model: str | None) -> Pool:
         return self.pools.setdefault(model, Pool(self.kv_cache, self._max_queue))

@@ -127,7 +127,10 @@ def test_a_cache_that_seems_split_is_risked_only_for_replies_that_can_go_on_unti
     pool.advance(0)
     assert careful in pool.running
     assert not any(claim.must_pause for claim in both)
-    pool.forget_server()
+    for mark in (1, 1, None):
+        pool.note_process(mark)
+    assert not pool.is_shared
+    pool.note_process(2)
     assert pool.is_shared
 
 

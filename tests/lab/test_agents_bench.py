@@ -52,7 +52,7 @@ def test_agents_on_two_servers_keep_their_cache_behind_elbowroom(is_simulated):
     )
     result = run(job, CONTENDERS["elbowroom"], {})
     assert (result.has_finished, result.failures) == (True, 0)
-    assert result.read_again < 0.03
+    assert result.read_again < 0.15  # if one server finishes well before the other, an agent moves to it
 
 
 def test_agents_that_trim_their_own_history_stay_within_the_window():
