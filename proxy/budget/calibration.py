@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from proxy.budget.media import LARGE_IMAGE, MediaCosts
-from proxy.history.view import History
+from proxy.history.view import History, Kind, Role
 
 _RATES = (0.25, 4.0)
 _RATE_SPREAD = 0.25  # how far tokenizers are from the built-in estimate
@@ -22,6 +22,7 @@ _MOST_SHARED_RATE = 1.4
 _MOST_SHARED_OVERHEAD = 2048  # beside what a template adds to the tools
 _MEMORY = 0.9  # what is left of the earlier reports after each new one
 _FRAME_ERROR = 16
+_WORDS_AFTER_RESULT = frozenset({Kind.RESULT, Kind.TEXT})
 _TEMPLATE = 200  # tokens that a template may add
 
 
@@ -121,6 +122,21 @@ class Estimator:
         tokens = round(line.overhead + line.rate * history.weight)
         unsure = round(history.unsure_weight * min(line.rate, 1))
         return Count(tokens, max(tokens, history.weight) + _TEMPLATE, unsure, new_media)
+
+    def added_to_anchor(self, history: History) -> int:
+        """How many entries this history adds to the anchor's prompt, or 0 if it does more than add text.
+
+        Many templates drop earlier thinking once the user speaks again, so that counts as doing more.
+        """
+        known, entries = self.anchor.digests if self.anchor else (), history.everything
+        new = entries[len(known) :]
+        if not (known and new and new[0].role is Role.ASSISTANT) or any(entry.media for entry in new):
+            return 0
+        if history.unsure_weight and any(
+            entry.role is Role.USER or entry.kinds >= _WORDS_AFTER_RESULT for entry in new
+        ):
+            return 0
+        return len(new) if list(known) == [entry.digest for entry in entries[: len(known)]] else 0
 
     def fixed(self, history: History) -> int:
         """The tokens of the system prompt and the tools."""

@@ -210,6 +210,16 @@ class Request:
                     dialect.add_result(items, old[edit.caller], edit.call_id, edit.text)
         return self.with_body(self.body | {dialect.fields.history: items})
 
+    def only_last(self, entries: int) -> "Request":
+        """So many of its last entries after a word of the user's, with no system prompt and no tools."""
+        dialect = self.dialect
+        items = dialect.items(self.body)
+        body = {
+            "model": self.model,
+            dialect.fields.history: [dialect.message("user", "Go."), *items[len(items) - entries :]],
+        }
+        return self.with_body(body | self.template_options)
+
     def with_question(self, pause: str, question: str, cap: int) -> "Request":
         """This prompt, continued by a question of our own whose answer is plain text."""
         dialect = self.dialect

@@ -175,6 +175,8 @@ class Fitter:
         history = request.history
         count = estimate = estimator.estimate(history)
         budget = self._budget(thread, cut, estimator)
+        if self._doubt_matters(count, budget):
+            count = await self._count_what_is_new(request, estimator) or count
         if (
             self.count_exactly
             and self._doubt_matters(count, budget)
@@ -186,6 +188,18 @@ class Fitter:
                 count, estimator = Count(exact), estimator.after(history, exact, self.window)
                 budget = self._budget(thread, cut, estimator)
         return Prompt(request, count, estimate.tokens, estimator, budget, cut, uncut=thread)
+
+    async def _count_what_is_new(self, request: Request, estimator: Estimator) -> Count | None:
+        """The last prompt's known size, and the server's count of what has been added to it.
+
+        That takes a few milliseconds, where counting a long prompt takes a hundred. It is all but exact.
+        """
+        if not (
+            self.count_exactly and estimator.anchor and (added := estimator.added_to_anchor(request.history))
+        ):
+            return None
+        bare, with_new = await asyncio.gather(*(self.count_exactly(request.only_last(n)) for n in (0, added)))
+        return Count(estimator.anchor.tokens + with_new - bare, in_doubt=1) if bare and with_new else None
 
     def _estimator_for(self, request: Request) -> Estimator:
         estimator = self.calibration.estimator(request.history, self.anchor)

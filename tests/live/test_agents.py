@@ -12,7 +12,21 @@ import pytest
 from lab.llama import llama_server, tokenizer_path
 from lab.processes import elbowroom
 from proxy.budget.counting import weigher
-from tests.agents import call, calling, code, prose, random_history, result, system, turns, user, work
+from proxy.upstream import counting
+from proxy.upstream.link import Link
+from tests.agents import (
+    call,
+    calling,
+    code,
+    prose,
+    random_history,
+    request_of,
+    result,
+    system,
+    turns,
+    user,
+    work,
+)
 from tests.live.logs import log_of
 
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -171,6 +185,22 @@ def test_the_estimate_is_within_two_percent_from_the_second_turn(proxy):
     sizes = re.findall(r"estimate=(\d+) actual=(\d+)", log_of(proxy))[1:]
     assert len(sizes) >= 39
     assert statistics.median(abs(int(estimate) / int(actual) - 1) for estimate, actual in sizes) <= 0.02
+
+
+@pytest.mark.parametrize("template", ["qwen3_8", "glm4_7", "gptoss", "gemma4", "llama3_1"])
+async def test_counting_only_the_new_step_gives_the_size_of_the_whole_prompt(template):
+    async def count(request):
+        return await counting.count(link, "", request, [], set())
+
+    history = [system(), user("Write."), *work(4)]
+    before, after = (
+        request_of({"messages": messages, "tools": TOOLS}) for messages in (history[:-2], history)
+    )
+    with llama_server("noise", template, "-c", "2048") as server:
+        link = Link(server.url)
+        sizes = [await count(each) for each in (before, after, after.only_last(0), after.only_last(2))]
+        await link.close()
+    assert sizes[1] - sizes[0] == pytest.approx(sizes[3] - sizes[2], abs=4)
 
 
 def test_a_configured_tokenizer_counts_as_the_server_does(server):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.compactor.overwrites import Danger
 from proxy.dialects.events import Call, Content, Stop
 from proxy.dialects.toolbox import Toolbox
-from proxy.history.view import History
+from proxy.history.thread import Thread
 from proxy.reply.draft import Draft, Note, from_us
 
 _NO_WORDS = "Let me think."  # most templates refuse a note that follows a result with no turn between
@@ -19,8 +19,8 @@ class Case:
     """Those of the draft's calls that are whole."""
     stop: Stop
     tools: Toolbox
-    history: History
-    """As the client sent it."""
+    thread: Thread
+    """The whole history, as the client sent it."""
     mends: bool = True
     """False on a provider, where only what we have caused is asked again."""
     is_cut_off: bool = False
