@@ -17,6 +17,8 @@ class Claim:
     choices: int = 1
     least_prompt: int = 0
     """The least that its prompt may count."""
+    opening: int | None = None
+    """It is the same for prompts with the same system prompt and tools."""
     has_tools: bool = False
     is_watched: bool = False
     """The pool is told how its reply grows."""

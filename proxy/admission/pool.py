@@ -251,8 +251,12 @@ class Pool:
         claim.started, self._has_overlapped = now, bool(self.running)
         self.running.add(claim)
         if self.is_shared and (idle := self._recency.idle_slots_before(claim)):
-            is_crowded = self.cache.known and idle + self.claimed > (self.capacity or 0)
-            claim.saves_idle_slots = bool(is_crowded or self._has_lost_a_prompt)
+            is_crowded = _held(idle, 0) + self.claimed > (self.capacity or 0)
+            would_overwrite = claim.opening is not None and any(
+                each.opening == claim.opening for each in idle
+            )
+            is_at_risk = bool(self.cache.known) and (is_crowded or would_overwrite)
+            claim.saves_idle_slots = is_at_risk or self._has_lost_a_prompt
         self._recency.started(
             claim, self.running, self.slots or DEFAULT_SLOTS, self.capacity if self.is_shared else None
         )

@@ -33,8 +33,8 @@ class Recency:
         self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
         self._losses: deque[bool] = deque(maxlen=RETURNS_WEIGHED)
         """For each of the latest prompts to be displaced, whether it had to be read again."""
-        self._in_idle_slots: dict[int, int] = {}
-        """The tokens of each that has ended since the last start, which clears the idle slots."""
+        self._in_idle_slots: dict[int, Claim] = {}
+        """The prompts of those that have ended since the last start, which clears the idle slots."""
         self._awaits_new_agents = True
         """An agent is expected straight back from its first turn, unless the last one kept us waiting."""
 
@@ -50,13 +50,11 @@ class Recency:
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
-    def idle_slots_before(self, claim: Claim) -> int:
-        """The tokens that others have in idle slots, if this claim's last prompt is in the server's RAM."""
-        idle, has_run = (
-            self._in_idle_slots,
-            claim.conversation in self._habits or claim.resumes_from is not None,
-        )
-        return sum(idle.values()) if has_run and claim.conversation not in idle else 0
+    def idle_slots_before(self, claim: Claim) -> list[Claim]:
+        """The prompts that others have in idle slots, if this claim's last prompt is in the server's RAM."""
+        has_run = claim.conversation in self._habits or claim.resumes_from is not None
+        is_in_ram = has_run and claim.conversation not in self._in_idle_slots
+        return list(self._in_idle_slots.values()) if is_in_ram else []
 
     def arrived(self, claim: Claim, now: float) -> None:
         if (habit := self._habits.get(claim.conversation)) and habit.left is not None:
@@ -78,7 +76,9 @@ class Recency:
     def ended(self, claim: Claim, now: float) -> None:
         if claim.must_pause:
             return  # it goes to the server's RAM, and its agent is not between two turns
-        self._in_idle_slots[claim.conversation] = claim.prompt + claim.written
+        self._in_idle_slots[claim.conversation] = Claim(
+            claim.conversation, claim.prompt + claim.written, room=0, opening=claim.opening
+        )
         if claim.conversation != NO_CONVERSATION:
             self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
             if claim.has_tools and self._awaits_new_agents and claim.conversation not in self._habits:

@@ -267,6 +267,18 @@ def test_idle_slots_are_saved_before_a_prompt_that_must_come_back_from_ram(slots
     assert claim.saves_idle_slots == saves
 
 
+@pytest.mark.parametrize(
+    ("prompt", "openings", "saves"),
+    [(5000, (1, 2), True), (1000, (1, 1), True), (1000, (1, 2), False), (1000, (None, None), False)],
+    ids=["no room beside it", "the same system prompt", "unrelated", "no system prompt"],
+)
+def test_a_cache_that_is_known_to_be_shared_need_not_lose_a_prompt_first(prompt, openings, saves):
+    pool = pool_of(kind="shared")
+    for now, agent in enumerate((0, 1, 0)):
+        pool.leave(claim := arrive(pool, prompt, agent + 1, now, opening=openings[agent]), now)
+    assert claim.saves_idle_slots == saves
+
+
 def test_a_full_queue_refuses():
     pool = pool_of(max_queue=1)
     arrive(pool, 8000)

@@ -16,6 +16,7 @@ from lab.bench.agents.jobs import ONE_SLOT, Job
 from lab.llama import llama_server
 from lab.processes import elbowroom
 from lab.puppet import puppet
+from lab.soak import interruptions
 from lab.soak.scripted import Model, Task
 from tests.agents import assistant, prose, user
 from tests.live.logs import log_of
@@ -164,3 +165,8 @@ def test_replies_that_outgrow_one_window_together_come_whole_in_each_api(flags, 
     assert "mend:" not in log
     # The machine's speed decides how far the replies overlap, so only the verdict on the cache is certain.
     assert ("seem to have a KV cache each" if is_shown_shared else "share one KV cache") not in log
+
+
+def test_every_reply_follows_its_script_through_pauses_hang_ups_and_a_kill():
+    flags = ["--seconds", "3", "--agents", "4", "--kill-every", "2", "--hang-up-every", "0.5"]
+    assert interruptions.main(flags) == 0
