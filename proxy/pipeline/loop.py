@@ -140,7 +140,7 @@ class _Loop:
             await self._probe(job, server, plan)
             job = with_routing_key(job, server)
             attempt = await self._shape(job, server, plan)
-            if attempt is None or not plan.is_met_by(attempt):
+            if attempt is None:
                 return None
             attempt = with_overflow_noted(job, server.kind, attempt)
             await self._publish(job, attempt, attempt)
@@ -162,15 +162,14 @@ class _Loop:
             return Round(server, attempt, failed(failure))
 
     async def _shape(self, job: Job, server: Server, plan: AttemptPlan) -> Attempt | None:
-        is_foreign = job.route is not self.job.route and not is_same_model(
-            server.model(job.request.model), self.writer
-        )
-        for way in ways_to_go_on(plan, self.reply, is_another_model=is_foreign):
-            if attempt := await shape(
-                job, server, way, self.journal.reported, self._keep_alive, _ask_for_summary
-            ):
+        """None if it could do no better than the last. An interrupted reply that can't go on is a Failure."""
+        is_fallback, model = job.route is not self.job.route, server.model(job.request.model)
+        is_another_model = is_fallback and not is_same_model(model, self.writer)
+        for way in ways_to_go_on(plan, self.reply, is_another_model=is_another_model):
+            attempt = await shape(job, server, way, self.journal.reported, self._keep_alive, _ask_for_summary)
+            if attempt and plan.is_met_by(attempt):
                 return attempt
-        if self.reply.unfinished:
+        if self.reply.unfinished and not plan.otherwise:
             raise broken_off()
         return None
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.admission.claim import Claim
+from proxy.admission.pool import Pool
 from proxy.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.dialects import RESPONSES
 from proxy.dialects.jsontree import at, count_at, try_parse
@@ -64,16 +65,23 @@ def failed(failure: Failure) -> Unavailable | Failed:
 
 def _note_speed(attempt: Attempt, reply: Reply, claim: Claim | None) -> None:
     """By the server's own timings. Only a chat completion has them, so otherwise it is by our clock."""
-    decoder = reply.source.decoder
+    decoder, speed = reply.source.decoder, attempt.model.reading
     report, milliseconds = decoder.report, at(decoder.envelope, "timings", "prompt_ms")
     if isinstance(milliseconds, int | float):
-        attempt.model.reading.note(
-            count_at(decoder.envelope, "timings", "prompt_n") or 0, milliseconds / 1000
-        )
+        speed.note(count_at(decoder.envelope, "timings", "prompt_n") or 0, milliseconds / 1000)
     elif claim and claim.first_token and report.prompt_tokens and report.cached_tokens is not None:
-        attempt.model.reading.note(
-            report.prompt_tokens - report.cached_tokens, claim.first_token - claim.started
-        )
+        speed.note(report.prompt_tokens - report.cached_tokens, claim.first_token - claim.started)
+
+
+def _must_pause(pool: Pool, claim: Claim | None, reply: Reply) -> bool:
+    """Tell the pool how far the reply has come, and say whether it is to stop here."""
+    source = reply.source
+    if not (claim and claim.is_watched and source.progress):
+        return False
+    claim.first_token = claim.first_token or time.monotonic()
+    pool.wrote(claim, source.progress)
+    has_ended = source.is_over or source.decoder.report.finished
+    return claim.must_pause and reply.can_be_set_aside and not has_ended
 
 
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
@@ -109,16 +117,7 @@ async def _exchange(
     if request.streams and attempt.model.survey.is_llama:
         headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
     pool = attempt.model.pool
-
-    def must_pause() -> bool:
-        if claim and claim.is_watched and reply.source.progress:
-            claim.first_token = claim.first_token or time.monotonic()
-            pool.wrote(claim, reply.source.progress)
-        return (
-            bool(claim and claim.must_pause)
-            and reply.can_be_set_aside
-            and not reply.source.decoder.report.finished
-        )
+    must_pause = partial(_must_pause, pool, claim, reply)
 
     def hang_up() -> None:
         if claim:
@@ -133,10 +132,12 @@ async def _exchange(
                 return _read_whole(job, server, attempt, reply, await response.read())
             with caller.reading_ahead(pool.is_limited) if caller else nullcontext():
                 await _pump(response, reply, caller, deadline, job.settings.stall_timeout, must_pause)
-    except (Paused, asyncio.CancelledError) as interruption:
+    except Paused:
+        hang_up()
         reply.set_aside()
-        if isinstance(interruption, Paused):
-            hang_up()
+        raise
+    except asyncio.CancelledError:  # its client has left, or its server has failed a check
+        reply.set_aside()
         raise
     except TimeoutError:
         hang_up()
@@ -169,7 +170,7 @@ async def _pump(
                 await caller.write_events(events, response.headers)
             if source.state is State.STOPPED:
                 return
-            if must_pause() and not source.is_over:
+            if must_pause():
                 raise Paused
             if source.is_over and renew_at < math.inf:
                 renew_at = math.inf
@@ -194,9 +195,8 @@ async def _pump(
 
 def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, headers: Headers) -> Result:
     source = reply.source
-    if source.state is State.FAILED and isinstance(
-        _diagnose(server, attempt, 200, source.error), PoolExhausted
-    ):
+    diagnosis = _diagnose(server, attempt, 200, source.error) if source.state is State.FAILED else None
+    if isinstance(diagnosis, PoolExhausted):
         reply.set_aside()
     match source.state:
         case State.COMPLETE | State.STOPPED if attempt.is_resumed and reply.draft.is_derailed:

@@ -1,13 +1,15 @@
 """A reply whose server dies in the middle of it."""
 
 import json
+import re
 
 import pytest
 
+from proxy.upstream import checks
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import eventually, kinds, soon
-from tests.support.wires import CHAT, CHAT_STREAM
+from tests.support.wires import CHAT, CHAT_STREAM, Said
 
 pytestmark = pytest.mark.usefixtures("eager_checks")
 
@@ -83,3 +85,25 @@ async def test_a_fallback(wire, model, text, upstream, second, serve):
     answer = await (await dying(upstream, proxy, wire))
     assert (None if wire.error(answer) else wire.text(answer)) == text
     assert len(second.asked) == bool(text)
+
+
+async def test_a_reply_that_lacked_only_its_ending_gets_it(streamed, upstream, second, serve):
+    def only_the_ending(request):
+        events = request.wire.events(Said("", prompt=request.tokens), request.json)
+        has_block = re.compile(rb"content_block|content_part|output_item|output_text\.")
+        return acts.stream(*(event for event in events if not has_block.search(event)))
+
+    second.usually = only_the_ending
+    proxy = await serve(upstream=[upstream.url, second.url])
+    assert streamed.text(await (await dying(upstream, proxy, streamed))) == "Begun "
+
+
+async def test_another_server_finishes_it_when_its_own_freezes(upstream, second, serve, monkeypatch):
+    monkeypatch.setattr(checks, "HUNG_AFTER_SECONDS", 0.05)
+    upstream.will(acts.begun("Begun ", gate := Gate()))
+    proxy = await serve(upstream=[upstream.url, second.url])
+    asking = proxy.begin(CHAT_STREAM)
+    await soon(gate.reached.wait())
+    monkeypatch.setattr(proxy.server.router.routes["default"].servers[1].checks, "keep_watch", lambda: None)
+    monkeypatch.setattr(upstream, "unscripted", lambda _: [Gate()])
+    assert CHAT_STREAM.text(await asking) == "Begun and ended"
