@@ -179,7 +179,9 @@ async def test_a_count_that_hangs_is_waited_for_once(upstream, serve, monkeypatc
     upstream.will(*([Gate()] for _ in range(4)), at="/apply-template")
     for steps in (12, 30):
         assert CHAT.text(await proxy.ask(CHAT, CHAT.work(steps))) == TEXT
-    assert len(upstream.at("/apply-template")) == 1
+    assert (
+        len(upstream.at("/apply-template")) == 2
+    )  # the two questions of one count, which are asked together
 
 
 async def test_a_server_that_cannot_count_an_api_is_asked_once(upstream, serve):
