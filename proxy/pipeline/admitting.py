@@ -82,6 +82,7 @@ def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim)
     try:
         yield
     finally:
+        claim.recount = lambda: None  # a cycle of references would keep the request's body in memory
         if task:
             task.cancel()
 
