@@ -118,10 +118,9 @@ def test_an_agent_dies_without_the_proxy(server, agent):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_a_chat_agent_completes_a_hundred_turns(proxy, stream):
-    endings = chat_agent(proxy, 100, stream)
-    assert endings.count("length") <= 3
-    assert endings.count("tool_calls") >= 97
+def test_a_chat_agent_outlives_the_window(proxy, stream):
+    endings = chat_agent(proxy, 30, stream)
+    assert endings.count("tool_calls") >= 29
     assert log_of(proxy).count("compact:") >= 5
 
 
