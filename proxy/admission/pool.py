@@ -220,7 +220,7 @@ class Pool:
     def _next(self, first: Claim, now: float) -> Claim | None:
         if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
             return first if self._fits(first, []) else None
-        if not self._favours_cached:
+        if not self._favours_cached or (not self.is_shared and self._recency.would_show_losses(first)):
             return next((claim for claim in self.waiting if self._fits(claim, [])), None)
         is_cached, expected = self._recency.is_cached, list(self._recency.expected(now))
         for claim in sorted(self.waiting, key=lambda claim: not is_cached(claim)):

@@ -43,6 +43,10 @@ class Recency:
         """It is assumed until a displaced prompt has come back, since each loss costs a prefill."""
         return any(self._losses) or not self._losses
 
+    def would_show_losses(self, claim: Claim) -> bool:
+        """Until a displaced prompt has come back, a new agent's first turn is the way to find out."""
+        return not self._losses and claim.conversation not in self._habits
+
     def answered(self, conversation: int, was_read_again: bool) -> None:
         if (habit := self._habits.get(conversation)) and habit.was_displaced:
             self._losses.append(was_read_again)

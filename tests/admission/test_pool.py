@@ -38,11 +38,13 @@ def come_back(pool, was_read_again, displaced=True):
     pool.answered(8, was_read_again)
 
 
-def between_two_turns(pause, returns=((True, True),)):
+def between_two_turns(pause, returns=((True, True),), is_other_new=True):
     """Conversation 1 has ended its second turn at 100 s, on one slot for which another request waits."""
     pool = pool_of(slots=1)
     for was_read_again, displaced in returns:
         come_back(pool, was_read_again, displaced)
+    if not is_other_new:
+        pool.leave(arrive(pool, 10, 2, now=70), 71)
     pool.leave(arrive(pool, 10, 1, now=80), 99 - pause)
     turn, other = arrive(pool, 10, 1, now=99), arrive(pool, 10, 2, now=99)
     pool.leave(turn, 100)
@@ -193,15 +195,20 @@ def test_room_is_kept_for_a_moment_only():
 
 @pytest.mark.parametrize("has_tools", [True, False])
 def test_room_is_kept_after_a_first_turn_only_for_an_agent(has_tools):
-    pool = pool_of(slots=1)
-    turn, other = arrive(pool, 10, 1, has_tools=has_tools), arrive(pool, 10, 2)
+    pool = pool_of()
+    turn, other = arrive(pool, 5000, 1, has_tools=has_tools), arrive(pool, 5000, 2)
     pool.leave(turn, 1)
     assert (other in pool.waiting) == has_tools
 
 
+def test_a_new_agent_is_not_kept_waiting_for_a_loss_that_is_only_assumed():
+    pool, new_agent = between_two_turns(0.01, returns=[])
+    assert pool.running == {new_agent}
+
+
 def test_once_a_new_agent_was_awaited_in_vain_the_next_is_not():
-    pool = pool_of(slots=1)
-    first, second, third = (arrive(pool, 10, number, has_tools=True) for number in (1, 2, 3))
+    pool = pool_of()
+    first, second, third = (arrive(pool, 5000, number, has_tools=True) for number in (1, 2, 3))
     pool.leave(first, 1)
     pool.advance(2)
     pool.leave(second, 3)
@@ -236,7 +243,7 @@ def test_no_room_is_kept_for_an_agent_that_pauses():
     ids=["unknown", "restored", "lost in its slot", "lost lately", "restored since", "not displaced since"],
 )
 def test_a_slot_is_kept_only_where_the_server_loses_displaced_prompts(returns, is_kept):
-    pool, other = between_two_turns(0.01, returns)
+    pool, other = between_two_turns(0.01, returns, is_other_new=False)
     assert (other in pool.waiting) == is_kept
 
 
