@@ -50,7 +50,7 @@ def _post(connection: HTTPConnection, body: bytes) -> Timing:
     first_byte = time.perf_counter() - began
     answer += response.read()
     seconds = time.perf_counter() - began
-    if response.status != 200 or b'"finish_reason":"' not in answer:
+    if response.status != 200 or not re.search(rb'"finish_reason": ?"', answer):
         raise LabError(f"a request got {response.status}: {answer[-500:]!r}")
     return Timing(first_byte, seconds, response.getheader("x-elbowroom-changes", ""))
 

@@ -98,8 +98,8 @@ async def _converse(server: Server, turns: int) -> list[Turn]:
         runner = web.ServerRunner(web.Server(tap.forward))
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", port).start()
-        with elbowroom("--upstream", f"http://127.0.0.1:{port}") as proxy:
-            # The test models would write until the cap.
+        # The test models would write until the cap. Stop words end them, at times with an empty reply.
+        with elbowroom("--upstream", f"http://127.0.0.1:{port}", "--no-mend-replies") as proxy:
             for body in Conversation("first token").turns(turns, stream=True, stop=["e", "t"]):
                 tap.was_counted = False
                 timing = await asyncio.to_thread(post, proxy, body)
