@@ -108,6 +108,8 @@ class Cures:
     """Raised, after a reply that was cut off."""
     is_cap_cautious: bool = False
     """The cap is to fit the window even if the estimate is too low."""
+    is_unstreamed: bool = False
+    """The server could not give the stream that only we wanted, so it is asked as the client asked."""
     rejections: int = 0
     """How many attempts have been rejected so far."""
 
@@ -190,6 +192,9 @@ class Rejected:
 @dataclass(frozen=True, slots=True)
 class Lost:
     """The connection or the stream ended, and the reply can be asked for again or taken up where it broke."""
+
+    is_our_stream: bool = False
+    """What came in place of a stream that the client had not asked for was unreadable."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -233,6 +233,8 @@ def _as_answer(event: bytes) -> Answer:
 def _read_whole(job: Job, server: Server, attempt: Attempt, reply: Reply, answer: Answer) -> Result:
     if 200 <= answer.status < 300:
         if (body := try_parse(answer.body)) is None:
+            if attempt.request.streams and not (job.request.streams or attempt.draft.is_carried):
+                return Lost(is_our_stream=True)
             return Failed(
                 bad_gateway(f"The upstream answered {answer.status}, but not with a whole JSON object.")
             )

@@ -80,7 +80,8 @@ async def shape(
     changes = (*["alias"] * job.is_aliased, *translated, *repairs, *filtered, *["summary"] * has_summary)
     changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in terms.dropped))
     room = reply_room(prompt, capped)
-    if mending.needs_stream(capped, terms.cap) or (draft.is_carried and not capped.streams):
+    wants_stream = mending.needs_stream(capped, terms.cap) and not plan.cures.is_unstreamed
+    if wants_stream or (draft.is_carried and not capped.streams):
         capped, changes = capped.streamed(), (*changes, "ask:stream")
     sent = suffix.after(capped)
     return Attempt(
