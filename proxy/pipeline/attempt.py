@@ -159,6 +159,10 @@ class Attempt:
         return self.draft.is_carried or bool(self.draft.notes)
 
     @property
+    def has_our_cut_or_cap(self) -> bool:
+        return bool(self.prompt.cut or self.has_our_cap)
+
+    @property
     def has_our_cap(self) -> bool:
         return self.request.cap is not None and self.request.cap != self.wanted_cap
 

@@ -46,7 +46,7 @@ async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> 
         extent = Extent.DAMAGE
     is_cut_off = was_cut_off(attempt, decoder.report)
     stop = Stop.LIMIT if is_cut_off or _met_cap_unsaid(attempt, decoder.report) else decoder.stop
-    is_ours = extent is Extent.OUR_OWN_FAULTS and bool(prompt.cut or attempt.has_our_cap)
+    is_ours = extent is Extent.OUR_OWN_FAULTS and attempt.has_our_cut_or_cap
     may_retry = is_ours or extent is Extent.EVERYTHING
     # A call that ends a reply which was cut off is never whole, whatever the server has made of it.
     ends_in_half_a_call = may_retry and (stop is Stop.LIMIT or reply.was_stopped)

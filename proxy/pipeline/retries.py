@@ -20,12 +20,16 @@ def after_verdict(rounds: Sequence[Round]) -> AttemptPlan | None:
     tried = Counter(_kind(past.attempt.retry) for past in rounds if past.attempt and past.attempt.retry)
     if tried.total() >= MAX_RETRIES:
         return None
-    plan, problem = None, judged.verdict.problem
-    for retry in reversed(problem.retries):
-        cap = judged.attempt.wanted_cap and judged.attempt.wanted_cap + judged.attempt.draft.spent
+    plan, cap = None, _whole_cap(judged.attempt)
+    for retry in reversed(judged.verdict.problem.retries):
         if tried[_kind(retry)] < retry.most and (not cap or cap - retry.draft.spent >= _LEAST_CAP):
             plan = replace(_plan_for(retry, judged, judged.attempt), otherwise=plan)
     return plan
+
+
+def _whole_cap(attempt: Attempt) -> int | None:
+    """For the reply over all its attempts. An attempt's own cap is what the earlier ones have left of it."""
+    return attempt.wanted_cap and attempt.wanted_cap + attempt.draft.spent
 
 
 def _kind(retry: Retry) -> tuple[str, bool]:
@@ -50,8 +54,8 @@ def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
     # of the window for as long as that leaves the reply anything.
     left = budget.window - budget.fixed - retry.draft.spent - budget.window // 8
     wanted = max(min(retry.draft.spent, left), budget.window // 16)
-    if attempt.wanted_cap:
-        wanted = min(wanted, attempt.wanted_cap + attempt.draft.spent - retry.draft.spent)
+    if cap := _whole_cap(attempt):
+        wanted = min(wanted, cap - retry.draft.spent)
     return AttemptPlan(
         "CutOff", replace(cures, reserve=wanted), least_room=min(wanted, budget.window // 32), retry=retry
     )

@@ -86,7 +86,7 @@ def _must_pause(pool: Pool, claim: Claim | None, reply: Reply) -> bool:
 
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     request, mending = attempt.request, attempt.mending
-    is_our_doing = mending.extent is not Extent.NOTHING and bool(attempt.prompt.cut or attempt.has_our_cap)
+    is_our_doing = mending.extent is not Extent.NOTHING and attempt.has_our_cut_or_cap
     needs_truthful_ending = attempt.model.survey.is_llama and request.dialect is RESPONSES
     is_to_be_changed = (
         bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)
