@@ -10,7 +10,7 @@ from proxy.compactor.memory import Cuts
 from proxy.dialects import CHAT, DIALECTS, MESSAGES
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope
-from proxy.pipeline.fitting import Fitter
+from proxy.pipeline.shape.fitting import Fitter
 
 WORDS = "the test fails when a value is read from this file before it has been set up by its owner".split()  # noqa: SIM905
 READERS = {dialect: Reader(dialect, estimate) for dialect in DIALECTS}

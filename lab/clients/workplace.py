@@ -18,7 +18,7 @@ from lab.clients.catalogue import PROMPT, Client
 from lab.clients.install import install
 from lab.clients.tools import TOOLS
 from lab.processes import ROOT
-from proxy.connect.shell import START
+from proxy.commands.connect.shell import START
 
 
 class Workplace:

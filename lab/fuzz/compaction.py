@@ -15,8 +15,8 @@ from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.history.repair import repair_arguments
 from proxy.history.view import Role
-from proxy.pipeline.fitting import Fitter
 from proxy.pipeline.prompt import Prompt
+from proxy.pipeline.shape.fitting import Fitter
 
 _LOOP = asyncio.new_event_loop()
 _BULK = 120

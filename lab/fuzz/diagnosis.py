@@ -8,8 +8,8 @@ from typing import Any
 from lab.fuzz import histories
 from lab.fuzz.draw import Draw
 from lab.soak.wire import Json
-from proxy.diagnosis import CapTooLarge, Overflow, RejectedParameters, diagnose, message_of
 from proxy.dialects import DIALECTS, Dialect
+from proxy.recovery.diagnosis import CapTooLarge, Overflow, RejectedParameters, diagnose, message_of
 
 _SECRET = "the heron keeps its password under the third stone"
 _MOST_SECONDS = 1

@@ -8,8 +8,8 @@ from functools import partial
 
 from proxy.admission.claim import NO_CONVERSATION, Claim
 from proxy.dialects.jsontree import Json, at, count_at, encode, text_at, try_parse
-from proxy.pipeline.admitting import examine_before_sharing
-from proxy.pipeline.queueing import count_busy_slots, holding
+from proxy.pipeline.admit.admitting import examine_before_sharing
+from proxy.pipeline.admit.queueing import count_busy_slots, holding
 from proxy.upstream.account import account_id
 from proxy.upstream.link import Dropped, Headers
 from proxy.upstream.model import Model

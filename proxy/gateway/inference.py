@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from starlette.types import Receive, Scope, Send
 
 from proxy.compactor.memory import Cuts
+from proxy.conversation.conversations import Conversations
 from proxy.dialects import Dialect
 from proxy.dialects.events import Content, Stop
 from proxy.dialects.request import Envelope, Request
@@ -16,7 +17,6 @@ from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
 from proxy.pipeline.caller import Caller, ClientLeft
-from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.recording.recorder import Recorder
 from proxy.reply.reply import Reply

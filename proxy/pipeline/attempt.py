@@ -8,18 +8,18 @@ from functools import cached_property
 from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.compactor.memory import Cuts
-from proxy.diagnosis import Diagnosis, Refusal
+from proxy.conversation.conversations import Conversation, Conversations
 from proxy.dialects import MESSAGES
 from proxy.dialects.codec import ReplyReport
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.param_filter import Rule
-from proxy.pipeline.conversations import Conversation, Conversations
 from proxy.pipeline.mending import Mending
 from proxy.pipeline.prompt import Prompt
+from proxy.recovery.diagnosis import Diagnosis, Refusal
 from proxy.recovery.lessons import UnconfirmedGuess
+from proxy.recovery.repairs import Repair, Search
 from proxy.recovery.scope import Scopes
-from proxy.repairs import Repair, Search
 from proxy.reply.checks import Retry, Verdict
 from proxy.reply.draft import Draft
 from proxy.settings import Settings

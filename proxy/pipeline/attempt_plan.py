@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Attempt, Cures
-from proxy.pipeline.checking import danger_of
+from proxy.pipeline.check import danger_of
 from proxy.reply.checks import Retry
 from proxy.reply.draft import Draft
 from proxy.upstream.server import Server

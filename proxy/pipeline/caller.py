@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 
 from starlette.types import Receive, Send
 
-from proxy.diagnosis import message_of
 from proxy.dialects import CHAT, MESSAGES, Dialect
 from proxy.dialects.jsontree import encode
 from proxy.errors import Failure
+from proxy.recovery.diagnosis import message_of
 from proxy.reply.reply import Reply
 from proxy.upstream.link import MAX_ANSWER, Answer, Headers
 

@@ -15,27 +15,27 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from proxy.conversation.conversations import Sent
 from proxy.errors import Failure
-from proxy.pipeline.admitting import admit, save_paused_reply
+from proxy.pipeline.admit.admitting import admit, save_paused_reply
+from proxy.pipeline.admit.queueing import GoesElsewhere
 from proxy.pipeline.attempt import Attempt, Job, Result, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.caller import Caller
-from proxy.pipeline.checking import check
-from proxy.pipeline.commit import commit
-from proxy.pipeline.conversations import Sent
-from proxy.pipeline.decision import Options, best_of, decide
-from proxy.pipeline.examination import ask_about_drops, examine
-from proxy.pipeline.fallback import for_fallback
-from proxy.pipeline.moving import Move
-from proxy.pipeline.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
+from proxy.pipeline.check import check
+from proxy.pipeline.commit.committing import commit
+from proxy.pipeline.decide.decision import Options, best_of, decide
+from proxy.pipeline.decide.examination import ask_about_drops, examine
+from proxy.pipeline.decide.resuming import after_pause, is_same_model, ways_to_go_on
 from proxy.pipeline.outcome import Journal
-from proxy.pipeline.placement import larger_than, place, with_routing_key
-from proxy.pipeline.queueing import GoesElsewhere
-from proxy.pipeline.quirks import with_overflow_noted
-from proxy.pipeline.resuming import after_pause, is_same_model, ways_to_go_on
-from proxy.pipeline.sending import Paused, failed, send
-from proxy.pipeline.shaping import shape, unchanged
-from proxy.pipeline.summary import notes_in
+from proxy.pipeline.place.fallback import for_fallback
+from proxy.pipeline.place.moving import Move
+from proxy.pipeline.place.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
+from proxy.pipeline.place.placement import larger_than, place, with_routing_key
+from proxy.pipeline.send.quirks import with_overflow_noted
+from proxy.pipeline.send.sending import Paused, failed, send
+from proxy.pipeline.shape.shaping import shape, unchanged
+from proxy.pipeline.shape.summary import notes_in
 from proxy.reply.reply import Reply
 from proxy.upstream.failover import Failover
 from proxy.upstream.link import broken_off

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from proxy.cache_misses import Miss
+from proxy.conversation.conversations import Place
 from proxy.dialects.codec import ReplyReport
 from proxy.dialects.events import Content, Stop
-from proxy.misses import Miss
 from proxy.names import shortened
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
-from proxy.pipeline.checking import was_cut_off
-from proxy.pipeline.conversations import Place
-from proxy.pipeline.decision import best_of
-from proxy.pipeline.prefill import PrefillWatch
+from proxy.pipeline.check import was_cut_off
+from proxy.pipeline.decide.decision import best_of
+from proxy.pipeline.send.progress import PrefillWatch
 from proxy.upstream.link import Headers
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server

@@ -13,9 +13,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from weakref import WeakKeyDictionary
 
+from proxy.conversation.conversations import Conversation
 from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
-from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.outcome import Outcome
 from proxy.recording import entries, redaction
 from proxy.recording.folder import Folder, name_for

@@ -17,8 +17,8 @@ from cachetools import Cache, LRUCache, TLRUCache
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.budget.truncation import Plateau
 from proxy.param_filter import Rule
+from proxy.recovery.repairs import Repair
 from proxy.recovery.scope import Scope
-from proxy.repairs import Repair
 
 LIFETIME_SECONDS = 3600
 # Finding a silent truncation again costs truncated prompts, so it outlasts a pause in the conversation.

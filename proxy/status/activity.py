@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+from proxy.conversation.conversations import Conversation
 from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
-from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.status.diary import Diary
 from proxy.status.failures import FailedRequest

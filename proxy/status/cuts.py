@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from proxy.compactor.description import Message, Run
+from proxy.conversation.cut_history import CutRecord
 from proxy.dialects.jsontree import Json
-from proxy.pipeline.cut_history import CutRecord
 
 
 def in_brief(record: CutRecord) -> Json:

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from proxy.conversation.conversations import Conversation, Conversations
 from proxy.dialects.jsontree import Json
 from proxy.names import shortened
-from proxy.pipeline.conversations import Conversation, Conversations
 from proxy.status.activity import Activity
 from proxy.status.diary import DAY, Diary, Event, Kind
 from proxy.upstream.router import Router

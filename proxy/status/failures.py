@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from proxy import diagnosis
 from proxy.errors import Failure
 from proxy.pipeline.attempt import Lost, Rejected, Replied, Result
+from proxy.recovery import diagnosis
 from proxy.upstream.link import broken_off
 
 _LONGEST_CAUSE = 400

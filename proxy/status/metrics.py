@@ -13,7 +13,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
-from proxy.misses import Cause
+from proxy.cache_misses import Cause
 from proxy.pipeline.outcome import Outcome
 from proxy.status.narration import MENDINGS, PROBLEMS
 from proxy.upstream.router import Router

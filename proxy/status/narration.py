@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from proxy.conversation.conversations import Conversation
 from proxy.dialects.events import Stop
 from proxy.names import shortened
 from proxy.pipeline.attempt import Job
-from proxy.pipeline.conversations import Conversation
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.status.diary import Event, Kind
 from proxy.status.failures import FailedRequest

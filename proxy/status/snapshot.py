@@ -9,9 +9,9 @@ import time
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 
+from proxy.conversation.conversations import Conversation, Conversations, Turn
 from proxy.dialects.jsontree import Json
 from proxy.names import shortened
-from proxy.pipeline.conversations import Conversation, Conversations, Turn
 from proxy.status import cuts, upstreams
 from proxy.status.activity import Activity
 from proxy.status.day import Day

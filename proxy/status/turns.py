@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from starlette.types import Scope
 
 from proxy.compactor.clip import one_line
+from proxy.conversation.conversations import Conversation
+from proxy.conversation.cut_history import CutMap
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
-from proxy.pipeline.conversations import Conversation
-from proxy.pipeline.cut_history import CutMap
 from proxy.recording.lines import Unreadable
 from proxy.recording.reading import damage_noticed
 from proxy.recording.recorder import Kept, Recorder

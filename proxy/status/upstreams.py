@@ -6,7 +6,7 @@ from statistics import median
 from proxy.dialects.jsontree import Json
 from proxy.names import shortened
 from proxy.param_filter import Rule
-from proxy.repairs import Repair
+from proxy.recovery.repairs import Repair
 from proxy.status.standing import Standing
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route

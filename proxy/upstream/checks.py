@@ -9,9 +9,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from proxy.diagnosis import Loading, diagnose
 from proxy.dialects import CHAT
 from proxy.errors import Failure
+from proxy.recovery.diagnosis import Loading, diagnose
 from proxy.upstream.health import DROPS, HANGS, LOADING, NOT_SERVING, REFUSES, UNHEARD, Health
 from proxy.upstream.kinds import GENERIC, ServerKind
 from proxy.upstream.link import Answer, Dropped, Headers, Link

@@ -3,7 +3,7 @@
 import time
 
 from proxy.dialects.request import Request
-from proxy.repairs.drops import DROPS, Drop
+from proxy.recovery.repairs.drops import DROPS, Drop
 from proxy.upstream.template import CannotRender, Template
 
 _PAUSE_SECONDS = 60  # after a question that got no answer, so that not every request waits for one

@@ -9,8 +9,8 @@ from collections import defaultdict, deque
 from proxy.admission.pool import Pool
 from proxy.budget.calibration import Calibration
 from proxy.budget.limits import Limits
+from proxy.cache_misses import Advice, CacheWatch
 from proxy.lru import LRU
-from proxy.misses import Advice, CacheWatch
 from proxy.recovery.lessons import ExceedsListedWindow, Lessons
 from proxy.recovery.scope import Scopes
 from proxy.upstream.account import Account

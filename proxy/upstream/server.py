@@ -14,11 +14,11 @@ from cachetools import TTLCache
 
 from proxy.admission.cache_kind import CacheKind
 from proxy.admission.pool import Pool
+from proxy.cache_misses import CacheWatch
 from proxy.dialects.jsontree import at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.lru import LRU
-from proxy.misses import CacheWatch
 from proxy.upstream import counting
 from proxy.upstream.account import account_id
 from proxy.upstream.checks import Checks

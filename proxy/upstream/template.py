@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
-from proxy.repairs.drops import Drop
+from proxy.recovery.repairs.drops import Drop
 from proxy.upstream.link import Answer, Dropped, Headers, Link
 from proxy.upstream.probe import JSON, escaped
 

@@ -1,5 +1,5 @@
+from proxy.conversation.conversations import Conversations
 from proxy.dialects import MESSAGES, RESPONSES
-from proxy.pipeline.conversations import Conversations
 from tests.agents import request_of, spoken_in, system, user, work
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from lab.llama import llama_server, model_path, server_binary, tokenizer_path
 from lab.processes import elbowroom, free_port, running
-from proxy.cli import main
+from proxy.commands.cli import main
 from tests.status.provider import Provider, serving
 
 KEY = "sk-right-secret"

@@ -1,9 +1,9 @@
 """A job with no client."""
 
 from proxy.compactor.memory import Cuts
+from proxy.conversation.conversations import Conversations
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Job, Replied
-from proxy.pipeline.conversations import Conversations
 from proxy.pipeline.outcome import Journal
 from proxy.reply.reply import Reply
 from proxy.settings import Settings

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from proxy.pipeline import prefill, sending
-from proxy.pipeline.prefill import Prefill, own_slot, prefill_in
+from proxy.pipeline.send import progress as prefill
+from proxy.pipeline.send import sending
+from proxy.pipeline.send.progress import Prefill, own_slot, prefill_in
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import changes, eventually, soon

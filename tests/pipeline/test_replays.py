@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.pipeline.decision import MAX_ATTEMPTS
+from proxy.pipeline.decide.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.proxy import changes, kinds
 from tests.support.wires import CHAT, CHAT_STREAM, MESSAGES_STREAM, TEXT, Said, named, sse

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from proxy.pipeline import queueing, rejections
-from proxy.pipeline.decision import MAX_ATTEMPTS
+from proxy.pipeline.admit import queueing
+from proxy.pipeline.decide import rejections
+from proxy.pipeline.decide.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import changes, eventually, kinds, posting, soon

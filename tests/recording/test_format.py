@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.cli import main
+from proxy.commands.cli import main
 from proxy.recording.lines import Packer, Unpacker
 
 SAMPLE = Path(__file__).with_name("version-1")

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from proxy.cli import main
+from proxy.commands.cli import main
 from proxy.errors import SettingsError
 from proxy.recording import recorder
 from proxy.recording.folder import Folder, conversations_in

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from proxy.pipeline import rejections
-from proxy.pipeline.decision import MAX_ATTEMPTS
+from proxy.pipeline.decide import rejections
+from proxy.pipeline.decide.decision import MAX_ATTEMPTS
 from tests.support import acts
 from tests.support.flawed import PIXEL, picture, text, tool
 from tests.support.provider import NO_NUMBER, Provider, chat

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from lab.processes import free_port
-from proxy.doctor import doctor
+from proxy.commands.doctor import doctor
 from proxy.settings import Settings
 
 

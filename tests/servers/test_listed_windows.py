@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.connect import connect
+from proxy.commands.connect import connect
 from proxy.upstream import server
 from tests.servers.mocks import VLLM, Anthropic, LMStudio, SGLang
 from tests.support.proxy import kinds

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.pipeline import rejections
+from proxy.pipeline.decide import rejections
 from proxy.upstream import server
 from tests.servers.mocks import LMStudio
 from tests.support import acts

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from proxy.diagnosis import Overflow, diagnose
 from proxy.dialects import CHAT as DIALECT
+from proxy.recovery.diagnosis import Overflow, diagnose
 from tests.support import acts
 from tests.support.proxy import kinds
 from tests.support.wires import TEXT, assistant, user

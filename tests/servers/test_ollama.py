@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from lab.ollama import create_model, ollama
-from proxy.connect import connect
+from proxy.commands.connect import connect
 from proxy.upstream.server import _FRESH_SECONDS
 from tests.agents import user, work
 from tests.support import acts

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 import httpx
 import pytest
 
-from proxy.app import create_app
+from proxy.gateway.app import create_app
 from proxy.settings import Settings
 from proxy.upstream.router import Router
 from tests.status.provider import Provider, serving

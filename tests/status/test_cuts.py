@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.cli import main
+from proxy.commands.cli import main
 from proxy.compactor.cut import Cut, Fate, KeptStep, Reason
 from proxy.compactor.description import Run, describe
-from proxy.pipeline.cut_history import CutHistory
+from proxy.conversation.cut_history import CutHistory
 from tests import agents
 from tests.status.seeing import once, the_row
 from tests.support import acts

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from proxy.conversation.conversations import Conversations
+from proxy.conversation.lineage import Outline
 from proxy.dialects import DIALECTS
-from proxy.pipeline.conversations import Conversations
-from proxy.pipeline.lineage import Outline
 from tests.agents import assistant, call, calling, request_of, result, spoken_in, system, user, work
 
 TOOL = {"type": "function", "function": {"name": "read", "parameters": {}}}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from proxy.cli import main
+from proxy.commands.cli import main
+from proxy.commands.report import lines_of_run
 from proxy.reply import checks
-from proxy.report import lines_of_run
 from proxy.status import day, diary, narration
 from proxy.status.diary import DAY, Diary, Event, Kind
 from proxy.status.narration import MENDINGS, PROBLEMS

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import httpx
 
-from proxy.server import WebServer, listen
+from proxy.commands.serve import WebServer, listen
 from proxy.settings import Settings
 
 PATIENCE = 30  # seconds; only a test that fails waits this long

@@ -7,7 +7,7 @@ import json
 import httpx
 import pytest
 
-from proxy.pipeline import sending
+from proxy.pipeline.send import sending
 from proxy.reply import sse
 from proxy.upstream import link
 from tests.support import acts

@@ -2,7 +2,8 @@
 
 import pytest
 
-from proxy.pipeline import moving, queueing
+from proxy.pipeline.admit import queueing
+from proxy.pipeline.place import moving
 from proxy.upstream import load
 from proxy.upstream.load import Load
 from proxy.upstream.speed import Speed

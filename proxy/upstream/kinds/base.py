@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from proxy.cache_misses import Process
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
-from proxy.misses import Process
 from proxy.upstream.link import Answer
 from proxy.upstream.probe import Probe, object_in
 

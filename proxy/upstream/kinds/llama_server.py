@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from proxy.cache_misses import Process
 from proxy.dialects.jsontree import Json, at, count_at, text_at
-from proxy.misses import Process
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe, escaped
 

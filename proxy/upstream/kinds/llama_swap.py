@@ -9,9 +9,9 @@ it can still be cured. One with no cure is sent as an event.
 
 from dataclasses import replace
 
+from proxy.cache_misses import Process
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, text_at
-from proxy.misses import Process
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, card_of, entries_in, window_in
 from proxy.upstream.kinds.llama_server import read_props
 from proxy.upstream.probe import Probe, escaped, is_segment

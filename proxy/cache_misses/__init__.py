@@ -1,0 +1,12 @@
+"""Why a server read a prompt again. It keeps digests and counts, and no text.
+
+Each answered prompt leaves a `trace`. If the next one is not served from the cache, `comparison` finds where
+the two part, and `blame` names the cause from that and from what the server's `watch` has seen meanwhile.
+"""
+
+from proxy.cache_misses.advice import Advice
+from proxy.cache_misses.miss import Cause, Miss
+from proxy.cache_misses.trace import Digests, Shaping, Trace
+from proxy.cache_misses.watch import CacheWatch, Process
+
+__all__ = ["Advice", "CacheWatch", "Cause", "Digests", "Miss", "Process", "Shaping", "Trace"]

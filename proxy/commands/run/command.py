@@ -1,0 +1,136 @@
+"""The steps of a run, in order."""
+
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from proxy.commands.connect.clients import AGENTS, Agent, client_called
+from proxy.commands.connect.endpoint import Endpoint, checked_key
+from proxy.commands.doctor.capacity import Room
+from proxy.commands.report import lines_of_run, report
+from proxy.commands.run.arrival import ready_endpoint, tenancy_for
+from proxy.commands.run.finding import Wish
+from proxy.commands.run.guard import Guard
+from proxy.commands.run.logs import new_log
+from proxy.commands.run.messages import say
+from proxy.commands.run.tenancy import Tenancy
+from proxy.commands.run.terminal import ENDING, handling, run_agent
+from proxy.errors import CommandError
+from proxy.settings import Settings
+from proxy.settings.overruled import overruled
+
+
+@dataclass(frozen=True)
+class Options:
+    agent: str
+    arguments: Sequence[str]
+    model: str | None
+    llama_args: str
+    url: str | None
+    key: str | None
+
+
+class _Interrupted(BaseException):
+    """A signal that came while there was no agent to pass it to."""
+
+
+def run(options: Options, settings: Settings) -> int:
+    """Give the agent's exit code, or 128 plus the number of the signal that ended it."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise _Interrupted(number)
+
+    try:
+        with handling(ENDING, interrupt):
+            code = _run(options, settings)
+    except _Interrupted as interrupted:
+        code = -int(interrupted.args[0])
+    if code == -signal.SIGINT:  # a shell ends its loop only for a command that died of Ctrl-C
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return code if code >= 0 else 128 - code
+
+
+def _run(options: Options, settings: Settings) -> int:
+    name = client_called(options.agent, AGENTS)
+    agent, run_name = AGENTS[name], f"{name}-{secrets.token_hex(3)}"
+    if not (program := shutil.which(agent.program)):
+        raise CommandError(f"{agent.program} is not on PATH. Get it with `{agent.how_to_install}`")
+    key = checked_key(options.key) or _key_in(settings, name)
+    wish = Wish(settings, key, options.model, options.llama_args, options.url)
+    with tenancy_for(wish, run_name) as tenancy:
+        endpoint = ready_endpoint(tenancy, wish)
+        _introduce(name, endpoint, tenancy, settings)
+        code = _start(agent, [program, *options.arguments], endpoint)
+        say(f"{name} was ended by signal {-code}" if code < 0 else f"{name} exited with code {code}")
+        _report(tenancy.url, key, run_name)
+    return code
+
+
+def _key_in(settings: Settings, agent: str) -> str | None:
+    """The client key that bears the agent's name, or else the only one."""
+    keys = settings.client_keys
+    key = keys.get(agent) or (next(iter(keys.values())) if len(keys) == 1 else None)
+    return key.get_secret_value() if key else None
+
+
+def _introduce(name: str, endpoint: Endpoint, tenancy: Tenancy, settings: Settings) -> None:
+    route = settings.all_routes.get(settings.route_for(endpoint.model) or "")
+    window = None if route and route.advertised_window else endpoint.window
+    say(f"starting {name} on {endpoint.model}" + (f", with a window of {window:,} tokens" if window else ""))
+    log = f", and the log is {tenancy.state.log}" if tenancy.state else ""
+    say(f"the status page is {tenancy.url}/elbowroom/{log}")
+    if not (route and window):
+        return
+    if (room := Room(name, route, window)).is_too_little:
+        say(
+            f"warning: that leaves {name} about {room.tokens:,} tokens to work in, which is too little; "
+            f"a window of {room.window_that_would_do} would do"
+        )
+    for sentence in overruled(route, window).values() if tenancy.is_founder else ():
+        say(f"warning: {sentence}")
+
+
+def _start(agent: Agent, command: Sequence[str], endpoint: Endpoint) -> int:
+    folder = Path(tempfile.mkdtemp(prefix="elbowroom-"))
+    guard = Guard(folder)
+    try:
+        launch = agent.launch(agent.recipe(endpoint), endpoint, folder)
+        for path, text in launch.files.items():
+            path.write_text(text, "utf-8")
+        program, *arguments = command
+        env = {**os.environ, **_no_web_proxy(endpoint), **launch.variables}
+        return run_agent([program, *launch.with_arguments(arguments)], env, guard)
+    except OSError as error:
+        raise CommandError(f"cannot start {command[0]}: {error.strerror}") from None
+    finally:
+        guard.finish()
+
+
+def _no_web_proxy(endpoint: Endpoint) -> dict[str, str]:
+    """A web proxy in the environment can't reach this machine's loopback, and must not see the prompts."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if not endpoint.is_local or listed == "*":
+        return {}
+    hosts = ",".join(filter(None, (listed, urlsplit(endpoint.root).hostname)))
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
+
+
+def _report(url: str, key: str | None, run_name: str) -> None:
+    """The proxy keeps its report only in memory, so the whole of it is saved before the proxy stops."""
+    try:
+        if not (lines := lines_of_run(url, key, run_name)):
+            return say("it sent no request to the model")
+        for line in lines:
+            say(line)
+        whole, path = report(url, key, run=run_name), new_log(f"{run_name}-report.txt")
+        path.write_text(whole + "\n", "utf-8")
+        return say(f"the whole report is {path}")
+    except (CommandError, OSError) as error:  # which must not replace the agent's exit code
+        return say(f"no report: {error}")

@@ -1,0 +1,208 @@
+"""Knowing a conversation again by its content, and the little that is remembered about it."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from secrets import token_hex
+
+from proxy.budget.calibration import Anchor
+from proxy.budget.reserve import Budget
+from proxy.cache_misses import Advice, Miss, Trace
+from proxy.conversation.cut_history import CutHistory
+from proxy.conversation.lineage import Lineage, Outline, Relation, likeness, opening_words
+from proxy.history.thread import Thread
+from proxy.upstream.server import Server
+
+_MOST_KEPT = {"continued": 512, "new with tools": 128, "new": 128}
+_TURNS_SHOWN = 120
+_RAISED_TURNS = 10
+_EXPECTED = (Relation.RETRY, Relation.NEXT_TURN)
+_BELONGING = (*_EXPECTED, Relation.SAME)
+_PROVING_TURNS, _LEAST_LIKENESS = 2, 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a request went. The route is the fallback's if that took it."""
+
+    route: str
+    server: str
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    time: float
+    place: Place
+    prompt: int
+    cached: int | None
+    compacted: bool
+    misses: tuple[Miss, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """The sizes of a conversation's latest prompt: our own count, until the upstream has given its."""
+
+    tokens: int
+    fixed: int
+    window: int | None
+
+
+@dataclass(eq=False)
+class Conversation:
+    id: int
+    agent: str
+    route: str
+    model: str
+    lineage: Lineage
+    routing_key: str
+    """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
+    cuts: CutHistory
+    began: float
+    opening_words: frozenset[int]
+    """A sample of the hashes of the words that it began with."""
+    anchor: Anchor | None = None
+    server: Server | None = None
+    """The one that has its cache, where there is a choice."""
+    displaced_from: Server | None = None
+    """The one that it left because that was down."""
+    needless_wait: float = 0
+    """Seconds for which it has queued, since it last moved, in turns in which another server was free."""
+    budget: Budget | None = None
+    sent: Sent | None = None
+    trace: Trace | None = None
+    """Of its last answered prompt, to tell why the next one misses the cache."""
+    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
+    turn_count: int = 0
+    advice: Advice | None = None
+    """Set while its agent keeps causing cache misses."""
+    told_of_loop: float = -math.inf
+    """The turn in which the model was last told that it is going in a loop."""
+    requests: int = 0
+    """How many of its requests are running or waiting."""
+    last_seen: float = 0.0
+    """When a request last began or ended."""
+    _raised: int = 0
+    _raised_until: int = 0
+
+    @property
+    def has_continued(self) -> bool:
+        return self.lineage.has_continued
+
+    @property
+    def is_one_shot(self) -> bool:
+        """An agent's first request has tools, and a request for a title has none."""
+        return not (self.has_continued or self.lineage.latest.has_tools or self.cuts.count)
+
+    @property
+    def place(self) -> Place:
+        """Where its last turn was answered, or else where it was last sent."""
+        if self.turns:
+            return self.turns[-1].place
+        return Place(self.route, self.server.link.root if self.server else "", self.model)
+
+    @property
+    def raised_reserve(self) -> int:
+        return self._raised if self.turn_count <= self._raised_until else 0
+
+    def raise_reserve(self, reserve: int) -> None:
+        self._raised, self._raised_until = reserve, self.turn_count + _RAISED_TURNS
+
+    def record(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        self.turn_count += 1
+        self.sent = self.sent and replace(self.sent, tokens=turn.prompt)
+
+
+class Conversations:
+    """Each kind has room of its own, so that no number of one-shot requests evicts an agent."""
+
+    def __init__(self) -> None:
+        self._by_opening: dict[int, list[Conversation]] = {}
+        self._kept: dict[str, dict[Conversation, int]] = {kind: {} for kind in _MOST_KEPT}
+        """Each with its opening. The one that has been without a request for longest is first."""
+        self._ids = count(1)
+        self._process = token_hex(8)  # several proxies may stand in front of one router
+
+    def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
+        opening, outline = hash((agent, route, model, thread.opening_digest)), Outline.of(thread)
+        closest, relation = _closest(self._by_opening.get(opening, []), outline)
+        if relation in (Relation.TWIN, Relation.UNRELATED) and outline.turns:
+            expecting = self._with_another_opening(thread, outline, (agent, route, model))
+            closest, relation = expecting or (closest, relation)
+        if closest and relation in _BELONGING:
+            found = closest
+            found.lineage.follow(outline)
+        else:
+            number = next(self._ids)
+            key, cuts = f"{self._process}-{number}", CutHistory(f"route {route}, conversation {number}")
+            lineage, words = Lineage(outline), opening_words(thread)
+            found = Conversation(number, agent, route, model, lineage, key, cuts, now, words)
+            if closest and relation is not Relation.UNRELATED:
+                found.anchor = closest.anchor
+            if closest and relation is Relation.BRANCH:
+                found.server, found.routing_key = closest.server, closest.routing_key
+        found.last_seen = now
+        self._keep(found, opening)
+        return found
+
+    def latest(self) -> list[Conversation]:
+        return sorted(chain(*self._kept.values()), key=lambda conversation: -conversation.last_seen)
+
+    def _with_another_opening(
+        self, thread: Thread, outline: Outline, sender: tuple[str, str, str]
+    ) -> tuple[Conversation, Relation] | None:
+        """Some clients keep a line such as the time in their first message, so no two openings are equal.
+
+        Such a request belongs to an idle conversation that expects it. Unless the assistant's own turns prove
+        that, the two openings must be alike too.
+        """
+        found = []
+        for one in chain(*self._kept.values()):
+            if (
+                one.lineage.leads_to(outline)
+                and (one.agent, one.route, one.model) == sender
+                and not one.requests
+            ):
+                relation, shared = one.lineage.relation_of(outline, is_busy=False)
+                if relation in _EXPECTED and (one.turn_count or relation is Relation.RETRY):
+                    found.append((one, relation, shared))
+        words = opening_words(thread) if found else frozenset()
+        ranked = [
+            (shared, likeness(words, one.opening_words), one, relation) for one, relation, shared in found
+        ]
+        proven = [each for each in ranked if each[0] >= _PROVING_TURNS or each[1] >= _LEAST_LIKENESS]
+        best = max(proven, key=lambda each: (*each[:2], each[2].last_seen), default=None)
+        return best[2:] if best else None
+
+    def _keep(self, conversation: Conversation, opening: int) -> None:
+        for kept in self._kept.values():
+            if conversation in kept:
+                self._forget(conversation, kept)
+        new = "new with tools" if conversation.lineage.latest.has_tools else "new"
+        kind = "continued" if conversation.has_continued else new
+        kept, most = self._kept[kind], _MOST_KEPT[kind]
+        while len(kept) >= most and (oldest := next((one for one in kept if not one.requests), None)):
+            self._forget(oldest, kept)
+        kept[conversation] = opening
+        self._by_opening.setdefault(opening, []).append(conversation)
+
+    def _forget(self, conversation: Conversation, kept: dict[Conversation, int]) -> None:
+        opening = kept.pop(conversation)
+        self._by_opening[opening].remove(conversation)
+        if not self._by_opening[opening]:
+            del self._by_opening[opening]
+
+
+def _closest(alike: list[Conversation], outline: Outline) -> tuple[Conversation | None, Relation]:
+    """A conversation that expects this very request comes first, so that twins in step keep one each."""
+
+    def closeness(related: tuple[Conversation, Relation, int]) -> tuple[float, ...]:
+        one, relation, shared = related
+        return relation in _EXPECTED, shared, -relation.value, not one.requests, one.last_seen
+
+    related = ((one, *one.lineage.relation_of(outline, is_busy=bool(one.requests))) for one in alike)
+    closest, relation, _ = max(related, key=closeness, default=(None, Relation.UNRELATED, 0))
+    return closest, relation

@@ -1,0 +1,1 @@
+"""The admit phase waits until the server has room for an attempt."""

@@ -1,0 +1,121 @@
+"""The admit phase: an attempt's claim on its server, and what must be known before two requests share it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from proxy.admission.claim import Claim
+from proxy.admission.pool import Pool
+from proxy.errors import Failure
+from proxy.pipeline.admit.idle_slots import SLOTS_TO_TEST, clears_idle_slots, save_idle_slots
+from proxy.pipeline.admit.queueing import count_busy_slots, holding, until_abandoned_stop
+from proxy.pipeline.attempt import Attempt, Job
+from proxy.pipeline.outcome import Journal
+from proxy.pipeline.shape.suffix import can_continue
+from proxy.upstream.link import Headers
+from proxy.upstream.model import Model
+from proxy.upstream.server import Server
+
+log = logging.getLogger("elbowroom")
+
+_examining: WeakKeyDictionary[Pool, asyncio.Lock] = WeakKeyDictionary()
+
+
+@asynccontextmanager
+async def admit(
+    job: Job, server: Server, attempt: Attempt, journal: Journal, should_leave: Callable[[Claim], bool] | None
+) -> AsyncIterator[Claim]:
+    """Wait until the attempt can run beside the others, and hold its room."""
+    model, claim = attempt.model, _claim(job, attempt, journal)
+    await examine_before_sharing(server, model, job.headers)
+    count_busy, since = partial(count_busy_slots, server, model, job.headers), time.monotonic()
+    try:
+        with _counted_on_demand(job, server, attempt, claim):
+            async with holding(model.pool, claim, count_busy, should_leave) as waited:
+                journal.queued += waited
+                if claim.saves_idle_slots:
+                    await save_idle_slots(server, model, job.headers)
+                yield claim
+    finally:
+        if not claim.started:
+            journal.queued += time.monotonic() - since
+
+
+def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
+    request, prompt = attempt.request, attempt.prompt
+    return Claim(
+        job.conversation.id,
+        prompt.count.highest + (prompt.budget.suffix if prompt.budget else 0),
+        attempt.room or 0,
+        request.choices,
+        least_prompt=prompt.count.lowest,
+        opening=request.thread.fixed_digest if request.history.fixed_weight else None,
+        has_tools=request.history.has_tools,
+        is_watched=request.streams and attempt.model.survey.is_llama,
+        is_streamed=request.streams,
+        can_pause=attempt.can_pause,
+        resumes_from=journal.arrived if attempt.is_resumed else None,
+        owner=attempt,
+    )
+
+
+@contextmanager
+def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim) -> Iterator[None]:
+    """The server counts the prompt if the pool asks for that. The request does not wait for it."""
+    task: asyncio.Task[None] | None = None
+
+    async def count() -> None:
+        with suppress(Failure):  # the request itself meets it too
+            if tokens := await server.count(attempt.model, attempt.request, job.headers):
+                attempt.model.pool.counted(claim, tokens, time.monotonic())
+
+    def recount() -> None:
+        nonlocal task
+        task = task or asyncio.create_task(count())
+
+    if not (attempt.prompt.count.is_exact or attempt.request.history.media):
+        claim.recount = recount
+    try:
+        yield
+    finally:
+        claim.recount = lambda: None  # a cycle of references would keep the request's body in memory
+        if task:
+            task.cancel()
+
+
+async def save_paused_reply(job: Job, server: Server, model: Model) -> None:
+    """Have the server move it to RAM, before the replies that go on push it out of the cache."""
+    await until_abandoned_stop(model.pool, partial(count_busy_slots, server, model, job.headers))
+    await save_idle_slots(server, model, job.headers)
+
+
+async def examine_before_sharing(server: Server, model: Model, headers: Headers) -> None:
+    """When two requests first meet on a llama-server, find out whether it can pause one and needs to.
+
+    Each request passes through here, so none starts while the server's slots are being tested.
+    """
+    pool = model.pool
+    if pool.can_continue is not None or not model.survey.is_llama or pool.slots == 1:
+        return
+    async with _examining.setdefault(pool, asyncio.Lock()):
+        if pool.can_continue is not None or not pool.running:
+            return
+        continues = await can_continue(server, model, headers)
+        if continues and pool.cache.known is None:
+            await _test_slots(server, model, headers)
+        pool.can_continue = continues
+
+
+async def _test_slots(server: Server, model: Model, headers: Headers) -> None:
+    """Where the test can't be made, the cache is taken for split, and an abort will tell if it is not."""
+    pool, cache = model.pool, model.pool.cache
+    free = (pool.slots or 0) - sum(claim.choices for claim in (*pool.running, *pool.abandoned))
+    clears = free >= SLOTS_TO_TEST and await clears_idle_slots(server, model, headers)
+    cache.clears_idle_slots = clears
+    if clears is not None:
+        kind = "share one KV cache" if clears else "seem to have a KV cache each"
+        log.info("the slots of %s %s", server.link.root, kind)

@@ -1,0 +1,105 @@
+"""The check phase: bringing the checks the facts of an attempt, and giving the reply their verdict."""
+
+import asyncio
+import math
+import re
+from collections.abc import Sequence
+
+from proxy.compactor.overwrites import Danger, danger
+from proxy.dialects.codec import ReplyReport
+from proxy.dialects.events import Call, Stop
+from proxy.pipeline.attempt import Attempt, Job, Rejected, Replied, Result
+from proxy.pipeline.mending import Extent
+from proxy.pipeline.prompt import Prompt
+from proxy.recovery.diagnosis import message_of
+from proxy.reply.checks import Case, Verdict, review
+from proxy.reply.checks.loop import TURNS_BETWEEN_NOTES
+from proxy.reply.reply import Closing, Reply
+
+_AT_THE_WINDOW = 0.98
+# llama-server's words, in build 9222 and later, and Ollama's.
+_UNPARSED = re.compile(
+    r"Failed to parse input at pos|.{0,80}does not match the expected [\w -]+ format|error parsing tool call"
+    r"|XML syntax error on line"
+)
+
+
+async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Verdict | None:
+    """None if the model wrote no reply, or if it is not ours to look at."""
+    is_unparsed = attempt.mending.extent is Extent.EVERYTHING and _is_unparsed(result, reply)
+    is_whole = isinstance(result, Replied) and not result.is_spoiled
+    if not (is_unparsed or (is_whole and reply.reading.inspects)):
+        return None
+    reply.count_tokens()
+    case = await _case(job, attempt, reply, is_unparsed)
+    verdict = review(case)
+    if not (is_unparsed or reply.draft.is_derailed or reply.draft.has_met_trigger):
+        calls = tuple(map(attempt.mending.forms.restored, verdict.calls))
+        closing = Closing(verdict.unseen_text, calls, Stop.DONE if verdict.has_ended else case.stop)
+        reply.conclude(closing, is_an_answer=verdict.is_an_answer)
+    return verdict
+
+
+async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> Case:
+    draft, decoder, prompt, extent = reply.draft, reply.source.decoder, attempt.prompt, attempt.mending.extent
+    if extent is not Extent.NOTHING and (decoder.is_stored or decoder.report.ran_tools):
+        extent = Extent.DAMAGE
+    is_cut_off = was_cut_off(attempt, decoder.report)
+    stop = Stop.LIMIT if is_cut_off or _met_cap_unsaid(attempt, decoder.report) else decoder.stop
+    is_ours = extent is Extent.OUR_OWN_FAULTS and attempt.has_our_cut_or_cap
+    may_retry = is_ours or extent is Extent.EVERYTHING
+    # A call that ends a reply which was cut off is never whole, whatever the server has made of it.
+    ends_in_half_a_call = may_retry and (stop is Stop.LIMIT or reply.was_stopped)
+    calls = () if is_unparsed else draft.calls[:-1] if ends_in_half_a_call else draft.calls
+    may_damage = calls and prompt.cut and extent is not Extent.NOTHING
+    return Case(
+        draft,
+        calls,
+        stop,
+        attempt.mending.tools,
+        prompt.uncut or prompt.request.thread,
+        mends=extent is Extent.EVERYTHING,
+        is_cut_off=is_cut_off and may_retry,
+        is_unparsed=is_unparsed,
+        is_streamed=reply.streams,
+        danger=await asyncio.to_thread(danger_of, calls, prompt) if may_damage else Danger(),
+        was_told_of_loop=job.conversation.turn_count < job.conversation.told_of_loop + TURNS_BETWEEN_NOTES,
+    )
+
+
+def danger_of(calls: Sequence[Call], prompt: Prompt) -> Danger:
+    found = [danger(prompt.uncut, prompt.cut, call.name, call.arguments) for call in calls]
+    return Danger(
+        frozenset[str]().union(*(each.paths for each in found)), any(each.has_marker for each in found)
+    )
+
+
+def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
+    """Whether the reply ran into the window or into a cap of ours. The client's own cap doesn't count."""
+    budget, cap, written = attempt.prompt.budget, attempt.request.cap, report.reply_tokens
+    if budget is None or report.hit_limit is False or attempt.request.wants_no_reply:
+        return False
+    if written is None:
+        return bool(report.hit_limit) and (attempt.has_our_cap or cap is None)
+    if cap is not None and written >= cap:
+        return attempt.has_our_cap
+    total = (report.prompt_tokens or attempt.prompt.count.tokens) + written
+    if report.hit_limit:
+        return attempt.has_our_cap or total >= _AT_THE_WINDOW * budget.window
+    return total >= (budget.reply_window or math.inf)
+
+
+def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
+    """In the Responses API, llama-server and Ollama call a reply completed although its cap has ended it."""
+    is_doubted = attempt.model.survey.is_llama or attempt.mending.extent is Extent.EVERYTHING
+    return (
+        is_doubted
+        and report.hit_limit is None
+        and (report.reply_tokens or 0) >= (attempt.request.cap or math.inf)
+    )
+
+
+def _is_unparsed(result: Result, reply: Reply) -> bool:
+    has_error = isinstance(result, Rejected) or (isinstance(result, Replied) and result.is_spoiled)
+    error = reply.source.error or (result.answer.body if isinstance(result, Rejected) else b"")
+    return has_error and bool(_UNPARSED.match(message_of(error)))

@@ -1,0 +1,85 @@
+"""What a request has taught, and to whom. `proxy.recovery` has the table that this module follows.
+
+A success after a guess proves nothing, since the error may have passed by itself. So a guess that loses
+something is only noted. It becomes a lesson when a later request of its conversation is refused without it
+and answered with it. Whatever was learned gives way to a reply that contradicts it.
+"""
+
+import logging
+from dataclasses import replace
+
+from proxy.budget.limits import NO_LIMITS, Limits
+from proxy.budget.truncation import Plateau
+from proxy.pipeline.attempt import Attempt, Cures, Job
+from proxy.recovery.lessons import ExceedsListedWindow, Lessons, UnconfirmedGuess
+from proxy.recovery.repairs import Repair
+from proxy.recovery.scope import Scope
+from proxy.upstream.model import Model
+
+log = logging.getLogger("elbowroom")
+
+
+def earlier_guess(job: Job, model: Model) -> UnconfirmedGuess:
+    """The guess after which this conversation's last request was answered. It is empty if there was none."""
+    return next(iter(model.lessons.recall(UnconfirmedGuess, job.scopes.conversation)), UnconfirmedGuess())
+
+
+def plateau_of(job: Job, model: Model) -> Plateau:
+    return next(iter(model.lessons.recall(Plateau, job.scopes.conversation)), Plateau())
+
+
+def learn_stated_sizes(job: Job, attempt: Attempt) -> None:
+    """A window that an error has stated is true whether or not the request was answered in the end."""
+    stated = attempt.cures.stated
+    for limits in (Limits(window=stated.window), Limits(prompt=stated.prompt)):
+        _learn_limits(attempt.model.lessons, job.scopes.alike, limits)
+
+
+def learn_from_reply(job: Job, attempt: Attempt) -> None:
+    """Keep the changes that have led to this attempt's reply."""
+    model, cures, scopes = attempt.model, attempt.cures, job.scopes
+    _learn_limits(model.lessons, scopes.alike, Limits(counts_cap=cures.stated.counts_cap))
+    _learn_limits(model.lessons, scopes.same_reply_mode, Limits(cap=cures.stated.cap))
+    for repair in cures.search.named if cures.search else ():
+        model.lessons.learn(scopes.alike, repair)
+    for rule in cures.rules:
+        if model.lessons.learn(scopes.alike, rule):
+            log.warning(
+                "route %s, model %a: rejected a parameter; from now on: %s",
+                *(job.route.name, model.name[:80], rule.describe()),
+            )
+    _weigh_guesses(model.lessons, scopes.conversation, cures, earlier_guess(job, model))
+
+
+def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
+    """A prompt of this size has been answered, so no limit below it is true."""
+    for scope in (job.scopes.alike, job.scopes.conversation):
+        for limits in model.lessons.recall(Limits, scope):
+            if limits.forbids(prompt_tokens):
+                model.lessons.forget(scope, limits)
+    if not model.survey.is_llama and prompt_tokens > (model.survey.window or prompt_tokens):
+        model.lessons.learn(job.scopes.alike, ExceedsListedWindow())
+
+
+def _weigh_guesses(lessons: Lessons, conversation: Scope, cures: Cures, earlier: UnconfirmedGuess) -> None:
+    """Make lessons of the guesses that were needed again, and note the others in the place of `earlier`."""
+    guessed = cures.search.guessed if cures.search else frozenset[Repair]()
+    # The unchanged request has failed twice before any repair is guessed. That is enough if nothing is lost.
+    confirmed = {repair for repair in guessed if repair.flaw.is_lossless}
+    for before, now in ((earlier.repairs, guessed), (earlier.left_out, cures.left_out)):
+        if before <= now:
+            confirmed |= before
+    for repair in confirmed:
+        lessons.learn(conversation, repair)
+    unconfirmed = UnconfirmedGuess(cures.guessed, cures.left_out - confirmed, guessed - confirmed)
+    if earlier.limits != NO_LIMITS or lessons.recall(Limits, conversation):
+        _learn_limits(lessons, conversation, cures.guessed)
+        unconfirmed = replace(unconfirmed, limits=NO_LIMITS)
+    lessons.forget(conversation, earlier)
+    if unconfirmed != UnconfirmedGuess():
+        lessons.learn(conversation, unconfirmed)
+
+
+def _learn_limits(lessons: Lessons, scope: Scope, limits: Limits) -> None:
+    if limits != NO_LIMITS:
+        lessons.learn(scope, limits)

@@ -1,0 +1,95 @@
+"""What comes after an attempt: an answer for the client, or a replay, here or on another server.
+
+Every function here is pure. An attempt is replayed only if the client has seen none of it or it can be taken
+up where it stopped, only if the replay can do better, and at most MAX_ATTEMPTS times on servers that are up.
+A reply that fails a check has its own retries, and a pause counts as no attempt. When nothing is left to try,
+the client gets the best that there is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from proxy.pipeline.attempt import Failed, Lost, Rejected, Replied, Round, Unavailable
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.pipeline.decide.rejections import after_rejection
+from proxy.pipeline.decide.retries import after_verdict
+from proxy.recovery.diagnosis import Overflow, PoolExhausted
+from proxy.upstream.server import Server
+
+MAX_ATTEMPTS = 8
+_MAX_LOST = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Where else the request could go after its last round."""
+
+    servers: Sequence[Server] = ()
+    """All those of its route."""
+    larger: Sequence[Server] = ()
+    """Those that may have a larger window than the last one tried."""
+    has_peer: bool = False
+    """The last error may be its server's fault, and there is another server to try."""
+    is_dry_run: bool = False
+    must_stay: bool = False
+    """It is a request of our own, which is of use only on this server."""
+    has_grown: bool = False
+    """The client has seen a part of the last attempt, and that attempt ended in an error."""
+
+
+def decide(rounds: Sequence[Round], options: Options) -> AttemptPlan | None:
+    """The plan for a replay, or None if it is time to answer the client."""
+    if isinstance(rounds[-1].result, Unavailable) and not options.must_stay:
+        return AttemptPlan(Unavailable.__name__, moves=True)
+    served = [past for past in rounds if not isinstance(past.result, Unavailable)]
+    if options.is_dry_run or options.has_grown or not served:
+        return None
+    if any(past.verdict for past in served):
+        return _during_retries(served)
+    if len(served) >= MAX_ATTEMPTS:
+        return None
+    result = served[-1].result
+    if isinstance(result, Failed) and result.failure.code == "context_length_exceeded":
+        untried = set(options.larger).difference(past.server for past in served)
+        avoid = frozenset(options.servers) - untried
+        return AttemptPlan(Overflow.__name__, moves=True, avoid=avoid) if untried else None
+    plan = _on_the_same_server(served)
+    if plan is None and options.has_peer:
+        return AttemptPlan("ServerError", moves=True)
+    return plan
+
+
+def _on_the_same_server(rounds: Sequence[Round]) -> AttemptPlan | None:
+    attempt, result = rounds[-1].attempt, rounds[-1].result
+    if attempt is None:
+        return None
+    if isinstance(result, Rejected):
+        return after_rejection(attempt, result, rounds)
+    if isinstance(result, Lost) and result.is_our_stream:
+        return AttemptPlan("NoStream", replace(attempt.cures, is_unstreamed=True))
+    if isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
+        # Usually an idle connection that the upstream closed just as we took it up.
+        return AttemptPlan("Dropped", attempt.cures, probes=True)
+    return None
+
+
+def _during_retries(rounds: Sequence[Round]) -> AttemptPlan | None:
+    """A retry that came to nothing by chance is made again. After any other error, the next one is tried."""
+    last = rounds[-1]
+    is_full = isinstance(last.result, Rejected) and isinstance(last.result.diagnosis, PoolExhausted)
+    may_pass = (is_full or isinstance(last.result, Lost)) and sum(
+        not past.verdict for past in rounds
+    ) < MAX_ATTEMPTS
+    if may_pass and last.attempt and (again := _on_the_same_server(rounds)):
+        return replace(again, retry=last.attempt.retry)
+    return after_verdict(rounds)
+
+
+def best_of(rounds: Sequence[Round]) -> Round:
+    """The round whose result the client gets. A reply that has a fault is better than any error."""
+    replies = [past for past in rounds if isinstance(past.result, Replied) and not past.result.is_spoiled]
+    return (replies or rounds)[-1]
+
+
+def _count(rounds: Sequence[Round], kind: type) -> int:
+    return sum(isinstance(past.result, kind) for past in rounds)

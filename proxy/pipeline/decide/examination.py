@@ -1,0 +1,131 @@
+"""Looking into a rejection that may be about the history, before the decision, and into silent drops.
+
+llama-server renders a request in milliseconds, so the search for repairs is run against its template. One
+replay then follows, with only the repairs that the template can't do without. Any other upstream can be asked
+only by replays, a step of the search at a time.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+from proxy.dialects.request import Request
+from proxy.errors import Failure
+from proxy.pipeline.attempt import Attempt, Failed, Job, Rejected, Result
+from proxy.pipeline.commit.learning import earlier_guess
+from proxy.pipeline.decide.decision import MAX_ATTEMPTS
+from proxy.recovery.diagnosis import (
+    BrokenText,
+    Diagnosis,
+    MisplacedSystem,
+    Refusal,
+    UnpairedCalls,
+    read_refusal,
+)
+from proxy.recovery.repairs import Repair, Search, repaired, table
+from proxy.recovery.repairs.flaw import Flaw
+from proxy.upstream.link import Answer
+from proxy.upstream.server import Server
+from proxy.upstream.template import CannotRender, Template
+
+log = logging.getLogger("elbowroom")
+
+_MOST_STEPS = 24
+_MOST_RENDERS = 64
+_DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
+    UnpairedCalls: table.UNPAIRED_CALLS,
+    BrokenText: table.BROKEN_TEXT,
+    MisplacedSystem: table.MISPLACED_SYSTEM,
+    type(None): None,
+}
+
+
+async def ask_about_drops(job: Job, server: Server) -> None:
+    """Before a request is shaped, find out what llama-server's template would leave out of it in silence."""
+    model = server.model(job.request.model)
+    if not model.survey.is_llama:
+        return
+    await model.drops.ask_about(job.request, _template(job, server))
+    for drop in model.drops.of(job.request):
+        if not drop.cure and model.should_warn(f"dropped:{drop.name}"):
+            log.warning(
+                "route %s: the chat template leaves out %s, and no repair can help. Use a model that has "
+                "tools, or start llama-server with a --chat-template-file that has them",
+                *(job.route.name, drop.what),
+            )
+
+
+async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
+    """The result. A rejection now holds the conversation's earlier guess, and any repairs to try next."""
+    if not isinstance(result, Rejected):
+        return result
+    result = replace(result, earlier_guess=earlier_guess(job, attempt.model))
+    if type(result.diagnosis) not in _DIAGNOSED or (refusal := _read(result.answer, attempt.request)) is None:
+        return result
+    search = attempt.cures.search or Search(attempt.request, result.earlier_guess.repairs)
+    diagnosed, attempts_left = _DIAGNOSED[type(result.diagnosis)], MAX_ATTEMPTS - attempt.cures.rejections - 1
+    step = await asyncio.to_thread(search.after, refusal, diagnosed, attempts_left)
+    if attempt.model.survey.is_llama:
+        template = _template(job, server)
+        is_refused = refusal.may_be_any_flaw
+        with suppress(CannotRender):
+            if is_refused := await template.refusal_of(attempt.request) is not None:
+                step = await _search_with_template(template, search, refusal, diagnosed)
+        has_results = any(entry.results for entry in attempt.request.history.entries)
+        is_stuck = is_refused and has_results and (step is None or step.guess)
+        if is_stuck and await template.lacks_tools(attempt.model.name):
+            return Failed(_no_tools())
+    return replace(result, refusal=refusal, search=step)
+
+
+async def _search_with_template(
+    template: Template, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
+) -> Search | None:
+    """The search at its end, with repairs that render, or None if there are none."""
+    for steps_left in range(_MOST_STEPS, 0, -1):
+        if refusal is None:
+            break
+        certain = replace(refusal, is_complaint=True, may_be_any_flaw=True)
+        if (step := await asyncio.to_thread(search.after, certain, diagnosed, steps_left)) is None:
+            break
+        request = repaired(step.request, step.repairs)[0]
+        if (answer := await template.refusal_of(request)) is None:
+            return replace(step, named=await _fewest(template, step), kept=frozenset(), guess=frozenset())
+        search, refusal = step, _read(answer, request)
+    return None
+
+
+async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
+    """Leave out each repair that the template doesn't need. They are tried by halves, as tools have many."""
+    needed = step.repairs
+    groups = [sorted(needed, key=lambda repair: table.FLAWS.index(repair.flaw))]
+    for _ in range(_MOST_RENDERS):
+        if not groups:
+            break
+        group = groups.pop()
+        rest = needed.difference(group)
+        if rest and await template.refusal_of(repaired(step.request, rest)[0]) is None:
+            needed = rest
+        elif half := len(group) // 2:
+            groups += [group[:half], group[half:]]
+    return needed
+
+
+def _template(job: Job, server: Server) -> Template:
+    return Template(server.link, server.kind.llama_root(job.request.model), job.headers)
+
+
+def _read(answer: Answer, sent: Request) -> Refusal | None:
+    # In a stream, events that only open it come before the error.
+    events = answer.body.split(b"\n\n") if answer.status == 200 else []
+    error = next((event for event in reversed(events) if b'"error"' in event), answer.body)
+    return read_refusal(answer.status, error, sent.body, sent.dialect.fields)
+
+
+def _no_tools() -> Failure:
+    message = (
+        "This model's chat template has no support for tool calls, and refuses a history that holds them. "
+        "Use a model that has tools, or start llama-server with a --chat-template-file that has them."
+    )
+    return Failure(400, "template_has_no_tools", message, "tools")

@@ -1,0 +1,1 @@
+"""The place phase chooses the server that gets an attempt."""

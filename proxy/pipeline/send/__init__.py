@@ -1,0 +1,1 @@
+"""The send phase takes an attempt to its server, and feeds the answer to the reply."""

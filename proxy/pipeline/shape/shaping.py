@@ -1,0 +1,191 @@
+"""Shaping a request into an attempt: repair, filter, budget and compact, cap.
+
+It works from the attempt's `terms`, and leaves the learning to the commit.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from proxy.budget.limits import least
+from proxy.dialects.request import Request
+from proxy.dialects.rewrites.plain_tools import ClientForms, with_plain_tools
+from proxy.param_filter import Rule
+from proxy.pipeline.attempt import Attempt, Cures, Job
+from proxy.pipeline.attempt_plan import AttemptPlan
+from proxy.pipeline.mending import Mending, knows_only_functions, runs_its_own_model
+from proxy.pipeline.prompt import Prompt
+from proxy.pipeline.shape.capping import reply_room, with_cap
+from proxy.pipeline.shape.effective_limits import Terms
+from proxy.pipeline.shape.fitting import Fitter
+from proxy.pipeline.shape.suffix import suffix_for
+from proxy.recovery.repairs import Repair, repaired, table
+from proxy.reply.draft import Draft
+from proxy.settings.overruled import overruled
+from proxy.upstream.model import Model
+from proxy.upstream.server import Server
+
+log = logging.getLogger("elbowroom")
+
+OnWait = Callable[[], object]
+Ask = Callable[[Job], Awaitable[str | None]]
+"""Runs a request of our own, and gives the model's answer if there is one."""
+
+
+async def shape(
+    job: Job, server: Server, plan: AttemptPlan, earlier: Attempt | None, on_wait: OnWait, ask: Ask | None
+) -> Attempt | None:
+    """The next attempt, or None if this server can't make the plan's retry. Raises a Failure.
+
+    `on_wait` is called before a step that may take minutes.
+    """
+    model, retry = server.model(job.request.model), plan.retry
+    model.size_pool(job.route.settings.context_window)
+    begun = plan.draft or (retry.draft if retry else None)
+    request, forms, translated = _translate(job.request, server, model)
+    mending = Mending.of(request, forms, job.route.settings, server, model)
+    draft = begun or Draft(frozenset(mending.tools.schemas))
+    if (suffix := await suffix_for(job, server, model, mending, draft)) is None:
+        return None
+    if plan.is_resumed:  # the stream that was interrupted gave no count
+        suffix.draft.spent = max(suffix.draft.spent, suffix.carried_tokens)
+    terms = Terms.of(job, model, plan.cures, suffix.draft.spent)
+    request, repairs = _repair(request, terms, server)
+    request, filtered = _filter(request, terms.rules, model)
+    summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None
+    needed = retry.needs_files if retry else frozenset()
+    fitter = replace(
+        _fitter(job, server, terms),
+        summarize=summarizer,
+        can_continue=mending.can_continue,
+        suffix=suffix.tokens,
+        needed=needed,
+    )
+    prompt = await fitter.recall(request)
+    if prompt.needs_cut and (survey := model.survey).is_llama:
+        # A cut is not undone, so first make sure that the window is still what it was.
+        await server.probe(model, job.account_id, job.headers, on_wait, now=True)
+        if model.survey != survey:
+            return await shape(job, server, plan, earlier, on_wait, ask)
+    if prompt.needs_cut:
+        prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
+    _warn_about_the_window(job, prompt, terms)
+    has_summary = bool(summarizer and summarizer.has_answered)
+    if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
+        # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
+        prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
+        has_summary = has_summary or "summary" in earlier.changes
+    capped, lowered = with_cap(job, prompt, terms)
+    changes = (*["alias"] * job.is_aliased, *translated, *repairs, *filtered, *["summary"] * has_summary)
+    changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in terms.dropped))
+    room = reply_room(prompt, capped)
+    wants_stream = mending.needs_stream(capped, terms.cap) and not plan.cures.is_unstreamed
+    if wants_stream or (draft.is_carried and not capped.streams):
+        capped, changes = capped.streamed(), (*changes, "ask:stream")
+    sent = suffix.after(capped)
+    return Attempt(
+        model,
+        plan.cures,
+        terms.limits,
+        prompt,
+        sent,
+        terms.cap,
+        room,
+        changes,
+        mending,
+        retry,
+        suffix.draft,
+        is_resumed=plan.is_resumed,
+    )
+
+
+async def unchanged(job: Job, server: Server) -> Attempt:
+    """The request as it came, for a dry run."""
+    terms = Terms.of(job, server.model(job.request.model), Cures())
+    fitter = replace(_fitter(job, server, terms), window=None, input_limit=None)
+    prompt = await fitter.recall(job.request)
+    return Attempt(terms.model, terms.cures, terms.limits, prompt, prompt.request)
+
+
+@dataclass
+class _Summarizer:
+    job: Job
+    server: Server
+    on_wait: OnWait
+    ask: Ask
+    has_answered: bool = False
+
+    async def __call__(self, question: Prompt) -> str | None:
+        self.on_wait()
+        answer = await self.ask(replace(self.job, request=question.request, only_on=self.server))
+        self.has_answered = bool(answer)
+        return answer
+
+
+def _translate(request: Request, server: Server, model: Model) -> tuple[Request, ClientForms, list[str]]:
+    return with_plain_tools(request) if knows_only_functions(server, model) else (request, ClientForms(), [])
+
+
+def _repair(request: Request, terms: Terms, server: Server) -> tuple[Request, list[str]]:
+    """Two repairs are made before any refusal. A provider gets the billing line, which Anthropic reads."""
+    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, terms.model)]
+    return repaired(request, terms.repairs.union(map(Repair, unasked)))
+
+
+def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Request, list[str]]:
+    # llama-server ends a stream with `timings`, which hold the same counts as its usage.
+    filtered, applied = (request if model.survey.is_llama else request.asking_for_usage()).filtered(rules)
+    asks_for_usage = filtered.reports_usage and not request.reports_usage
+    return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
+
+
+def _fitter(job: Job, server: Server, terms: Terms) -> Fitter:
+    route, conversation, model, cures = job.route, job.conversation, terms.model, terms.cures
+    # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
+    owner = (job.account_id, conversation.id) if terms.guessed.window or terms.guessed.prompt else None
+    return Fitter(
+        policy=route.policy,
+        calibration=model.calibrations[route.settings.tokenizer],
+        cuts=job.cuts,
+        scope=(model.name, terms.stated.window, terms.stated.prompt, owner),
+        window=None if job.is_our_own else terms.limits.window,
+        input_limit=None if job.is_our_own else terms.limits.prompt,
+        cap=terms.cap,
+        raised_reserve=max(conversation.raised_reserve, cures.reserve),
+        anchor=cures.anchor or conversation.anchor,
+        media_cost=cures.media_cost,
+        shares_cache=model.pool.cache.may_be_shared,
+        count_exactly=partial(server.count, model, headers=job.headers),
+    )
+
+
+async def _unless_too_long(fitter: Fitter, prompt: Prompt, terms: Terms) -> Prompt:
+    """Refuse only on an exact count and a stated limit. On any guess, the upstream has the last word."""
+    limit = least(terms.stated.window, terms.stated.prompt)
+    if limit and prompt.count.tokens >= limit:
+        prompt = await fitter.confirmed(prompt)
+        if prompt.count.is_exact and prompt.count.tokens >= limit:
+            raise prompt.refusal(fitter.policy, limit)
+    return prompt
+
+
+def _cut_changes(prompt: Prompt) -> Iterator[str]:
+    if prompt.compacted_from is not None:
+        yield f"compact:{prompt.compacted_from}>{prompt.count.tokens}"
+    yield from prompt.cut.changes
+
+
+def _warn_about_the_window(job: Job, prompt: Prompt, terms: Terms) -> None:
+    budget, model = prompt.budget, terms.model
+    if not budget or budget.window != terms.stated.window:
+        return
+    for name, sentence in overruled(job.route.settings, budget.window, budget.fixed).items():
+        if model.should_warn(f"{job.route.name}.{name}"):
+            log.warning("route %s: %s", job.route.name, sentence)
+    if budget.is_crowded and model.should_warn("crowded"):
+        log.warning(
+            "route %s: an agent's system prompt and tools take %d tokens of a %d window, which leaves too "
+            "little to work in; a window of %d would do",
+            *(job.route.name, budget.fixed, budget.window, budget.window_that_would_do(job.route.policy)),
+        )
