@@ -20,7 +20,6 @@ from proxy.compactor.description import Message, Run, Totals, describe, folded
 from proxy.compactor.fetches import repeats_hidden_call
 from proxy.history.thread import Thread
 from proxy.history.view import Role
-from proxy.pipeline.prompt import Prompt
 
 log = logging.getLogger("elbowroom")
 
@@ -90,11 +89,8 @@ class CutHistory:
         self._label = label
         self._has_warned = False
 
-    async def note(self, prompt: Prompt, turn: int) -> None:
-        """This prompt is the conversation's latest, whether its cut is new, known or none."""
-        thread, cut = prompt.uncut, prompt.cut
-        if not (thread and cut):
-            return
+    async def note(self, thread: Thread, cut: Cut, turn: int, *, before: int | None, after: int) -> None:
+        """Note the cut that the conversation's latest prompt has. `before` and `after` are its sizes."""
         if repeats_hidden_call(thread, self._last_answered):
             self.read_again_in = turn
         if _unfit(cut) and not self._has_warned:
@@ -107,7 +103,7 @@ class CutHistory:
         if not self._find(cut):
             # The thread is a worker's because a long history has thousands of calls to read. The shield is
             # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.
-            await asyncio.shield(self._add(prompt, thread, turn))
+            await asyncio.shield(self._add(thread, cut, turn, before, after))
 
     def note_answer(self, cut: Cut, turn: int) -> None:
         self._last_answered, self.in_force = cut, self._find(cut) if cut else None
@@ -118,16 +114,15 @@ class CutHistory:
         shape = _shape(cut)
         return next((record for record in self.latest if record.shape == shape), None)
 
-    async def _add(self, prompt: Prompt, thread: Thread, turn: int) -> None:
-        cut = prompt.cut
+    async def _add(self, thread: Thread, cut: Cut, turn: int, before: int | None, after: int) -> None:
         totals, packed_map = await asyncio.to_thread(_described, thread, cut)
         if self._find(cut):
             return  # a request that ran beside this one was quicker
         record = CutRecord(
             time=time.time(),
             turn=turn,
-            before=prompt.compacted_from,
-            after=prompt.count.tokens,
+            before=before,
+            after=after,
             totals=totals,
             shortened_tools=sum(map(bool, cut.tools.levels)),
             has_summary=bool(cut.summary),

@@ -206,8 +206,9 @@ class _Loop:
         self.journal.reported, conversation = shaped, job.conversation
         if job.is_our_own:
             return
-        if shaped is sent:
-            await conversation.cuts.note(shaped.prompt, conversation.turn_count + 1)
+        if shaped is sent and (prompt := shaped.prompt).uncut and prompt.cut:
+            turn, before, after = conversation.turn_count + 1, prompt.compacted_from, prompt.count.tokens
+            await conversation.cuts.note(prompt.uncut, prompt.cut, turn, before=before, after=after)
         fixed = sent.prompt.estimator.fixed(sent.request.history)
         conversation.budget = shaped.prompt.budget
         conversation.sent = Sent(sent.prompt.count.tokens, fixed, sent.limits.window)

@@ -109,7 +109,7 @@ async def test_a_map_of_thousands_of_messages_is_small_and_counts_them_all():
         history += agents.step(number, f"tool_{number}_" + "n" * 500, {}, f"{number} " * 60)
     prompt = await agents.Offline(8192).send(history)
     every_other = tuple(KeptStep(step.start, step.stop, Reason.RECENT, 1) for step in prompt.uncut.steps[::2])
-    await (cuts := CutHistory("")).note(replace(prompt, cut=Cut(every_other)), 1)
+    await (cuts := CutHistory("")).note(prompt.uncut, Cut(every_other), 1, before=None, after=0)
     [record] = cuts.latest
     rows, groups = record.map.rows, record.map.groups.values()
 
