@@ -36,7 +36,7 @@ def _check_history(request: Request) -> None:
     assert request.reader.history(request.body).entries == entries, "a remembered entry differs"
     assert request.edited(range(len(entries))).history.entries == entries, "keeping everything changed it"
     assert all(entry.weight > 0 for entry in entries)
-    assert [at for step in request.thread.steps for at in step] == list(range(len(request.thread)))
+    assert [at for step in request.timeline.steps for at in step] == list(range(len(request.timeline)))
     whole = request.with_whole_text()
     assert not any(entry.broken_text for entry in whole.history.everything), "half a character is left"
 

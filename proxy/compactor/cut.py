@@ -14,11 +14,11 @@ from typing import NamedTuple
 from proxy.compactor.clip import Gap, Span
 from proxy.compactor.edits import edits_of
 from proxy.history.authors import Piece
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Edit
 
 Place = tuple[int, int]
-"""An entry's position in the thread, and the number of one of its parts."""
+"""An entry's position in the timeline, and the number of one of its parts."""
 
 
 class Fate(Enum):
@@ -119,7 +119,7 @@ class Cut:
 
     @property
     def made_at(self) -> int:
-        """The length of the thread that needed it."""
+        """The length of the timeline that needed it."""
         return self.steps[-1].stop if self.steps else 0
 
     @property
@@ -153,9 +153,9 @@ class Cut:
                     fates[position] = (Fate.SHORTENED if position in shortened else Fate.WHOLE, step.reason)
         return fates
 
-    def edits(self, thread: Thread, end: int | None = None) -> list[Edit]:
+    def edits(self, timeline: Timeline, end: int | None = None) -> list[Edit]:
         """What the history holds under this cut, up to the index `end`."""
-        return edits_of(self, thread, end)
+        return edits_of(self, timeline, end)
 
     def shown(self, piece: Piece) -> str:
         if piece.position >= self.made_at:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from proxy.compactor.cut import Cut, Fate, Reason
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, History, Role
 
 _LONGEST_TOOL_NAME = 40
@@ -66,10 +66,10 @@ class Totals:
         return f"of {count} messages, {self.whole} whole, {self.shortened} shortened, {self.gone} gone"
 
 
-def describe(thread: Thread, cut: Cut) -> list[Message]:
-    """Each message of the thread's history, under this cut."""
-    history = thread.history
-    fates = dict(zip(thread.indices, cut.fates(), strict=False))
+def describe(timeline: Timeline, cut: Cut) -> list[Message]:
+    """Each message of the timeline's history, under this cut."""
+    history = timeline.history
+    fates = dict(zip(timeline.indices, cut.fates(), strict=False))
     return [
         Message(index + 1, entry.role, tools, entry.weight, *fates.get(index, (Fate.WHOLE, None)))
         for index, (entry, tools) in enumerate(zip(history.entries, _tools(history), strict=True))

@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING
 
 from proxy.compactor import clip
 from proxy.history import markers
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Change, Edit, Kind, Part, Role
 
 if TYPE_CHECKING:
     from proxy.compactor.cut import Cut, Excerpt, KeptStep
 
 
-def edits_of(cut: Cut, thread: Thread, end: int | None) -> list[Edit]:
-    history, changes = thread.history, _Changes(thread, cut)
-    kept = [*range(history.start), *thread.pinned, *thread.indices[cut.made_at :]]
-    kept += (thread.indices[position] for position in changes.positions)
-    after_no_reply = {thread.indices[at + 1] for step in cut.steps for at in step.gone if at + 1 < step.stop}
+def edits_of(cut: Cut, timeline: Timeline, end: int | None) -> list[Edit]:
+    history, changes = timeline.history, _Changes(timeline, cut)
+    kept = [*range(history.start), *timeline.pinned, *timeline.indices[cut.made_at :]]
+    kept += (timeline.indices[position] for position in changes.positions)
+    after_no_reply = {
+        timeline.indices[at + 1] for step in cut.steps for at in step.gone if at + 1 < step.stop
+    }
     found: list[int | Change] = []
     waiting: list[int] = []
     for index in sorted(index for index in kept if end is None or index < end):
-        if index in thread.attachments:
+        if index in timeline.attachments:
             waiting.append(index)
             continue
         if (
@@ -41,8 +43,8 @@ def edits_of(cut: Cut, thread: Thread, end: int | None) -> list[Edit]:
 class _Changes:
     """What a cut changes in each entry that stays."""
 
-    def __init__(self, thread: Thread, cut: Cut) -> None:
-        self._thread = thread
+    def __init__(self, timeline: Timeline, cut: Cut) -> None:
+        self._thread = timeline
         self._texts: dict[int, dict[int, str | None]] = {}
         self._results: dict[int, frozenset[str]] = {}
         self.positions = [
@@ -51,7 +53,7 @@ class _Changes:
         for step in cut.steps:
             self._shorten(step)
         # The provider reads nothing before its own compaction.
-        read = (step for step in cut.steps if thread.entries[step.stop - 1].weight)
+        read = (step for step in cut.steps if timeline.entries[step.stop - 1].weight)
         if (first := next(read, None)) and (cut.gone or cut.shortened):
             self._append(first, markers.LEGEND)
         for position, excerpts in cut.excerpts:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from proxy.compactor.cut import Cut, Excerpt, Fate
 from proxy.history import agents
 from proxy.history.authors import QUESTION_MARKS, Source, is_prose, read_pieces
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Role
 
 _FOR_A_QUESTION, _FOR_OTHER_WORDS = 2 << 20, 1 << 18  # characters that are searched
@@ -44,16 +44,16 @@ def allowance_for(space: int) -> int:
     return min(space // 5, 1200)
 
 
-def may_ask(thread: Thread, cut: Cut) -> bool:
+def may_ask(timeline: Timeline, cut: Cut) -> bool:
     """A quick look, for every request: does it end in text that has no excerpts yet?"""
-    newest = thread.entries[thread.last_reply_end :]
+    newest = timeline.entries[timeline.last_reply_end :]
     has_text = any(entry.role is not Role.SYSTEM and Kind.TEXT in entry.kinds for entry in newest)
-    return has_text and all(position < thread.last_reply_end for position, _ in cut.excerpts)
+    return has_text and all(position < timeline.last_reply_end for position, _ in cut.excerpts)
 
 
-def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
+def with_excerpts(timeline: Timeline, cut: Cut, allowance: int) -> Cut:
     """The cut, with the passages that it hides and that the user's newest words are about."""
-    words = [piece for piece in read_pieces(thread, _STEPS_READ)[-1] if piece.source is Source.WORDS]
+    words = [piece for piece in read_pieces(timeline, _STEPS_READ)[-1] if piece.source is Source.WORDS]
     if not words:
         return cut
     position = words[-1].position
@@ -63,12 +63,12 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
         lines = question.strip().split("\n")
         question = " ".join(line for line in (lines[0], lines[-1]) if len(line) < _TYPED and _asks(line))
     is_slight = not _asks(question) and len(question.encode(errors="replace")) < _A_FEW_WORDS
-    if is_slight or _is_the_agents(thread, position, words[-1].text):
+    if is_slight or _is_the_agents(timeline, position, words[-1].text):
         return cut
-    passages = _passages(thread, cut, position, _FOR_A_QUESTION if _asks(question) else _FOR_OTHER_WORDS)
+    passages = _passages(timeline, cut, position, _FOR_A_QUESTION if _asks(question) else _FOR_OTHER_WORDS)
     hits = _search(passages, question)
     allowance = int(allowance * _likelihood(passages, hits, _asks(question) and not is_paste))
-    if thread.has_calls:
+    if timeline.has_calls:
         allowance //= 2  # an agent can look the rest up, and needs the room for its work
     scores: defaultdict[int, float] = defaultdict(float)
     for number, score in hits.items():
@@ -78,7 +78,7 @@ def with_excerpts(thread: Thread, cut: Cut, allowance: int) -> Cut:
     chosen: list[int] = []
     for number in sorted(scores, key=scores.__getitem__, reverse=True):
         is_joined = number - 1 in chosen or number + 1 in chosen
-        allowance -= thread.history.weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
+        allowance -= timeline.history.weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
         if allowance < 0 or (chosen and scores[number] < scores[chosen[0]] / 5):
             break
         chosen.append(number)
@@ -90,12 +90,12 @@ def _asks(text: str) -> bool:
     return any(mark in text for mark in QUESTION_MARKS)
 
 
-def _is_the_agents(thread: Thread, position: int, text: str) -> bool:
+def _is_the_agents(timeline: Timeline, position: int, text: str) -> bool:
     """An agent's own message complains of the last reply, or comes again word for word and asks nothing."""
     if agents.COMPLAINT.match(text) and not _asks(text.partition("\n")[0]):
         return True
-    digest = thread.entries[position].digest
-    return not _asks(text) and any(entry.digest == digest for entry in thread.entries[:position])
+    digest = timeline.entries[position].digest
+    return not _asks(text) and any(entry.digest == digest for entry in timeline.entries[:position])
 
 
 def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
@@ -118,18 +118,18 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
     return min(cut / max(shown, 0.7 * rare_word), 1) ** 2 * (cut > max(rare_word, shown) / 2) if cut else 0
 
 
-def _passages(thread: Thread, cut: Cut, end: int, characters: int) -> list[_Passage]:
+def _passages(timeline: Timeline, cut: Cut, end: int, characters: int) -> list[_Passage]:
     """At most so many characters, in history order. Messages are taken before calls and results."""
     fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
     gone_parts = {place for step in cut.steps for place in step.gone_parts}
     quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
-    is_traffic = [bool(entry.calls or entry.results) for entry in thread.entries]
+    is_traffic = [bool(entry.calls or entry.results) for entry in timeline.entries]
     passages = []
     for position in sorted(range(end), key=lambda at: (is_traffic[at], -at)):
         is_gone = position < len(fates) and fates[position][0] is Fate.GONE
-        is_reply = thread.entries[position].role is Role.ASSISTANT and not is_traffic[position]
-        is_users = thread.entries[position].role is Role.USER
-        for number, part in enumerate(thread.history.parts(thread.indices[position])):
+        is_reply = timeline.entries[position].role is Role.ASSISTANT and not is_traffic[position]
+        is_users = timeline.entries[position].role is Role.USER
+        for number, part in enumerate(timeline.history.parts(timeline.indices[position])):
             place = (position, number)
             shown = [excerpt.span for excerpt in quoted if excerpt.place == place]
             is_text = part.kind in (Kind.TEXT, Kind.RESULT, *CALLS)

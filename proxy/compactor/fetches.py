@@ -13,7 +13,7 @@ from proxy.compactor.steps import Step
 from proxy.history.authors import Piece, Source
 from proxy.history.calls import ToolCall
 from proxy.history.files import Verb
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Role
 
 _IN_USE = 8  # steps
@@ -21,13 +21,13 @@ _EARLIER_COMPANIONS = 4
 _MOST_HIDDEN = 4096
 
 
-def repeats_hidden_call(thread: Thread, cut: Cut) -> bool:
+def repeats_hidden_call(timeline: Timeline, cut: Cut) -> bool:
     """A quick look, for every request: has the newest step asked again for something that the cut hides?"""
-    for position in reversed(range(cut.made_at, thread.last_reply_end) if cut.hidden else ()):
-        if thread.entries[position].role is not Role.ASSISTANT:
+    for position in reversed(range(cut.made_at, timeline.last_reply_end) if cut.hidden else ()):
+        if timeline.entries[position].role is not Role.ASSISTANT:
             break
-        kinds = CALLS if thread.entries[position].calls else (Kind.TEXT,)
-        parts = (part for part in thread.history.parts(thread.indices[position]) if part.kind in kinds)
+        kinds = CALLS if timeline.entries[position].calls else (Kind.TEXT,)
+        parts = (part for part in timeline.history.parts(timeline.indices[position]) if part.kind in kinds)
         if any(key in cut.hidden for part in parts for key in _keys(ToolCall(part.tool, part.text))):
             return True
     return False

@@ -15,7 +15,7 @@ from typing import cast
 from cachetools import LRUCache
 
 from proxy.compactor.cut import Cut, Fate
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Entry, Part, Role
 
 _REMEMBERED_BYTES = 32 << 20
@@ -35,16 +35,16 @@ class Cuts:
         self._outlines: LRUCache[int, int] = LRUCache(_OUTLINES)
         self._refused: LRUCache[int, int] = LRUCache(1024)
 
-    def remember(self, scope: Hashable, thread: Thread, cut: Cut) -> None:
-        own, entries = hash((scope, thread.fixed_digest)), thread.entries[: cut.covers]
-        key, outline = own ^ thread.prefix_digests[cut.covers], _outlines(entries, 0)[-1]
+    def remember(self, scope: Hashable, timeline: Timeline, cut: Cut) -> None:
+        own, entries = hash((scope, timeline.fixed_digest)), timeline.entries[: cut.covers]
+        key, outline = own ^ timeline.prefix_digests[cut.covers], _outlines(entries, 0)[-1]
         sizes = array("I", [number for entry in entries for number in (entry.digest % _PRIME, entry.weight)])
         kept = pickle.dumps((cut, outline, sizes))
         if cut and len(kept) < _REMEMBERED_BYTES // 2:
             self._cuts[key] = kept
             self._outlines[own ^ outline] = self._outlines[hash((scope,)) ^ outline] = key
 
-    def recall(self, scope: Hashable, thread: Thread, *, fits_whole: bool) -> Cut:
+    def recall(self, scope: Hashable, timeline: Timeline, *, fits_whole: bool) -> Cut:
         """The latest cut that applies to this history.
 
         One made under the same system prompt comes first, so that a side request which borrows the history
@@ -52,36 +52,38 @@ class Cuts:
         """
         if not self._cuts:
             return Cut()
-        own = hash((scope, thread.fixed_digest))
-        key = next((own ^ mark for mark in reversed(thread.prefix_digests) if own ^ mark in self._cuts), None)
+        own = hash((scope, timeline.fixed_digest))
+        key = next(
+            (own ^ mark for mark in reversed(timeline.prefix_digests) if own ^ mark in self._cuts), None
+        )
         exact, outline, _ = (Cut(), 0, None) if key is None else pickle.loads(self._cuts[key])
-        later = _outlines(thread.entries[exact.covers :], outline)[:0:-1]
+        later = _outlines(timeline.entries[exact.covers :], outline)[:0:-1]
         for seed in [own] if exact or fits_whole else [own, hash((scope,))]:
             keys = (self._outlines[seed ^ mark] for mark in later if seed ^ mark in self._outlines)
             if cut := next(
-                filter(None, (self._if_close_enough(thread, key, fits_whole) for key in keys)), None
+                filter(None, (self._if_close_enough(timeline, key, fits_whole) for key in keys)), None
             ):
                 if seed != own:
-                    self.remember(scope, thread, cut)
+                    self.remember(scope, timeline, cut)
                 return cut
         return cast(Cut, exact)
 
-    def _if_close_enough(self, thread: Thread, key: int, fits_whole: bool) -> Cut | None:
+    def _if_close_enough(self, timeline: Timeline, key: int, fits_whole: bool) -> Cut | None:
         """The cut of a history with this outline, if the two differ too little to matter to it."""
         if key not in self._cuts:
             return None
         cut, _, sizes = pickle.loads(self._cuts[key])
-        if cut.tools.levels and cut.tools.tools_digest != thread.history.tools.digest:
+        if cut.tools.levels and cut.tools.tools_digest != timeline.history.tools.digest:
             return None
         fates, hidden, quoted = cut.fates(), 0, {at for step in cut.steps for at in step.quoted}
-        for at, entry in enumerate(thread.entries[: cut.covers]):
+        for at, entry in enumerate(timeline.entries[: cut.covers]):
             if entry.digest % _PRIME != sizes[2 * at]:
                 is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
                 is_harmless = abs(entry.weight - sizes[2 * at + 1]) <= _SLIGHT_EDIT or (
                     is_whole and not fits_whole
                 )
                 hidden += not is_whole
-                if at >= thread.last_reply_end or hidden > _MOST_EDITED or at in quoted or not is_harmless:
+                if at >= timeline.last_reply_end or hidden > _MOST_EDITED or at in quoted or not is_harmless:
                     return None
         return cast(Cut, replace(cut, summary=""))  # the summary may be of another user's messages
 

@@ -88,7 +88,7 @@ class Needs:
                 shares.keep_whole(piece)
         pinned = [p for step in steps for p in step.pieces if p.part.kind in (Kind.STATE, Kind.SUMMARY)]
         shares.give_whole(Reason.STATE, pinned, WHOLE)
-        if newest.thread.entries[-1].role is Role.ASSISTANT or len(steps) == 1:  # nothing can stand for it
+        if newest.timeline.entries[-1].role is Role.ASSISTANT or len(steps) == 1:  # nothing can stand for it
             shares.give_whole(Reason.NEWEST, newest.of(Source.REPLY, Source.REASONING, Source.CALL), WHOLE)
         typed = [piece.position for piece in newest.of(Source.WORDS) if piece.call is None]
         if typed and not may_shorten_paste:
@@ -228,7 +228,7 @@ class Needs:
             shares.give_whole(Reason.RECENT, self.files.pieces(path), limit)
         last = shares.weight(self.newest)
         share = min(HALF * (comfortable - used + last), _WORKING_SET + comfortable / 8) - last
-        limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.thread))
+        limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.timeline))
         limit = comfortable if fills else max(limit, self.up_to(QUARTER * HALF))
         for pieces in state.working_set(self.steps, self.files, self.requests):
             # Weighing is the larger cost of a cut, so what is plainly too long is passed over.

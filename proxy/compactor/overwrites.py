@@ -14,7 +14,7 @@ from proxy.history import lines, markers
 from proxy.history.authors import Piece, Source
 from proxy.history.calls import ToolCall
 from proxy.history.files import Verb
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Role
 
 _START_OF_DRAFT = 2000  # characters
@@ -33,18 +33,18 @@ class Danger:
         return bool(self.paths) or self.has_marker
 
 
-def danger(thread: Thread | None, cut: Cut, tool: str, arguments: str) -> Danger:
+def danger(timeline: Timeline | None, cut: Cut, tool: str, arguments: str) -> Danger:
     """What is wrong with a call that answers this history under this cut. It is false for a safe call.
 
     The history is read only for a call that replaces a file or holds a marker.
     """
-    if thread is None or not (cut.gone or cut.shortened):
+    if timeline is None or not (cut.gone or cut.shortened):
         return Danger()
     call = ToolCall(tool, arguments)
-    return Danger(_unseen_files(thread, cut, call), _has_copied_marker(thread, call))
+    return Danger(_unseen_files(timeline, cut, call), _has_copied_marker(timeline, call))
 
 
-def files_of_draft(tool: str, arguments: str, thread: Thread | None = None) -> frozenset[str]:
+def files_of_draft(tool: str, arguments: str, timeline: Timeline | None = None) -> frozenset[str]:
     """The files that a call changes, as far as its unfinished arguments show. A cut should spare them.
 
     A call may give its text before its path. Then it is the file of this history that the text is most like.
@@ -52,9 +52,9 @@ def files_of_draft(tool: str, arguments: str, thread: Thread | None = None) -> f
     start = _UNFINISHED_ESCAPE.sub("", arguments[:_START_OF_DRAFT])
     attempts = (ToolCall(tool, text) for text in (start + '"}', arguments))
     paths = frozenset(one.path for call in attempts for one in call.accesses if one.verb is not Verb.READ)
-    if paths or thread is None:
+    if paths or timeline is None:
         return paths
-    files, words = Files(read_steps(thread)), set(_WORD.findall(start.replace("\\n", " ")))
+    files, words = Files(read_steps(timeline)), set(_WORD.findall(start.replace("\\n", " ")))
     shared = {
         path: len(words.intersection(_WORD.findall("\n".join(piece.text for piece in files.pieces(path)))))
         for path in list(dict.fromkeys(path for _, path, _ in reversed(files.touched)))[:_FILES_COMPARED]
@@ -63,10 +63,10 @@ def files_of_draft(tool: str, arguments: str, thread: Thread | None = None) -> f
     return frozenset(path for path in likest if 2 * shared[path] > len(words))
 
 
-def _unseen_files(thread: Thread, cut: Cut, call: ToolCall) -> frozenset[str]:
+def _unseen_files(timeline: Timeline, cut: Cut, call: ToolCall) -> frozenset[str]:
     if not (paths := [access.path for access in call.accesses if access.verb is Verb.WRITE]):
         return frozenset()
-    files, written = Files(read_steps(thread)), _lines_of_call(call)
+    files, written = Files(read_steps(timeline)), _lines_of_call(call)
     return frozenset(path for path in paths if _unseen_lines(files.current(files.find(path)), cut) - written)
 
 
@@ -92,10 +92,10 @@ def _lines_of_call(call: ToolCall) -> set[str]:
     return (found | {line[1:].strip() for line in found if line.startswith("+")}) - {""}
 
 
-def _has_copied_marker(thread: Thread, call: ToolCall) -> bool:
+def _has_copied_marker(timeline: Timeline, call: ToolCall) -> bool:
     """A marker that a file or the user has shown is the client's own text, and may be written."""
     found = set(markers.MARKER.findall(call.text))
-    history = thread.history
+    history = timeline.history
     for index, entry in enumerate(history.entries if found else ()):
         if entry.role is not Role.ASSISTANT:
             found = {mark for mark in found if not any(mark in part.text for part in history.parts(index))}

@@ -16,14 +16,14 @@ from proxy.compactor.steps import Step, read_steps, typical_step
 from proxy.compactor.transcript import Transcript
 from proxy.history import markers
 from proxy.history.authors import Source
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
 _LEAST_DETAILS = 150
 
 
 def plan(
-    thread: Thread,
+    timeline: Timeline,
     previous: Cut,
     room: Room,
     summary: str | None = None,
@@ -36,15 +36,15 @@ def plan(
     `needed` are files that the model must see whole. `was_refused` says that the newest message was refused
     once, and has had new words added to it.
     """
-    if not len(thread):
+    if not len(timeline):
         return previous
-    weigh = thread.history.weigh
-    end = thread.steps[-1].start if summary else previous.summary_end
+    weigh = timeline.history.weigh
+    end = timeline.steps[-1].start if summary else previous.summary_end
     summary = summary or previous.summary
-    room = _less(room, thread.pinned_weight + weigh(markers.LEGEND + summary))
-    if transcript := Transcript.of(thread):
-        return _cut_transcript(thread, transcript, room.comfortable - transcript.frame)
-    shares = Shares(read_steps(thread))
+    room = _less(room, timeline.pinned_weight + weigh(markers.LEGEND + summary))
+    if transcript := Transcript.of(timeline):
+        return _cut_transcript(timeline, transcript, room.comfortable - transcript.frame)
+    shares = Shares(read_steps(timeline))
     shares.pages = fetches.pages(shares, previous)
     needs = Needs(shares, room, previous, needed)
     needs.share_out(may_shorten_paste=was_refused)
@@ -52,7 +52,7 @@ def plan(
     details = _for_details(room.comfortable - shares.used, room.lent - shares.used)
     shares.used += details
     needs.keep_the_working_set(fills=False)
-    asked = allowance_for(room.comfortable) * may_ask(thread, Cut())
+    asked = allowance_for(room.comfortable) * may_ask(timeline, Cut())
     ceiling = room.lent if lends else room.comfortable if shares.used <= room.comfortable else room.tight
     front = _unchanged_front(shares, previous, ceiling - shares.used - asked)
     cut = Cut(_with_records(shares, front, details, needs.unfit), (), summary, end)
@@ -66,7 +66,7 @@ def plan(
         restores=bool(previous) and (restores or len(needs.unfit) > previous.unfit),
     )
     spare = room.comfortable - sum(step.weight + weigh(step.record) for step in cut.steps)
-    return with_excerpts(thread, cut, min(asked, spare)) if asked else cut
+    return with_excerpts(timeline, cut, min(asked, spare)) if asked else cut
 
 
 def _less(room: Room, pinned: int) -> Room:
@@ -79,14 +79,14 @@ def _for_details(free: int, spare: int) -> int:
     return max(min(free // 8, 500 + free // 32), min(_LEAST_DETAILS, spare // 2), 0)
 
 
-def _cut_transcript(thread: Thread, transcript: Transcript, space: int) -> Cut:
-    shares = Shares(read_steps(transcript.thread))
+def _cut_transcript(timeline: Timeline, transcript: Transcript, space: int) -> Cut:
+    shares = Shares(read_steps(transcript.timeline))
     needs = Needs(shares, Room(space, space, space), Cut())
     needs.share_out(may_shorten_paste=True)
     needs.keep_the_working_set(fills=True)
     inner = Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
     gaps = {transcript.place: transcript.gaps(inner)}
-    return Cut((KeptStep(0, len(thread), Reason.NEWEST, shares.used, gaps),))
+    return Cut((KeptStep(0, len(timeline), Reason.NEWEST, shares.used, gaps),))
 
 
 def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]:
@@ -97,11 +97,11 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     """
     before = {step.start: step for step in previous.steps}
     end = min((position for position, _ in previous.excerpts), default=WHOLE)
-    thread = shares.steps[0].thread
-    weigh, marginal = thread.history.weigh, _marginal_words(shares)
+    timeline = shares.steps[0].timeline
+    weigh, marginal = timeline.history.weigh, _marginal_words(shares)
     front: list[KeptStep] = []
     prefill = shares.used
-    step_more = typical_step(thread) + 1  # a cut lasts until a step has overrun its room
+    step_more = typical_step(timeline) + 1  # a cut lasts until a step has overrun its room
     best, least = 0, prefill / (max(room, 0) + step_more)
     for step, following in zip(shares.steps, shares.steps[1:], strict=False):
         span, reason = step.positions, shares.reasons.get(step)
@@ -164,7 +164,7 @@ def _with_records(
             kept[-1][1].add(step, gone, is_whole_turn=True)
         kept.append((stays, Record(open_errors, shares.steps[-1])))
         kept[-1][1].add(step, gone if has_head else [], is_whole_turn=False)
-    weigh, steps = shares.steps[0].thread.history.weigh, []
+    weigh, steps = shares.steps[0].timeline.history.weigh, []
     for stays, record in reversed(kept):
         # The latest gaps get the most, and each leaves some for those before it.
         marker, quoted = record.written(

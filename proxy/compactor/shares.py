@@ -99,7 +99,7 @@ class Shares:
         present = {piece.position for piece in step.pieces if piece in self._sizes}
         gone = {piece.position for piece in absent} - present
         if absent and not any(step.is_in_head(piece) and piece in self._sizes for piece in step.pieces):
-            gone |= {at for at in step.positions if step.thread.entries[at].role is Role.ASSISTANT}
+            gone |= {at for at in step.positions if step.timeline.entries[at].role is Role.ASSISTANT}
         return KeptStep(
             start=step.positions.start,
             stop=step.positions.stop,
@@ -111,7 +111,7 @@ class Shares:
         )
 
     def _gaps(self, piece: Piece, size: int) -> list[Gap]:
-        text, weight, weigh = piece.text, self._weight(piece), self.steps[0].thread.history.weigh
+        text, weight, weigh = piece.text, self._weight(piece), self.steps[0].timeline.history.weigh
         if not size and piece in self.pages:
             return [Gap(0, len(text), markers.NO_ROOM)]
         if not size:

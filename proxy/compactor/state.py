@@ -55,7 +55,7 @@ def requests(steps: Sequence[Step]) -> list[Step]:
 
 def opening(steps: Sequence[Step]) -> list[Step]:
     """The first task and the reply that closed it. An agent may put examples first, and acknowledge them."""
-    entries = steps[0].thread.entries
+    entries = steps[0].timeline.entries
     after_examples = [
         step for step in steps[:_OPENING_STEPS] if entries[step.positions[0]].is_acknowledgement
     ]
@@ -131,7 +131,7 @@ def summary(steps: Sequence[Step]) -> list[Piece]:
         is_opening = is_opening and number < _OPENING_STEPS and not step.calls
         for piece in step.of(Source.WORDS, Source.UNSURE, Source.NOTICE, Source.REPLY):
             if len(piece.text) > _SHORTEST_SUMMARY and piece.call is None:
-                is_first_reply = is_opening and piece.source is Source.REPLY and step.thread.has_calls
+                is_first_reply = is_opening and piece.source is Source.REPLY and step.timeline.has_calls
                 has_headings = is_first_reply and len(_HEADING.findall(piece.text)) > 2
                 may_say_so = is_opening or piece.source is not Source.REPLY
                 if has_headings or (may_say_so and agents.SUMMARY_HEADING.search(piece.text, 0, 300)):

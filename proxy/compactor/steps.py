@@ -13,7 +13,7 @@ from statistics import median_low
 from proxy.compactor import clip
 from proxy.history.authors import Piece, Source, read_pieces
 from proxy.history.calls import ToolCall
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Role
 
 SENTENCE = 40  # a piece this light costs little more than its marker
@@ -23,7 +23,7 @@ _LIGHT_CALLS = 8
 
 @dataclass(eq=False)
 class Step:
-    thread: Thread
+    timeline: Timeline
     positions: range
     pieces: list[Piece]
 
@@ -45,12 +45,12 @@ class Step:
 
     @cached_property
     def weight(self) -> int:
-        return self.thread.weight_of(self.positions)
+        return self.timeline.weight_of(self.positions)
 
     @cached_property
     def weights(self) -> dict[Piece, int]:
         """Of each piece's own text or medium. One that can't be edited counts as a frame."""
-        weigh, media_weight = self.thread.history.weigh, self.thread.history.media_weight
+        weigh, media_weight = self.timeline.history.weigh, self.timeline.history.media_weight
         return {
             piece: media_weight(hash(piece.text))
             if piece.source is Source.MEDIA
@@ -64,7 +64,7 @@ class Step:
         frames: dict[Piece, int] = {}
         for position, group in groupby(self.pieces, lambda piece: piece.position):
             pieces = list(group)
-            rest = self.thread.entries[position].weight - sum(map(self.weights.__getitem__, pieces))
+            rest = self.timeline.entries[position].weight - sum(map(self.weights.__getitem__, pieces))
             frames |= dict.fromkeys(pieces, -(-rest // len(pieces)))
         return frames
 
@@ -78,9 +78,9 @@ class Step:
         if piece.source is not Source.REPLY:
             return 0
         if opening := clip.opening(piece.text):
-            return self.thread.history.weigh(opening)
+            return self.timeline.history.weigh(opening)
         # Templates that want a reply between a result and the user's words get a marker for mere code.
-        return 0 if weight > _LIGHT and not self.calls and self.thread.has_calls else weight
+        return 0 if weight > _LIGHT and not self.calls and self.timeline.has_calls else weight
 
     def groups(self, piece: Piece | None) -> list[list[Piece]]:
         """The groups of pieces that must stay if this one does, or with None, if the step does."""
@@ -106,7 +106,7 @@ class Step:
         groups: dict[Piece | None, list[Piece]] = {call: [] for call in native if are_separable}
         of_piece = {}
         for piece in self.pieces:
-            role, part = self.thread.entries[piece.position].role, piece.part
+            role, part = self.timeline.entries[piece.position].role, piece.part
             is_result = role is Role.TOOL and (part.kind is not Kind.TEXT or bool(part.call_id))
             if role is Role.ASSISTANT or is_result:
                 of_piece[piece] = groups.get(piece.call if is_result else piece, shared)
@@ -116,13 +116,13 @@ class Step:
         return tail, [shared, *(groups[call] for call in least if are_separable)], of_piece
 
 
-def read_steps(thread: Thread) -> list[Step]:
+def read_steps(timeline: Timeline) -> list[Step]:
     """The steps that the provider reads: those from its own latest compaction on."""
-    steps = [Step(thread, *read) for read in zip(thread.steps, read_pieces(thread), strict=True)]
+    steps = [Step(timeline, *read) for read in zip(timeline.steps, read_pieces(timeline), strict=True)]
     first = [n for n, step in enumerate(steps) if any(p.part.kind is Kind.SUMMARY for p in step.pieces)]
     return steps[first[-1] :] if first else steps
 
 
-def typical_step(thread: Thread) -> int:
+def typical_step(timeline: Timeline) -> int:
     """The median weight of the latest steps."""
-    return median_low(map(thread.weight_of, thread.steps[-20:] or [range(0)]))
+    return median_low(map(timeline.weight_of, timeline.steps[-20:] or [range(0)]))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from proxy.compactor.cut import ToolLevels
 from proxy.compactor.steps import typical_step
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 
 CROWDING = 0.28  # the share of the window above which a fixed part may be shortened
 _AMPLE = 20_000  # tokens; with this much space for the history, no tool is shortened
@@ -17,7 +17,7 @@ _LEAST_SAVING = 0.04  # of the window
 
 
 def choose(
-    thread: Thread,
+    timeline: Timeline,
     sizes: Sequence[tuple[set[str], list[int]]],
     previous: ToolLevels,
     window: int,
@@ -25,18 +25,18 @@ def choose(
     space: int,
 ) -> ToolLevels:
     """`fixed` and `space` are in tokens, with the tools whole. `sizes` has each tool's names and weights."""
-    history = thread.history
-    callers = (index for index in thread.indices if history.entries[index].calls)
+    history = timeline.history
+    callers = (index for index in timeline.indices if history.entries[index].calls)
     called = {part.tool for index in callers for part in history.parts(index)}
     used = [not names.isdisjoint(called) for names, _ in sizes]
-    basis = hash((thread.fixed_digest, *used))
+    basis = hash((timeline.fixed_digest, *used))
     if previous.basis == basis:
         return previous
     rate = fixed / max(history.fixed_weight, 1)
     # Unused tools are shortened to free the `wanted` weight, and used ones only to free the `needed`.
     needed = (window // 3 - space) / rate
-    opening = min(sum(map(thread.weight_of, thread.steps[:1])), window // 8)
-    wanted = max(fixed - window // 4, opening + _STEPS * typical_step(thread) - space) / rate
+    opening = min(sum(map(timeline.weight_of, timeline.steps[:1])), window // 8)
+    wanted = max(fixed - window // 4, opening + _STEPS * typical_step(timeline) - space) / rate
     wanted = max(wanted, needed) if space < _AMPLE else 0
     stages = [
         (False, 1, wanted),

@@ -12,7 +12,7 @@ from proxy.compactor.cut import Cut, Fate, Place
 from proxy.history.agents import TRANSCRIPT_END, TRANSCRIPT_LABEL
 from proxy.history.entry import entry_of
 from proxy.history.markers import LEFT_OUT
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import History, Kind, Part, Role
 
 _TOOL = re.compile(r"[\w.:-]{1,80}(?=\()")
@@ -20,7 +20,7 @@ _REQUEST = 2000  # characters at the end, in which an agent that we don't know s
 
 
 class Transcript:
-    def __init__(self, thread: Thread, place: Place, text: str) -> None:
+    def __init__(self, timeline: Timeline, place: Place, text: str) -> None:
         self.place = place
         labels = list(TRANSCRIPT_LABEL.finditer(text))
         endings = [found.start() for found in TRANSCRIPT_END.finditer(text, labels[-1].end())]
@@ -29,23 +29,25 @@ class Transcript:
         self._spans = [(label.end(), stop) for label, stop in zip(labels, bounds[1:], strict=True)]
         self._bounds = list(pairwise(bounds))
         read = [_read(label[1], text[slice(*span)]) for label, span in zip(labels, self._spans, strict=True)]
-        history = thread.history
+        history = timeline.history
         entries = [
             replace(entry_of(role, [part], len), weight=history.weigh(text[slice(*bound)]))
             for (role, part), bound in zip(read, self._bounds, strict=True)
         ]
         no_tools = entry_of(Role.SYSTEM, [], history.weigh)
-        self.thread = Thread(History(no_tools, (), entries, lambda at: [read[at][1]], history.weigh, True))
+        self.timeline = Timeline(
+            History(no_tools, (), entries, lambda at: [read[at][1]], history.weigh, True)
+        )
         self.frame = history.weight - history.fixed_weight - history.weigh(text[bounds[0] : bounds[-1]])
         """The weight of the request's messages outside the transcript."""
 
     @classmethod
-    def of(cls, thread: Thread) -> "Transcript | None":
-        for position in range(len(thread) if len(thread.steps) == 1 else 0):
-            for number, part in enumerate(thread.history.parts(thread.indices[position])):
+    def of(cls, timeline: Timeline) -> "Transcript | None":
+        for position in range(len(timeline) if len(timeline.steps) == 1 else 0):
+            for number, part in enumerate(timeline.history.parts(timeline.indices[position])):
                 labels = TRANSCRIPT_LABEL.findall(part.text) if part.path else []
                 if len(labels) > 3 and any(label.startswith("Assistant") for label in labels):
-                    return cls(thread, (position, number), part.text)
+                    return cls(timeline, (position, number), part.text)
         return None
 
     def gaps(self, cut: Cut) -> tuple[Gap, ...]:
@@ -53,7 +55,7 @@ class Transcript:
         inside = {position: spans for step in cut.steps for (position, _), spans in step.gaps.items()}
         gaps: list[Gap] = []
         for position, (fate, _) in enumerate(cut.fates()):
-            index = self.thread.indices[position]
+            index = self.timeline.indices[position]
             offset = self._spans[index][0]
             own = [
                 Gap(offset + start, offset + stop, marker) for start, stop, marker in inside.get(position, ())

@@ -11,7 +11,7 @@ from proxy.budget.reserve import Budget
 from proxy.cache_misses import Advice, Miss, Trace
 from proxy.conversation.cut_history import CutHistory
 from proxy.conversation.lineage import Lineage, Outline, Relation, likeness, opening_words
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.upstream.server import Server
 
 _MOST_KEPT = {"continued": 512, "new with tools": 128, "new": 128}
@@ -126,11 +126,11 @@ class Conversations:
         self._ids = count(1)
         self._process = token_hex(8)  # several proxies may stand in front of one router
 
-    def recognise(self, thread: Thread, agent: str, route: str, model: str, now: float) -> Conversation:
-        opening, outline = hash((agent, route, model, thread.opening_digest)), Outline.of(thread)
+    def recognise(self, timeline: Timeline, agent: str, route: str, model: str, now: float) -> Conversation:
+        opening, outline = hash((agent, route, model, timeline.opening_digest)), Outline.of(timeline)
         closest, relation = _closest(self._by_opening.get(opening, []), outline)
         if relation in (Relation.TWIN, Relation.UNRELATED) and outline.turns:
-            expecting = self._with_another_opening(thread, outline, (agent, route, model))
+            expecting = self._with_another_opening(timeline, outline, (agent, route, model))
             closest, relation = expecting or (closest, relation)
         if closest and relation in _BELONGING:
             found = closest
@@ -138,7 +138,7 @@ class Conversations:
         else:
             number = next(self._ids)
             key, cuts = f"{self._process}-{number}", CutHistory(f"route {route}, conversation {number}")
-            lineage, words = Lineage(outline), opening_words(thread)
+            lineage, words = Lineage(outline), opening_words(timeline)
             found = Conversation(number, agent, route, model, lineage, key, cuts, now, words)
             if closest and relation is not Relation.UNRELATED:
                 found.anchor = closest.anchor
@@ -152,7 +152,7 @@ class Conversations:
         return sorted(chain(*self._kept.values()), key=lambda conversation: -conversation.last_seen)
 
     def _with_another_opening(
-        self, thread: Thread, outline: Outline, sender: tuple[str, str, str]
+        self, timeline: Timeline, outline: Outline, sender: tuple[str, str, str]
     ) -> tuple[Conversation, Relation] | None:
         """Some clients keep a line such as the time in their first message, so no two openings are equal.
 
@@ -169,7 +169,7 @@ class Conversations:
                 relation, shared = one.lineage.relation_of(outline, is_busy=False)
                 if relation in _EXPECTED and (one.turn_count or relation is Relation.RETRY):
                     found.append((one, relation, shared))
-        words = opening_words(thread) if found else frozenset()
+        words = opening_words(timeline) if found else frozenset()
         ranked = [
             (shared, likeness(words, one.opening_words), one, relation) for one, relation, shared in found
         ]

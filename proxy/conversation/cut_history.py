@@ -18,7 +18,7 @@ from typing import cast
 from proxy.compactor.cut import Cut
 from proxy.compactor.description import Message, Run, Totals, describe, folded
 from proxy.compactor.fetches import repeats_hidden_call
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Role
 
 log = logging.getLogger("elbowroom")
@@ -89,9 +89,9 @@ class CutHistory:
         self._label = label
         self._has_warned = False
 
-    async def note(self, thread: Thread, cut: Cut, turn: int, *, before: int | None, after: int) -> None:
+    async def note(self, timeline: Timeline, cut: Cut, turn: int, *, before: int | None, after: int) -> None:
         """Note the cut that the conversation's latest prompt has. `before` and `after` are its sizes."""
-        if repeats_hidden_call(thread, self._last_answered):
+        if repeats_hidden_call(timeline, self._last_answered):
             self.read_again_in = turn
         if _unfit(cut) and not self._has_warned:
             self._has_warned = True
@@ -103,7 +103,7 @@ class CutHistory:
         if not self._find(cut):
             # The thread is a worker's because a long history has thousands of calls to read. The shield is
             # for a client that leaves meanwhile: its retry finds the cut, but not the size before it.
-            await asyncio.shield(self._add(thread, cut, turn, before, after))
+            await asyncio.shield(self._add(timeline, cut, turn, before, after))
 
     def note_answer(self, cut: Cut, turn: int) -> None:
         self._last_answered, self.in_force = cut, self._find(cut) if cut else None
@@ -114,8 +114,8 @@ class CutHistory:
         shape = _shape(cut)
         return next((record for record in self.latest if record.shape == shape), None)
 
-    async def _add(self, thread: Thread, cut: Cut, turn: int, before: int | None, after: int) -> None:
-        totals, packed_map = await asyncio.to_thread(_described, thread, cut)
+    async def _add(self, timeline: Timeline, cut: Cut, turn: int, before: int | None, after: int) -> None:
+        totals, packed_map = await asyncio.to_thread(_described, timeline, cut)
         if self._find(cut):
             return  # a request that ran beside this one was quicker
         record = CutRecord(
@@ -150,8 +150,8 @@ def _shape(cut: Cut) -> int:
     return hash(tuple((step.start, step.stop, step.weight) for step in cut.steps))
 
 
-def _described(thread: Thread, cut: Cut) -> tuple[Totals, bytes]:
-    messages = describe(thread, cut)
+def _described(timeline: Timeline, cut: Cut) -> tuple[Totals, bytes]:
+    messages = describe(timeline, cut)
     return Totals.of(messages), zlib.compress(pickle.dumps(CutMap.of(messages)))
 
 

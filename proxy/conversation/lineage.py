@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import takewhile
 
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Role
 
 _EXAMPLE_TURNS = 8  # a first request may hold so many that all its client's conversations share
@@ -30,9 +30,9 @@ class Outline:
     has_tools: bool
 
     @classmethod
-    def of(cls, thread: Thread) -> "Outline":
-        marks, history, assistant, before = [0], thread.history, Role.ASSISTANT, None
-        for entry in thread.entries:
+    def of(cls, timeline: Timeline) -> "Outline":
+        marks, history, assistant, before = [0], timeline.history, Role.ASSISTANT, None
+        for entry in timeline.entries:
             if entry.role is assistant:  # one turn may have several entries
                 marks.append(hash((marks.pop() if before is assistant else marks[-1], entry.digest)))
             before = entry.role
@@ -48,10 +48,12 @@ class Outline:
         return bisect_left(turns, True, key=lambda turn: self.marks[turn] != other.marks[turn])
 
 
-def opening_words(thread: Thread) -> frozenset[int]:
+def opening_words(timeline: Timeline) -> frozenset[int]:
     """The lowest hashes of the words at either end of the first messages. Like texts share most of them."""
-    first = zip(thread.indices, thread.entries[:_OPENING_MESSAGES], strict=False)
-    texts = [thread.history.text(index) for index, _ in takewhile(lambda at: at[1].role is Role.USER, first)]
+    first = zip(timeline.indices, timeline.entries[:_OPENING_MESSAGES], strict=False)
+    texts = [
+        timeline.history.text(index) for index, _ in takewhile(lambda at: at[1].role is Role.USER, first)
+    ]
     words = " ".join(f"{text[:_OPENING_ENDS]} {text[-_OPENING_ENDS:]}" for text in texts).split()
     return frozenset(sorted(map(hash, set(words)))[:_OPENING_WORDS])
 

@@ -11,7 +11,7 @@ from proxy.dialects.base import Dialect
 from proxy.dialects.jsontree import Json, WrongType, at, check_depth, count_at, encode, optional, parse, put
 from proxy.dialects.reader import Reader
 from proxy.history.arguments import LONE_SURROGATE, REPLACEMENT
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Change, Edit, History, Kind, NewMessage, NewResult, Role
 from proxy.param_filter import Rule, apply_rules
 
@@ -50,20 +50,20 @@ class Envelope:
     def read(self, reader: Reader) -> "Request":
         # Servers take plain UTF-8 only, so a body with a byte order mark is written anew.
         plain = self.raw.lstrip()[:1] == b"{" and b"\0" not in self.raw[:4]
-        return Request(reader, self.body, Thread(reader.history(self.body)), self.raw if plain else None)
+        return Request(reader, self.body, Timeline(reader.history(self.body)), self.raw if plain else None)
 
 
 @dataclass(frozen=True)
 class Request:
     reader: Reader
     body: Json
-    thread: Thread
+    timeline: Timeline
     raw: bytes | None = None
     """The client's own bytes, for as long as nothing has been changed."""
 
     @property
     def history(self) -> History:
-        return self.thread.history
+        return self.timeline.history
 
     @property
     def dialect(self) -> Dialect:
@@ -185,7 +185,9 @@ class Request:
     def weighing_media(self, media_weight: Callable[[int], int]) -> "Request":
         """The same request, with these weights for its images and files, in it and in all its edits."""
         history = self.history
-        return replace(self, thread=Thread(history.weighing_media(media_weight))) if history.media else self
+        return (
+            replace(self, timeline=Timeline(history.weighing_media(media_weight))) if history.media else self
+        )
 
     def with_whole_text(self) -> "Request":
         """Replace each half of a character that a client has cut in two."""
@@ -253,7 +255,7 @@ class Request:
         history = self.reader.history(body)
         if self.history.media:
             history = history.weighing_media(self.history.media_weight)
-        return Request(self.reader, body, Thread(history))
+        return Request(self.reader, body, Timeline(history))
 
 
 def _number(body: Json, name: str) -> int:

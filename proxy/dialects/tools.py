@@ -8,7 +8,7 @@ from typing import Any
 from proxy.dialects.jsontree import at, json_text, text_at
 from proxy.dialects.request import Request
 from proxy.history.markers import END_OF_SHORT_DESCRIPTION
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 
 # At each level, the characters that are left of a tool's description and of each parameter's.
 _LEVELS = ((None, None), (600, 160), (160, 0), (0, 0))
@@ -39,7 +39,9 @@ def with_levels(request: Request, levels: Sequence[int]) -> Request:
     left = iter(levels)
     tools = [tool if _is_deferred(tool) else _shortened(tool, next(left, 0)) for tool in tools_of(request)]
     history = replace(request.history, tools=request.reader.tools_entry(tools))
-    return replace(request, body=request.body | {_field(request): tools}, thread=Thread(history), raw=None)
+    return replace(
+        request, body=request.body | {_field(request): tools}, timeline=Timeline(history), raw=None
+    )
 
 
 def _is_deferred(tool: Any) -> bool:

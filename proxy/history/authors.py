@@ -11,7 +11,7 @@ from enum import Enum, auto
 from itertools import groupby, islice
 
 from proxy.history import agents
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Part, Role
 
 QUESTION_MARKS = "?\uff1f\u061f"
@@ -73,13 +73,13 @@ def is_prose(text: str) -> bool:
     return len(_CODE.findall(sample)) <= len(sample.encode(errors="replace")) / 30 + 1
 
 
-def read_pieces(thread: Thread, most: int = 0) -> list[list[Piece]]:
+def read_pieces(timeline: Timeline, most: int = 0) -> list[list[Piece]]:
     """The pieces of each step, or of the last `most`."""
-    has_calls = thread.history.has_tools or thread.has_calls
+    has_calls = timeline.history.has_tools or timeline.has_calls
     steps: list[list[Piece]] = []
-    for step in thread.steps[-most:]:
+    for step in timeline.steps[-most:]:
         ran_command = bool(steps) and any(piece.source is Source.CALL for piece in steps[-1])
-        steps.append(_read_step(thread, step, has_calls, ran_command))
+        steps.append(_read_step(timeline, step, has_calls, ran_command))
     _mark_boilerplate([piece for pieces in steps for piece in pieces if piece.source in _WRITTEN])
     for pieces in steps:
         # With no words beside them, unknown tags are most likely wrapped around the user's own.
@@ -89,12 +89,12 @@ def read_pieces(thread: Thread, most: int = 0) -> list[list[Piece]]:
     return [list(_joined(pieces)) for pieces in steps]
 
 
-def _read_step(thread: Thread, step: range, has_calls: bool, ran_command: bool) -> list[Piece]:
+def _read_step(timeline: Timeline, step: range, has_calls: bool, ran_command: bool) -> list[Piece]:
     pieces: list[Piece] = []
     calls: dict[str, Piece] = {}
     call = None
     for position in step:
-        role, parts = thread.entries[position].role, thread.history.parts(thread.indices[position])
+        role, parts = timeline.entries[position].role, timeline.history.parts(timeline.indices[position])
         said = Source.WORDS
         if role is Role.USER and pieces and not has_calls:
             text = "\n".join(part.text for part in parts if part.kind is Kind.TEXT)

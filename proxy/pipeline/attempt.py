@@ -71,7 +71,7 @@ class Job:
             headers=headers,
             query=query,
             account_id=account_id(headers, query),
-            conversation=conversations.recognise(request.thread, agent, route.name, name, time.time()),
+            conversation=conversations.recognise(request.timeline, agent, route.name, name, time.time()),
             cuts=cuts,
         )
 
@@ -86,7 +86,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Cures:
+class Adjustments:
     """What one request's earlier attempts have shown. Nobody else is affected before the commit."""
 
     rules: tuple[Rule, ...] = ()
@@ -127,7 +127,7 @@ class Attempt:
     """One request to one server, and all that is to be said of it."""
 
     model: Model
-    cures: Cures
+    adjustments: Adjustments
     limits: Limits
     prompt: Prompt
     request: Request

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.dialects.request import Request
-from proxy.pipeline.attempt import Attempt, Cures
+from proxy.pipeline.attempt import Adjustments, Attempt
 from proxy.pipeline.check import danger_of
 from proxy.reply.checks import Retry
 from proxy.reply.draft import Draft
@@ -16,7 +16,7 @@ class AttemptPlan:
 
     cause: str = ""
     """Why the request is replayed, for the log and the metrics."""
-    cures: Cures = field(default_factory=Cures)
+    adjustments: Adjustments = field(default_factory=Adjustments)
     moves: bool = False
     """The request is placed afresh, on any server but those to `avoid`."""
     avoid: frozenset[Server] = frozenset()

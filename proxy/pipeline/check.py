@@ -57,7 +57,7 @@ async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> 
         calls,
         stop,
         attempt.mending.tools,
-        prompt.uncut or prompt.request.thread,
+        prompt.uncut or prompt.request.timeline,
         mends=extent is Extent.EVERYTHING,
         is_cut_off=is_cut_off and may_retry,
         is_unparsed=is_unparsed,

@@ -90,7 +90,7 @@ class _Loop:
         while plan:
             if plan.pause:
                 await asyncio.sleep(plan.pause)
-            if server is None or plan.moves:  # cures hold for one server, so their replays stay
+            if server is None or plan.moves:  # adjustments hold for one server, so their replays stay
                 server = await self._place(failover, plan)
             job = self.jobs[server]
             move = Move(job, server)

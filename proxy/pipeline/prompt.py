@@ -8,7 +8,7 @@ from proxy.compactor.cut import Cut
 from proxy.dialects.request import Request
 from proxy.dialects.tools import tools_of
 from proxy.errors import Failure, too_long
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Prompt:
     cut: Cut = field(default_factory=Cut)
     compacted_from: int | None = None
     """Its size before this request's cut, if the cut is new."""
-    uncut: Thread | None = None
+    uncut: Timeline | None = None
     """What the cut applies to, which is the client's history after any repairs."""
     may_lack_text: bool = False
     """The model has asked for something that the cut hides, so a new cut may have to bring it back."""

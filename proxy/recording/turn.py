@@ -23,7 +23,7 @@ from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, text_at
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Request
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, History, Kind, Part
 from proxy.recording.reading import requests_of
 
@@ -70,7 +70,7 @@ class RecordedTurn:
     @cached_property
     def messages(self) -> list[Message]:
         """The client's, each with its fate."""
-        messages = describe(self.request.thread, Cut())
+        messages = describe(self.request.timeline, Cut())
         for run in self.attempt["cut"]["runs"] if self.attempt else ():
             fate, reason = Fate[run["fate"].upper()], Reason.__members__.get((run["reason"] or "").upper())
             for index in range(run["first"] - 1, run["last"]):
@@ -82,7 +82,7 @@ class RecordedTurn:
         """What became of the latest text of each file that the history shows."""
         if self.sent is None:
             return {}
-        history, indices, fates = self.sent.history, self.request.thread.indices, {}
+        history, indices, fates = self.sent.history, self.request.timeline.indices, {}
         shown = "\0".join(part.text for at in range(len(history.entries)) for part in history.parts(at))
         for path in self._files.views:
             # A message that was shortened may have lost only another call's result.
@@ -103,7 +103,7 @@ class RecordedTurn:
         found: defaultdict[int, list[str]] = defaultdict(list)
         for path, views in self._files.views.items():
             for position in {piece.position for view in views for piece in view.pieces}:
-                found[self.request.thread.indices[position] + 1].append(path)
+                found[self.request.timeline.indices[position] + 1].append(path)
         return dict(found)
 
     @cached_property
@@ -125,7 +125,7 @@ class RecordedTurn:
 
     @cached_property
     def _files(self) -> Files:
-        return Files(read_steps(self.request.thread))
+        return Files(read_steps(self.request.timeline))
 
 
 def prompt_of(request: Request) -> Iterator[tuple[str, str]]:
@@ -156,7 +156,7 @@ def _said(part: Part) -> str:
 
 def _read(entry: Json, body: Json) -> Request:
     reader = Reader({dialect.name: dialect for dialect in DIALECTS}[entry["api"]], estimate)
-    return Request(reader, body, Thread(reader.history(body)))
+    return Request(reader, body, Timeline(reader.history(body)))
 
 
 def _first_line(where: str, old: str, new: str) -> Difference:

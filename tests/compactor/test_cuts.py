@@ -107,11 +107,11 @@ async def test_two_thousand_conversations_keep_their_cuts():
     rng, messages = random.Random(0), [system(), user("The task.")]
     for number in range(60):
         messages += [*work(3, lines=9, first=3 * number), assistant(prose(rng, 60)), user(prose(rng, 30))]
-    prompt, cuts, thread = await Offline(16384).send(messages), Cuts(), request_of(messages).thread
+    prompt, cuts, timeline = await Offline(16384).send(messages), Cuts(), request_of(messages).timeline
     assert len(prompt.cut.steps) > 60
     for conversation in range(2000):
-        cuts.remember(conversation, thread, prompt.cut)
-    assert all(cuts.recall(conversation, thread, fits_whole=False) for conversation in range(2000))
+        cuts.remember(conversation, timeline, prompt.cut)
+    assert all(cuts.recall(conversation, timeline, fits_whole=False) for conversation in range(2000))
 
 
 def cached_share(before, after):

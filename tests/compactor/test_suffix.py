@@ -66,9 +66,9 @@ async def test_for_a_new_file_the_files_in_use_go_last_and_leave_all_the_room():
 def test_a_draft_with_no_path_yet_is_of_the_file_that_it_is_most_like():
     texts = {name: code(random.Random(name), 190) for name in "abcd"}
     reads = [step(number, "read", {"path": f"{name}.py"}, texts[name]) for number, name in enumerate("abc")]
-    thread = request_of([user("Go."), *(message for read in reads for message in read)]).thread
+    timeline = request_of([user("Go."), *(message for read in reads for message in read)]).timeline
     drafts = [json.dumps({"content": texts[name].replace("value", "amount")})[:1500] for name in "ad"]
-    assert [files_of_draft("write", draft, thread) for draft in drafts] == [{"a.py"}, set()]
+    assert [files_of_draft("write", draft, timeline) for draft in drafts] == [{"a.py"}, set()]
 
 
 @pytest.mark.parametrize("raised", [4000, 20_000])

@@ -12,7 +12,7 @@ RAN = [COMMAND, user(LISTING)]
 
 def sources(messages, **fields):
     """Of the pieces of the last message."""
-    pieces = read_pieces(request_of({"messages": [user("Go."), *messages]} | fields).thread)[-1]
+    pieces = read_pieces(request_of({"messages": [user("Go."), *messages]} | fields).timeline)[-1]
     return [piece.source for piece in pieces if piece.position == pieces[-1].position]
 
 
@@ -55,7 +55,7 @@ def test_people_may_repeat_themselves():
         assistant("Done."),
         user("Now do the very same for the next invoice in the folder, and tell me its total."),
     ]
-    pieces = read_pieces(request_of([user("Go."), *again * 5]).thread)
+    pieces = read_pieces(request_of([user("Go."), *again * 5]).timeline)
     assert Source.BOILERPLATE not in {piece.source for step in pieces for piece in step}
 
 

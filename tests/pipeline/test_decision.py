@@ -21,7 +21,7 @@ async def test_a_job_with_no_client_moves_on_from_a_server_that_is_down(upstream
     await upstream.stop()
     settings, request, journal = Settings(), request_of([user("Go.")]), Journal()
     route = Route("both", settings.all_routes["default"], servers_at(upstream.url, cloud.url), False)
-    conversation = Conversations().recognise(request.thread, "nobody", route.name, "m", 0)
+    conversation = Conversations().recognise(request.timeline, "nobody", route.name, "m", 0)
     job = Job(settings, route, request, False, [], "", 0, conversation, Cuts())
 
     result = await loop.run(job, journal, Reply(request), None)

@@ -49,7 +49,7 @@ def draft_of(thinking="", text="", calls=()):
 
 def verdict(*calls, text="", history=None, schema=TODO, **facts):
     tools = Toolbox({"read": None, "edit": None, "todo": schema})
-    past = request_of(CHAT, history).thread
+    past = request_of(CHAT, history).timeline
     return review(Case(draft_of("Hm.", text, calls), calls, Stop.DONE, tools, past, **facts))
 
 

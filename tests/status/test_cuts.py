@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -123,5 +122,5 @@ async def test_a_map_of_thousands_of_messages_is_small_and_counts_them_all():
 async def test_what_is_not_gone_is_what_is_sent(seed):
     history = agents.random_history(random.Random(seed), 40)
     request, prompt = agents.request_of(history), await agents.Offline(8192).send(history)
-    kept = [message for message in describe(request.thread, prompt.cut) if message.fate is not Fate.GONE]
+    kept = [message for message in describe(request.timeline, prompt.cut) if message.fate is not Fate.GONE]
     assert [message.role for message in kept] == [entry.role for entry in prompt.request.history.entries]

@@ -23,8 +23,8 @@ def ask(known):
     clock = iter(range(10**6))
 
     def ask(messages, **fields):
-        thread = request_of({"messages": messages} | fields).thread
-        return known.recognise(thread, "agent", "route", "model", next(clock))
+        timeline = request_of({"messages": messages} | fields).timeline
+        return known.recognise(timeline, "agent", "route", "model", next(clock))
 
     return ask
 
@@ -42,7 +42,7 @@ def test_words_and_calls_together_are_one_turn_in_every_api(dialect):
         result("b", "2"),
     ]
     request = request_of(spoken_in(dialect, OPENING + turn + work(2)), dialect)
-    assert Outline.of(request.thread).turns == 3
+    assert Outline.of(request.timeline).turns == 3
 
 
 def test_a_retry_a_rewind_an_edit_and_an_added_tool_keep_the_conversation(ask):

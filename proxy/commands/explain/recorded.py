@@ -113,7 +113,7 @@ def _turn(turn: RecordedTurn, choice: Choice, requests: int) -> Iterator[str]:
         yield f"\nSince the turn before, the client has changed {difference.where}:"
         yield f"  - {difference.before}\n  + {difference.after}"
     yield ""
-    yield from tables.fates(turn.request.thread, turn.messages, turn.paths)
+    yield from tables.fates(turn.request.timeline, turn.messages, turn.paths)
     yield f"\nIn all: {Totals.of(turn.messages)}."
     for fate in reversed(Fate):
         if paths := [path for path, its_fate in turn.files.items() if its_fate is fate]:

@@ -62,8 +62,8 @@ def explain(path: Path, settings: Settings, window: int | None, api: str | None,
             f"{each}." for each in overruled(job.route.settings, budget.window, budget.fixed).values()
         )
     lines += [f"Changes: {', '.join(attempt.changes) or 'none'}", ""]
-    thread = prompt.uncut or prompt.request.thread
-    lines += tables.fates(thread, messages := describe(thread, prompt.cut), {})
+    timeline = prompt.uncut or prompt.request.timeline
+    lines += tables.fates(timeline, messages := describe(timeline, prompt.cut), {})
     if prompt.cut:
         sent = list(prompt_of(prompt.request))[
             prompt.request.history.start - len(prompt.request.history.entries) :

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from proxy.compactor.clip import one_line
 from proxy.compactor.description import Message, Run, folded
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.recording.turn import text_of
 
 
-def fates(thread: Thread, messages: Sequence[Message], paths: Mapping[int, list[str]]) -> Iterator[str]:
+def fates(timeline: Timeline, messages: Sequence[Message], paths: Mapping[int, list[str]]) -> Iterator[str]:
     """`paths` are the files that each message shows, by its number."""
     yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
     for row in folded(messages):
@@ -17,7 +17,7 @@ def fates(thread: Thread, messages: Sequence[Message], paths: Mapping[int, list[
             yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
         else:
             files = "".join(f"({path}) " for path in paths.get(row.number, ()))
-            text = one_line(files + text_of(thread.history, row.number - 1)[:400], 60)
+            text = one_line(files + text_of(timeline.history, row.number - 1)[:400], 60)
             why = row.reason.name.lower() if row.reason else ""
             yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, text)
 

@@ -33,7 +33,7 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
     best = best_of(rounds)
     if not (best.attempt and isinstance(best.result, Replied)):
         if _was_too_long(best.result) and not job.is_our_own:
-            job.cuts.refuse(unanswered_message(job.request.thread))
+            job.cuts.refuse(unanswered_message(job.request.timeline))
         return None, ()
     learn_from_reply(job, best.attempt)
     if job.is_our_own:

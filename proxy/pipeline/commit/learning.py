@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.budget.truncation import Plateau
-from proxy.pipeline.attempt import Attempt, Cures, Job
+from proxy.pipeline.attempt import Adjustments, Attempt, Job
 from proxy.recovery.lessons import ExceedsListedWindow, Lessons, UnconfirmedGuess
 from proxy.recovery.repairs import Repair
 from proxy.recovery.scope import Scope
@@ -30,25 +30,25 @@ def plateau_of(job: Job, model: Model) -> Plateau:
 
 def learn_stated_sizes(job: Job, attempt: Attempt) -> None:
     """A window that an error has stated is true whether or not the request was answered in the end."""
-    stated = attempt.cures.stated
+    stated = attempt.adjustments.stated
     for limits in (Limits(window=stated.window), Limits(prompt=stated.prompt)):
         _learn_limits(attempt.model.lessons, job.scopes.alike, limits)
 
 
 def learn_from_reply(job: Job, attempt: Attempt) -> None:
     """Keep the changes that have led to this attempt's reply."""
-    model, cures, scopes = attempt.model, attempt.cures, job.scopes
-    _learn_limits(model.lessons, scopes.alike, Limits(counts_cap=cures.stated.counts_cap))
-    _learn_limits(model.lessons, scopes.same_reply_mode, Limits(cap=cures.stated.cap))
-    for repair in cures.search.named if cures.search else ():
+    model, adjustments, scopes = attempt.model, attempt.adjustments, job.scopes
+    _learn_limits(model.lessons, scopes.alike, Limits(counts_cap=adjustments.stated.counts_cap))
+    _learn_limits(model.lessons, scopes.same_reply_mode, Limits(cap=adjustments.stated.cap))
+    for repair in adjustments.search.named if adjustments.search else ():
         model.lessons.learn(scopes.alike, repair)
-    for rule in cures.rules:
+    for rule in adjustments.rules:
         if model.lessons.learn(scopes.alike, rule):
             log.warning(
                 "route %s, model %a: rejected a parameter; from now on: %s",
                 *(job.route.name, model.name[:80], rule.describe()),
             )
-    _weigh_guesses(model.lessons, scopes.conversation, cures, earlier_guess(job, model))
+    _weigh_guesses(model.lessons, scopes.conversation, adjustments, earlier_guess(job, model))
 
 
 def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
@@ -61,19 +61,21 @@ def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
         model.lessons.learn(job.scopes.alike, ExceedsListedWindow())
 
 
-def _weigh_guesses(lessons: Lessons, conversation: Scope, cures: Cures, earlier: UnconfirmedGuess) -> None:
+def _weigh_guesses(
+    lessons: Lessons, conversation: Scope, adjustments: Adjustments, earlier: UnconfirmedGuess
+) -> None:
     """Make lessons of the guesses that were needed again, and note the others in the place of `earlier`."""
-    guessed = cures.search.guessed if cures.search else frozenset[Repair]()
+    guessed = adjustments.search.guessed if adjustments.search else frozenset[Repair]()
     # The unchanged request has failed twice before any repair is guessed. That is enough if nothing is lost.
     confirmed = {repair for repair in guessed if repair.flaw.is_lossless}
-    for before, now in ((earlier.repairs, guessed), (earlier.left_out, cures.left_out)):
+    for before, now in ((earlier.repairs, guessed), (earlier.left_out, adjustments.left_out)):
         if before <= now:
             confirmed |= before
     for repair in confirmed:
         lessons.learn(conversation, repair)
-    unconfirmed = UnconfirmedGuess(cures.guessed, cures.left_out - confirmed, guessed - confirmed)
+    unconfirmed = UnconfirmedGuess(adjustments.guessed, adjustments.left_out - confirmed, guessed - confirmed)
     if earlier.limits != NO_LIMITS or lessons.recall(Limits, conversation):
-        _learn_limits(lessons, conversation, cures.guessed)
+        _learn_limits(lessons, conversation, adjustments.guessed)
         unconfirmed = replace(unconfirmed, limits=NO_LIMITS)
     lessons.forget(conversation, earlier)
     if unconfirmed != UnconfirmedGuess():

@@ -66,10 +66,10 @@ def _on_the_same_server(rounds: Sequence[Round]) -> AttemptPlan | None:
     if isinstance(result, Rejected):
         return after_rejection(attempt, result, rounds)
     if isinstance(result, Lost) and result.is_our_stream:
-        return AttemptPlan("NoStream", replace(attempt.cures, is_unstreamed=True))
+        return AttemptPlan("NoStream", replace(attempt.adjustments, is_unstreamed=True))
     if isinstance(result, Lost) and _count(rounds, Lost) < _MAX_LOST:
         # Usually an idle connection that the upstream closed just as we took it up.
-        return AttemptPlan("Dropped", attempt.cures, probes=True)
+        return AttemptPlan("Dropped", attempt.adjustments, probes=True)
     return None
 
 

@@ -63,8 +63,11 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
     result = replace(result, earlier_guess=earlier_guess(job, attempt.model))
     if type(result.diagnosis) not in _DIAGNOSED or (refusal := _read(result.answer, attempt.request)) is None:
         return result
-    search = attempt.cures.search or Search(attempt.request, result.earlier_guess.repairs)
-    diagnosed, attempts_left = _DIAGNOSED[type(result.diagnosis)], MAX_ATTEMPTS - attempt.cures.rejections - 1
+    search = attempt.adjustments.search or Search(attempt.request, result.earlier_guess.repairs)
+    diagnosed, attempts_left = (
+        _DIAGNOSED[type(result.diagnosis)],
+        MAX_ATTEMPTS - attempt.adjustments.rejections - 1,
+    )
     step = await asyncio.to_thread(search.after, refusal, diagnosed, attempts_left)
     if attempt.model.survey.is_llama:
         template = _template(job, server)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from proxy.budget.limits import NO_LIMITS
-from proxy.pipeline.attempt import Attempt, Cures, Rejected, Round
+from proxy.pipeline.attempt import Adjustments, Attempt, Rejected, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.decide.adjusting import cure, has_medium_above_window, without_largest_medium
 from proxy.recovery.diagnosis import Overflow, PoolExhausted
@@ -14,7 +14,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
 
 
 def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> AttemptPlan | None:
-    attempt = replace(attempt, cures=replace(attempt.cures, rejections=attempt.cures.rejections + 1))
+    attempt = replace(
+        attempt, adjustments=replace(attempt.adjustments, rejections=attempt.adjustments.rejections + 1)
+    )
     diagnosis, request = rejected.diagnosis, attempt.request
     cause = type(diagnosis or rejected.refusal).__name__
     if isinstance(diagnosis, PoolExhausted):
@@ -22,35 +24,35 @@ def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round
         window, needed = attempt.limits.window, request.choices * (attempt.room or 0)
         overfills = request.choices > 1 and (not window or attempt.prompt.count.tokens + needed > window)
         if overfills:
-            return AttemptPlan(cause, attempt.cures, differs_from=request)
+            return AttemptPlan(cause, attempt.adjustments, differs_from=request)
         return AttemptPlan(
-            cause, attempt.cures, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
+            cause, attempt.adjustments, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
         )
-    if (cures := cure(attempt, rejected)) is None:
+    if (adjustments := cure(attempt, rejected)) is None:
         return None
-    if _is_first_blind_guess(attempt.cures, cures, rejected) and not _has_failed_twice(rounds):
-        return AttemptPlan(cause, attempt.cures, pause=_FIRST_PAUSE)  # the error may pass by itself
-    if diagnosis is None and cures.is_cap_cautious != attempt.cures.is_cap_cautious:
+    if _is_first_blind_guess(attempt.adjustments, adjustments, rejected) and not _has_failed_twice(rounds):
+        return AttemptPlan(cause, attempt.adjustments, pause=_FIRST_PAUSE)  # the error may pass by itself
+    if diagnosis is None and adjustments.is_cap_cautious != attempt.adjustments.is_cap_cautious:
         cause = Overflow.__name__
-    plan = AttemptPlan(cause, cures, probes=isinstance(diagnosis, Overflow), differs_from=request)
+    plan = AttemptPlan(cause, adjustments, probes=isinstance(diagnosis, Overflow), differs_from=request)
     if isinstance(diagnosis, Overflow) and (lighter := without_largest_medium(attempt, diagnosis)):
-        last_resort = replace(plan, cures=lighter)
+        last_resort = replace(plan, adjustments=lighter)
         is_time = has_medium_above_window(attempt, diagnosis) or len(rounds) > _MAX_SHRINKS
         plan = last_resort if is_time else replace(plan, otherwise=last_resort)
     earlier = rejected.earlier_guess
-    guesses_size = any(each and each.cures.has_guessed_size for each in (plan, plan.otherwise))
+    guesses_size = any(each and each.adjustments.has_guessed_size for each in (plan, plan.otherwise))
     if (
         guesses_size
-        and not attempt.cures.has_guessed_size
+        and not attempt.adjustments.has_guessed_size
         and (earlier.left_out or earlier.limits != NO_LIMITS)
     ):
         # The size that helped in the last turn is the best guess, and gives the prompt that is in the cache.
-        as_before = replace(cures, guessed=earlier.limits, left_out=earlier.left_out)
-        return replace(plan, cures=as_before, otherwise=plan)
+        as_before = replace(adjustments, guessed=earlier.limits, left_out=earlier.left_out)
+        return replace(plan, adjustments=as_before, otherwise=plan)
     return plan
 
 
-def _is_first_blind_guess(before: Cures, after: Cures, rejected: Rejected) -> bool:
+def _is_first_blind_guess(before: Adjustments, after: Adjustments, rejected: Rejected) -> bool:
     """Whether `after` is the first to change the request for a reason that the error does not give."""
     if (before.search and before.search.guessed) or (rejected.refusal and rejected.refusal.is_too_large):
         return False

@@ -14,7 +14,7 @@ from proxy.upstream.model import Model
 
 def after_pause(plan: AttemptPlan) -> AttemptPlan:
     """The same attempt goes on. Any cut that it needed has been made."""
-    return AttemptPlan("Paused", replace(plan.cures, reserve=0), retry=plan.retry)
+    return AttemptPlan("Paused", replace(plan.adjustments, reserve=0), retry=plan.retry)
 
 
 def ways_to_go_on(plan: AttemptPlan, reply: Reply, *, is_another_model: bool) -> Iterator[AttemptPlan]:

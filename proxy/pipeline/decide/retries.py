@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.pipeline.attempt import Attempt, Cures, Replied, Round
+from proxy.pipeline.attempt import Adjustments, Attempt, Replied, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.reply.checks import Retry
 
@@ -37,16 +37,16 @@ def _kind(retry: Retry) -> tuple[str, bool]:
 
 
 def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
-    cures, budget = replace(_with_reported_size(judged, attempt), reserve=0), attempt.prompt.budget
+    adjustments, budget = replace(_with_reported_size(judged, attempt), reserve=0), attempt.prompt.budget
     if retry.needs_files_of and budget:
         # A file that can be shown, but not written out again beside itself, has to be edited.
         size = sum(attempt.request.history.weigh(call.arguments) for call in retry.needs_files_of)
         room = min(size, attempt.wanted_cap or size)
-        return AttemptPlan("Unusable", replace(cures, reserve=room), least_room=room, retry=retry)
+        return AttemptPlan("Unusable", replace(adjustments, reserve=room), least_room=room, retry=retry)
     if not (retry.needs_room and budget):
-        return AttemptPlan("Unusable", cures, retry=retry)
+        return AttemptPlan("Unusable", adjustments, retry=retry)
     if not retry.draft.is_carried:
-        doubled = replace(cures, reserve=budget.doubled_reserve)
+        doubled = replace(adjustments, reserve=budget.doubled_reserve)
         return AttemptPlan(
             "CutOff", doubled, differs_from=attempt.request, least_room=2 * (attempt.room or 0), retry=retry
         )
@@ -57,15 +57,18 @@ def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
     if cap := _whole_cap(attempt):
         wanted = min(wanted, cap - retry.draft.spent)
     return AttemptPlan(
-        "CutOff", replace(cures, reserve=wanted), least_room=min(wanted, budget.window // 32), retry=retry
+        "CutOff",
+        replace(adjustments, reserve=wanted),
+        least_room=min(wanted, budget.window // 32),
+        retry=retry,
     )
 
 
-def _with_reported_size(judged: Round, attempt: Attempt) -> Cures:
+def _with_reported_size(judged: Round, attempt: Attempt) -> Adjustments:
     prompt, budget = attempt.prompt, attempt.prompt.budget
     size = judged.result.report.sent_tokens if isinstance(judged.result, Replied) else None
     if not (size and budget and not attempt.has_suffix and prompt.count.lowest // 2 <= size <= budget.window):
-        return attempt.cures
+        return attempt.adjustments
     return replace(
-        attempt.cures, anchor=prompt.estimator.after(prompt.request.history, size, budget.window).anchor
+        attempt.adjustments, anchor=prompt.estimator.after(prompt.request.history, size, budget.window).anchor
     )

@@ -8,17 +8,19 @@ from proxy.budget.limits import least
 from proxy.dialects.request import Request
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.prompt import Prompt
-from proxy.pipeline.shape.effective_limits import Terms
+from proxy.pipeline.shape.effective_limits import EffectiveLimits
 
 
-def with_cap(job: Job, prompt: Prompt, terms: Terms) -> tuple[Request, list[str]]:
+def with_cap(job: Job, prompt: Prompt, effective: EffectiveLimits) -> tuple[Request, list[str]]:
     """The request to send, and the changes that its cap makes."""
-    request, pool = prompt.request, terms.model.pool
-    limit = terms.cap and _within_the_window(terms.cap, prompt, terms, job.route.settings.context_window)
+    request, pool = prompt.request, effective.model.pool
+    limit = effective.cap and _within_the_window(
+        effective.cap, prompt, effective, job.route.settings.context_window
+    )
     if pool.cache.may_be_shared and (each := _within_the_cache(prompt)):
-        limit = least(limit, terms.limits.cap.lower(each) if terms.limits.cap else each)
-    is_llama = terms.model.survey.is_llama
-    is_the_rest = is_llama and limit == terms.cap  # of the client's own cap, for a reply that goes on
+        limit = least(limit, effective.limits.cap.lower(each) if effective.limits.cap else each)
+    is_llama = effective.model.survey.is_llama
+    is_the_rest = is_llama and limit == effective.cap  # of the client's own cap, for a reply that goes on
     capped = request if limit is None else request.capped(limit, is_for_llama=is_llama, is_exact=is_the_rest)
     if capped is request:
         return request, []
@@ -26,7 +28,7 @@ def with_cap(job: Job, prompt: Prompt, terms: Terms) -> tuple[Request, list[str]
     if request.cap is not None:
         return capped, [change]
     # The filter has not seen this field, and the model may know it by another name.
-    capped, applied = capped.filtered(terms.rules)
+    capped, applied = capped.filtered(effective.rules)
     return capped, [change, *map(str, applied)]
 
 
@@ -41,21 +43,23 @@ def reply_room(prompt: Prompt, capped: Request) -> int | None:
     return capped.cap or (prompt.reply_room and max(prompt.reply_room, 0))
 
 
-def _within_the_window(cap: int, prompt: Prompt, terms: Terms, configured_window: int | None) -> int:
-    window, count, sure_room = terms.limits.window, prompt.count, prompt.reply_room
-    if window is None or sure_room is None or terms.is_truncating:
+def _within_the_window(
+    cap: int, prompt: Prompt, effective: EffectiveLimits, configured_window: int | None
+) -> int:
+    window, count, sure_room = effective.limits.window, prompt.count, prompt.reply_room
+    if window is None or sure_room is None or effective.is_truncating:
         return cap
     suffix = prompt.budget.suffix if prompt.budget else 0
     if count.tokens >= window:
         return cap  # if a prompt that seems too long is answered, its count was wrong
-    if terms.cures.is_cap_cautious:
+    if effective.adjustments.is_cap_cautious:
         return min(cap, sure_room)
     # The upstream may not enforce a window that is the setting's or a guess, so it would not correct us.
-    is_imposed = window == configured_window or window != terms.stated.window
+    is_imposed = window == configured_window or window != effective.stated.window
     most_room = window - (count.tokens if is_imposed else count.lowest) - suffix
     if cap <= most_room:
         return cap
-    return min(cap, sure_room) if is_imposed or terms.limits.counts_cap else most_room
+    return min(cap, sure_room) if is_imposed or effective.limits.counts_cap else most_room
 
 
 def _within_the_cache(prompt: Prompt) -> int | None:

@@ -1,10 +1,10 @@
-"""The terms of one attempt: all that is configured, discovered, learned or being tried, for it alone."""
+"""The limits of one attempt: all that is configured, discovered, learned or being tried, for it alone."""
 
 from dataclasses import dataclass
 
 from proxy.budget.limits import Limits
 from proxy.param_filter import Rule
-from proxy.pipeline.attempt import Cures, Job
+from proxy.pipeline.attempt import Adjustments, Job
 from proxy.pipeline.commit.learning import plateau_of
 from proxy.recovery.repairs import Repair
 from proxy.recovery.repairs.drops import Drop
@@ -12,9 +12,9 @@ from proxy.upstream.model import Model
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class EffectiveLimits:
     model: Model
-    cures: Cures
+    adjustments: Adjustments
     stated: Limits
     """By the settings, the server and its errors."""
     guessed: Limits
@@ -31,26 +31,26 @@ class Terms:
     """The reply that the client is ready for, within what the model can give."""
 
     @classmethod
-    def of(cls, job: Job, model: Model, cures: Cures, spent: int = 0) -> "Terms":
+    def of(cls, job: Job, model: Model, adjustments: Adjustments, spent: int = 0) -> "EffectiveLimits":
         """`spent` is what earlier attempts have written of a reply that goes on."""
         settings, lessons, scopes = job.route.settings, model.lessons, job.scopes
-        stated = model.stated_limits(scopes, settings.context_window) & cures.stated
+        stated = model.stated_limits(scopes, settings.context_window) & adjustments.stated
         plateau = plateau_of(job, model).window
-        guessed = lessons.limits(scopes.conversation) & Limits(plateau) & cures.guessed
-        limits = stated & guessed & cures.once
+        guessed = lessons.limits(scopes.conversation) & Limits(plateau) & adjustments.guessed
+        limits = stated & guessed & adjustments.once
         cap = job.request.cap or settings.max_output_tokens
         cap = cap and max(cap - spent, 1)
         drops = model.drops.of(job.request)
         learned = lessons.recall(Repair, scopes.alike, scopes.conversation)
         return cls(
             model,
-            cures,
+            adjustments,
             stated,
             guessed,
             limits,
             is_truncating=limits.window is not None and limits.window == plateau,
-            rules=(*job.route.rules, *lessons.recall(Rule, scopes.alike), *cures.rules),
-            repairs=cures.repairs.union(learned, *(drop.cure for drop in drops)),
+            rules=(*job.route.rules, *lessons.recall(Rule, scopes.alike), *adjustments.rules),
+            repairs=adjustments.repairs.union(learned, *(drop.cure for drop in drops)),
             dropped=tuple(drop for drop in drops if not drop.cure),
             cap=limits.cap.lower(cap) if cap and limits.cap else cap,
         )

@@ -18,7 +18,7 @@ from proxy.compactor.memory import Cuts
 from proxy.compactor.plan import plan
 from proxy.dialects.request import Request
 from proxy.dialects.tools import with_levels
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shape import planning, summary
 
@@ -57,7 +57,7 @@ class Fitter:
         prompt = await self.recall(request)
         prompt = await self.compact(request, prompt) if prompt.needs_cut else prompt
         if prompt.budget and prompt.is_too_long:
-            self.cuts.refuse(planning.unanswered_message(request.thread))
+            self.cuts.refuse(planning.unanswered_message(request.timeline))
             raise prompt.refusal(self.policy, prompt.budget.window)
         return prompt
 
@@ -65,32 +65,32 @@ class Fitter:
         """The request under its remembered cut, counted, with its budget."""
         estimator = self._estimator_for(request)
         request = request.weighing_media(estimator.media.of)
-        thread, whole = request.thread, estimator.estimate(request.history)
+        timeline, whole = request.timeline, estimator.estimate(request.history)
         if not (self.window or self.input_limit) or request.is_hosted:
             return Prompt(request, whole, whole.tokens, estimator)
-        budget = self._budget(thread, Cut(), estimator)
-        known = self.cuts.recall(self.scope, thread, fits_whole=budget.size_of(whole) <= budget.trigger)
+        budget = self._budget(timeline, Cut(), estimator)
+        known = self.cuts.recall(self.scope, timeline, fits_whole=budget.size_of(whole) <= budget.trigger)
         if not (known or self._doubt_matters(whole, budget)):
             return Prompt(request, whole, whole.tokens, estimator, budget)
         shortened, estimator = self._with_tools(request, known, estimator)
-        cut = await self._with_excerpts(thread, known, self._budget(shortened.thread, known, estimator))
+        cut = await self._with_excerpts(timeline, known, self._budget(shortened.timeline, known, estimator))
         prompt = await self._count(shortened, cut, estimator)
         if cut is not known:
-            self.cuts.remember(self.scope, thread, cut)
-        return replace(prompt, may_lack_text=bool(cut and self.needed) or repeats_hidden_call(thread, cut))
+            self.cuts.remember(self.scope, timeline, cut)
+        return replace(prompt, may_lack_text=bool(cut and self.needed) or repeats_hidden_call(timeline, cut))
 
     async def compact(self, request: Request, current: Prompt) -> Prompt:
         """The prompt under a new cut, or the smallest that there can be if none makes it fit."""
         request = request.weighing_media(current.estimator.media.of)
-        thread = request.thread
+        timeline = request.timeline
         assert current.budget
-        if planning.is_retry(current, thread) and not (current.excess or self.needed):
+        if planning.is_retry(current, timeline) and not (current.excess or self.needed):
             return current  # its cut gave up some of the reserve on purpose
         best = await self._smallest(request, current)
-        if best is current or not planning.is_worth_a_prefill(best, current, thread):
+        if best is current or not planning.is_worth_a_prefill(best, current, timeline):
             return current
         if not (best.is_too_long and best.count.is_exact):  # such a prompt will be refused, and never sent
-            self.cuts.remember(self.scope, thread, best.cut)
+            self.cuts.remember(self.scope, timeline, best.cut)
         return replace(best, compacted_from=current.count.tokens)
 
     async def confirmed(self, prompt: Prompt) -> Prompt:
@@ -102,15 +102,15 @@ class Fitter:
 
     # Planning
 
-    async def _with_excerpts(self, thread: Thread, cut: Cut, budget: Budget) -> Cut:
-        if not (0 < cut.made_at < len(thread) and may_ask(thread, cut)):
+    async def _with_excerpts(self, timeline: Timeline, cut: Cut, budget: Budget) -> Cut:
+        if not (0 < cut.made_at < len(timeline) and may_ask(timeline, cut)):
             return cut
         allowance = allowance_for(budget.trigger - budget.fixed)
-        return await asyncio.to_thread(with_excerpts, thread, cut, allowance)
+        return await asyncio.to_thread(with_excerpts, timeline, cut, allowance)
 
     async def _smallest(self, request: Request, current: Prompt) -> Prompt:
         """Plan and count, and if it is still over, plan again with what the count has shown."""
-        thread, previous = request.thread, current.cut
+        timeline, previous = request.timeline, current.cut
         best = await self._with_new_tool_levels(request, current) if current.is_over_budget else current
         assert current.budget
         is_under_trigger = current.budget.size_of(current.count) <= current.budget.trigger
@@ -118,15 +118,15 @@ class Fitter:
         if fits and not current.may_lack_text:
             return current  # only shorter descriptions were wanted, and there are none
         notes, estimator = None, best.estimator
-        if self.summarize and self.window and not fits and len(thread.steps) >= summary.LEAST_STEPS:
+        if self.summarize and self.window and not fits and len(timeline.steps) >= summary.LEAST_STEPS:
             as_last_sent, estimator = self._with_tools(request, previous, estimator)
             notes = await self._summary(as_last_sent, current, estimator)
         shortened, estimator = self._with_tools(request, best.cut, estimator)
-        was_refused, excess = self.cuts.was_refused(planning.unanswered_message(thread)), 0
+        was_refused, excess = self.cuts.was_refused(planning.unanswered_message(timeline)), 0
         for _ in range(_ROUNDS):
             room = planning.room_for_history(best, less=excess)
             cut = await asyncio.to_thread(
-                plan, thread, previous, room, notes, needed=self.needed, was_refused=was_refused
+                plan, timeline, previous, room, notes, needed=self.needed, was_refused=was_refused
             )
             if (cut := replace(cut, tools=best.cut.tools)) == best.cut:
                 break
@@ -170,11 +170,11 @@ class Fitter:
 
     async def _count(self, uncut: Request, cut: Cut, estimator: Estimator) -> Prompt:
         """`uncut` has the cut's tool list already. The server is asked only if an estimate won't do."""
-        thread = uncut.thread
-        request = uncut.edited(cut.edits(thread)) if cut else uncut
+        timeline = uncut.timeline
+        request = uncut.edited(cut.edits(timeline)) if cut else uncut
         history = request.history
         count = estimate = estimator.estimate(history)
-        budget = self._budget(thread, cut, estimator)
+        budget = self._budget(timeline, cut, estimator)
         if self._doubt_matters(count, budget):
             count = await self._count_what_is_new(request, estimator) or count
         if (
@@ -186,8 +186,8 @@ class Fitter:
                 count = _with_media(exact, estimate, sum(map(history.media_weight, history.media)))
             else:
                 count, estimator = Count(exact), estimator.after(history, exact, self.window)
-                budget = self._budget(thread, cut, estimator)
-        return Prompt(request, count, estimate.tokens, estimator, budget, cut, uncut=thread)
+                budget = self._budget(timeline, cut, estimator)
+        return Prompt(request, count, estimate.tokens, estimator, budget, cut, uncut=timeline)
 
     async def _count_what_is_new(self, request: Request, estimator: Estimator) -> Count | None:
         """The last prompt's known size, and the server's count of what has been added to it.
@@ -211,14 +211,14 @@ class Fitter:
         is_for_them = estimator.line.tools == request.history.tools.digest
         return request, estimator if is_for_them else self._estimator_for(request)
 
-    def _budget(self, thread: Thread, cut: Cut, estimator: Estimator) -> Budget:
-        policy, fixed, raised = self.policy, estimator.fixed(thread.history), self.raised_reserve
+    def _budget(self, timeline: Timeline, cut: Cut, estimator: Estimator) -> Budget:
+        policy, fixed, raised = self.policy, estimator.fixed(timeline.history), self.raised_reserve
         # Descriptions are not shortened so that a large cap can have more than the usual reserve.
         cap = None if cut.tools.levels and (self.cap or 0) > policy.reserve else self.cap
         budgets = [Budget.of(policy, self.window, fixed, cap, raised)] if self.window else []
         if self.input_limit:
             budgets.append(Budget.for_input(policy, self.input_limit, self.window, fixed, raised))
-        budget = min(budgets, key=lambda budget: budget.trigger).around(thread.pinned_weight)
+        budget = min(budgets, key=lambda budget: budget.trigger).around(timeline.pinned_weight)
         budget = replace(budget, is_lendable=self.can_continue)
         return budget.followed_by(self.suffix, raised, has_needed_files=bool(self.needed))
 

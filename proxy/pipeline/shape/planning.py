@@ -8,7 +8,7 @@ from proxy.compactor.cut import Cut, ToolLevels
 from proxy.compactor.needs import Room
 from proxy.dialects.request import Request
 from proxy.dialects.tools import sizes
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.history.view import Part, Role
 from proxy.pipeline.prompt import Prompt
 
@@ -20,7 +20,7 @@ def tool_levels(request: Request, previous: Cut, policy: Policy, window: int, fi
     if fixed <= tools.CROWDING * window:
         return ToolLevels()
     space = window - policy.usual_reserve(window) - fixed
-    return tools.choose(request.thread, sizes(request), previous.tools, window, fixed, space)
+    return tools.choose(request.timeline, sizes(request), previous.tools, window, fixed, space)
 
 
 def room_for_history(prompt: Prompt, less: int = 0) -> Room:
@@ -33,25 +33,27 @@ def room_for_history(prompt: Prompt, less: int = 0) -> Room:
     return Room(comfortable, tight, lent, is_for_a_draft=bool(budget.suffix))
 
 
-def is_retry(prompt: Prompt, thread: Thread) -> bool:
+def is_retry(prompt: Prompt, timeline: Timeline) -> bool:
     """Whether the prompt's cut was made for this very history."""
-    return bool(prompt.cut) and prompt.cut.made_at == len(thread)
+    return bool(prompt.cut) and prompt.cut.made_at == len(timeline)
 
 
-def is_worth_a_prefill(smaller: Prompt, current: Prompt, thread: Thread) -> bool:
+def is_worth_a_prefill(smaller: Prompt, current: Prompt, timeline: Timeline) -> bool:
     """A new cut costs the server's cache, so it must be needed, bring text back, or else save enough."""
     budget = current.budget
     assert budget
     if smaller.cut.restores and not smaller.is_too_long:
         return True
-    if is_retry(current, thread) and not budget.suffix:
+    if is_retry(current, timeline) and not budget.suffix:
         fits = current.count.lowest < budget.window
     else:
         fits = current.count.high <= budget.window - max(budget.reserve, 1)
     return not fits or smaller.count.tokens <= (1 - _LEAST_SAVING) * current.count.tokens
 
 
-def unanswered_message(thread: Thread) -> Sequence[Part]:
+def unanswered_message(timeline: Timeline) -> Sequence[Part]:
     """The parts of the user's last message, if the assistant has not answered it."""
-    users = [at for at in range(thread.last_reply_end, len(thread)) if thread.entries[at].role is Role.USER]
-    return thread.history.parts(thread.indices[users[-1]]) if users else ()
+    users = [
+        at for at in range(timeline.last_reply_end, len(timeline)) if timeline.entries[at].role is Role.USER
+    ]
+    return timeline.history.parts(timeline.indices[users[-1]]) if users else ()

@@ -1,6 +1,6 @@
 """Shaping a request into an attempt: repair, filter, budget and compact, cap.
 
-It works from the attempt's `terms`, and leaves the learning to the commit.
+It works from the attempt's `effective`, and leaves the learning to the commit.
 """
 
 import logging
@@ -12,12 +12,12 @@ from proxy.budget.limits import least
 from proxy.dialects.request import Request
 from proxy.dialects.rewrites.plain_tools import ClientForms, with_plain_tools
 from proxy.param_filter import Rule
-from proxy.pipeline.attempt import Attempt, Cures, Job
+from proxy.pipeline.attempt import Adjustments, Attempt, Job
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.pipeline.mending import Mending, knows_only_functions, runs_its_own_model
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shape.capping import reply_room, with_cap
-from proxy.pipeline.shape.effective_limits import Terms
+from proxy.pipeline.shape.effective_limits import EffectiveLimits
 from proxy.pipeline.shape.fitting import Fitter
 from proxy.pipeline.shape.suffix import suffix_for
 from proxy.recovery.repairs import Repair, repaired, table
@@ -50,13 +50,13 @@ async def shape(
         return None
     if plan.is_resumed:  # the stream that was interrupted gave no count
         suffix.draft.spent = max(suffix.draft.spent, suffix.carried_tokens)
-    terms = Terms.of(job, model, plan.cures, suffix.draft.spent)
-    request, repairs = _repair(request, terms, server)
-    request, filtered = _filter(request, terms.rules, model)
+    effective = EffectiveLimits.of(job, model, plan.adjustments, suffix.draft.spent)
+    request, repairs = _repair(request, effective, server)
+    request, filtered = _filter(request, effective.rules, model)
     summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None
     needed = retry.needs_files if retry else frozenset()
     fitter = replace(
-        _fitter(job, server, terms),
+        _fitter(job, server, effective),
         summarize=summarizer,
         can_continue=mending.can_continue,
         suffix=suffix.tokens,
@@ -69,28 +69,28 @@ async def shape(
         if model.survey != survey:
             return await shape(job, server, plan, earlier, on_wait, ask)
     if prompt.needs_cut:
-        prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), terms)
-    _warn_about_the_window(job, prompt, terms)
+        prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), effective)
+    _warn_about_the_window(job, prompt, effective)
     has_summary = bool(summarizer and summarizer.has_answered)
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
         # To the client, a cut that an earlier attempt made is as new as one that this attempt made.
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
-    capped, lowered = with_cap(job, prompt, terms)
+    capped, lowered = with_cap(job, prompt, effective)
     changes = (*["alias"] * job.is_aliased, *translated, *repairs, *filtered, *["summary"] * has_summary)
-    changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in terms.dropped))
+    changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in effective.dropped))
     room = reply_room(prompt, capped)
-    wants_stream = mending.needs_stream(capped, terms.cap) and not plan.cures.is_unstreamed
+    wants_stream = mending.needs_stream(capped, effective.cap) and not plan.adjustments.is_unstreamed
     if wants_stream or (draft.is_carried and not capped.streams):
         capped, changes = capped.streamed(), (*changes, "ask:stream")
     sent = suffix.after(capped)
     return Attempt(
         model,
-        plan.cures,
-        terms.limits,
+        plan.adjustments,
+        effective.limits,
         prompt,
         sent,
-        terms.cap,
+        effective.cap,
         room,
         changes,
         mending,
@@ -102,10 +102,10 @@ async def shape(
 
 async def unchanged(job: Job, server: Server) -> Attempt:
     """The request as it came, for a dry run."""
-    terms = Terms.of(job, server.model(job.request.model), Cures())
-    fitter = replace(_fitter(job, server, terms), window=None, input_limit=None)
+    effective = EffectiveLimits.of(job, server.model(job.request.model), Adjustments())
+    fitter = replace(_fitter(job, server, effective), window=None, input_limit=None)
     prompt = await fitter.recall(job.request)
-    return Attempt(terms.model, terms.cures, terms.limits, prompt, prompt.request)
+    return Attempt(effective.model, effective.adjustments, effective.limits, prompt, prompt.request)
 
 
 @dataclass
@@ -127,10 +127,10 @@ def _translate(request: Request, server: Server, model: Model) -> tuple[Request,
     return with_plain_tools(request) if knows_only_functions(server, model) else (request, ClientForms(), [])
 
 
-def _repair(request: Request, terms: Terms, server: Server) -> tuple[Request, list[str]]:
+def _repair(request: Request, effective: EffectiveLimits, server: Server) -> tuple[Request, list[str]]:
     """Two repairs are made before any refusal. A provider gets the billing line, which Anthropic reads."""
-    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, terms.model)]
-    return repaired(request, terms.repairs.union(map(Repair, unasked)))
+    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, effective.model)]
+    return repaired(request, effective.repairs.union(map(Repair, unasked)))
 
 
 def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Request, list[str]]:
@@ -140,29 +140,36 @@ def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Re
     return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
 
 
-def _fitter(job: Job, server: Server, terms: Terms) -> Fitter:
-    route, conversation, model, cures = job.route, job.conversation, terms.model, terms.cures
+def _fitter(job: Job, server: Server, effective: EffectiveLimits) -> Fitter:
+    route, conversation, model, adjustments = (
+        job.route,
+        job.conversation,
+        effective.model,
+        effective.adjustments,
+    )
     # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
-    owner = (job.account_id, conversation.id) if terms.guessed.window or terms.guessed.prompt else None
+    owner = (
+        (job.account_id, conversation.id) if effective.guessed.window or effective.guessed.prompt else None
+    )
     return Fitter(
         policy=route.policy,
         calibration=model.calibrations[route.settings.tokenizer],
         cuts=job.cuts,
-        scope=(model.name, terms.stated.window, terms.stated.prompt, owner),
-        window=None if job.is_our_own else terms.limits.window,
-        input_limit=None if job.is_our_own else terms.limits.prompt,
-        cap=terms.cap,
-        raised_reserve=max(conversation.raised_reserve, cures.reserve),
-        anchor=cures.anchor or conversation.anchor,
-        media_cost=cures.media_cost,
+        scope=(model.name, effective.stated.window, effective.stated.prompt, owner),
+        window=None if job.is_our_own else effective.limits.window,
+        input_limit=None if job.is_our_own else effective.limits.prompt,
+        cap=effective.cap,
+        raised_reserve=max(conversation.raised_reserve, adjustments.reserve),
+        anchor=adjustments.anchor or conversation.anchor,
+        media_cost=adjustments.media_cost,
         shares_cache=model.pool.cache.may_be_shared,
         count_exactly=partial(server.count, model, headers=job.headers),
     )
 
 
-async def _unless_too_long(fitter: Fitter, prompt: Prompt, terms: Terms) -> Prompt:
+async def _unless_too_long(fitter: Fitter, prompt: Prompt, effective: EffectiveLimits) -> Prompt:
     """Refuse only on an exact count and a stated limit. On any guess, the upstream has the last word."""
-    limit = least(terms.stated.window, terms.stated.prompt)
+    limit = least(effective.stated.window, effective.stated.prompt)
     if limit and prompt.count.tokens >= limit:
         prompt = await fitter.confirmed(prompt)
         if prompt.count.is_exact and prompt.count.tokens >= limit:
@@ -176,9 +183,9 @@ def _cut_changes(prompt: Prompt) -> Iterator[str]:
     yield from prompt.cut.changes
 
 
-def _warn_about_the_window(job: Job, prompt: Prompt, terms: Terms) -> None:
-    budget, model = prompt.budget, terms.model
-    if not budget or budget.window != terms.stated.window:
+def _warn_about_the_window(job: Job, prompt: Prompt, effective: EffectiveLimits) -> None:
+    budget, model = prompt.budget, effective.model
+    if not budget or budget.window != effective.stated.window:
         return
     for name, sentence in overruled(job.route.settings, budget.window, budget.fixed).items():
         if model.should_warn(f"{job.route.name}.{name}"):

@@ -25,8 +25,8 @@ def cap_for(room: int) -> int:
 
 def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     """The previous turn's prompt, which the server has cached, and then the question."""
-    thread = request.thread
-    before_newest = request.edited(previous.edits(thread, end=thread.indices[thread.steps[-1].start]))
+    timeline = request.timeline
+    before_newest = request.edited(previous.edits(timeline, end=timeline.indices[timeline.steps[-1].start]))
     return before_newest.with_question(_PAUSE, _QUESTION.format(words=cap // 2), cap)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.compactor.overwrites import Danger
 from proxy.dialects.events import Call, Content, Stop
 from proxy.dialects.toolbox import Toolbox
-from proxy.history.thread import Thread
+from proxy.history.timeline import Timeline
 from proxy.reply.draft import Draft, Note, from_us
 
 _NO_WORDS = "Let me think."  # most templates refuse a note that follows a result with no turn between
@@ -19,7 +19,7 @@ class Case:
     """Those of the draft's calls that are whole."""
     stop: Stop
     tools: Toolbox
-    thread: Thread
+    timeline: Timeline
     """The whole history, as the client sent it."""
     mends: bool = True
     """False on a provider, where only what we have caused is asked again."""

@@ -30,7 +30,7 @@ def check(case: Case) -> Problem | None:
     if case.mends:
         most = _MOST_FOR_THINKING if is_thinking else _MOST_FOR_ACTION
         files = frozenset[str]().union(
-            *(files_of_draft(call.name, call.arguments, case.thread) for call in draft.calls)
+            *(files_of_draft(call.name, call.arguments, case.timeline) for call in draft.calls)
         )
         retries.append(Retry("window", draft.carried(), most, needs_room=True, needs_files=files))
     if case.mends and len(draft.thinking) > _LONG_THOUGHT:

@@ -4,8 +4,8 @@ from tests.agents import request_of, spoken_in, system, user, work
 
 
 def test_the_first_step_is_the_users_opening():
-    thread = request_of([system(), system(), user("Environment."), user("The task."), *work(2)]).thread
-    assert thread.steps == [range(2), range(2, 4), range(4, 6)]
+    timeline = request_of([system(), system(), user("Environment."), user("The task."), *work(2)]).timeline
+    assert timeline.steps == [range(2), range(2, 4), range(4, 6)]
 
 
 def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
@@ -27,11 +27,11 @@ def test_reasoning_calls_and_outputs_are_one_step_even_when_they_interleave():
         output("c"),
         thought,
     ]
-    assert request_of({"input": items}, RESPONSES).thread.steps == [range(1), range(1, 8), range(8, 9)]
+    assert request_of({"input": items}, RESPONSES).timeline.steps == [range(1), range(1, 8), range(8, 9)]
 
 
 def recognised(conversations, request):
-    return conversations.recognise(request.thread, "agent", "route", "model", now=0).id
+    return conversations.recognise(request.timeline, "agent", "route", "model", now=0).id
 
 
 def test_a_cache_marker_that_moves_does_not_make_a_new_conversation():

@@ -16,10 +16,10 @@ from proxy.history.view import History, Role
 _OPENING_MESSAGES = 4  # Codex opens with three: project rules, environment, task
 
 
-class Thread:
+class Timeline:
     """The entries that a cut may touch: all after the system prompt but attached files and state items.
 
-    A position counts entries of the thread; an index counts entries of the history.
+    A position counts entries of the timeline; an index counts entries of the history.
     """
 
     def __init__(self, history: History) -> None:
