@@ -1,8 +1,8 @@
-"""What is wrong with a finished draft, and how to try again. Every function here is pure.
+"""The checks that find what is wrong with a finished draft, and say how to try again. All are pure.
 
-A check is a function from a `Case` to a `Problem` or None. To add one, write it in a file of its own and list
-it in `CHECKS`. The first problem that is found counts. A model that gives the same reply after each of a
-problem's retries is believed, and the client gets that reply.
+To add a check, write a file that defines a `Check`, and list it in `CHECKS`. `empty.py` is a short example.
+The first problem that is found counts. If the model gives the same reply after each of a problem's retries,
+the client gets that reply.
 """
 
 from dataclasses import replace
@@ -19,46 +19,77 @@ from proxy.reply.checks import (
     overwrite,
     stray_call,
     trigger,
+    unparsed,
 )
-from proxy.reply.checks.case import Case, Check, Problem, Retry, Verdict
+from proxy.reply.checks.case import Case, Problem, Retry, Verdict
 
-__all__ = ["Case", "Problem", "Retry", "Verdict", "review"]
+__all__ = [
+    "DESCRIPTIONS",
+    "PROBLEM_DESCRIPTIONS",
+    "PROBLEM_OF",
+    "Case",
+    "Problem",
+    "Retry",
+    "Verdict",
+    "review",
+]
 
-OUR_OWN_FAULTS: tuple[Check, ...] = (cut_off.check, overwrite.check)
-"""Our cut or our cap has caused these, so they are mended on a provider too."""
-CHECKS: tuple[Check, ...] = (
-    trigger.check,
-    circle.check,
-    *OUR_OWN_FAULTS,
-    stray_call.check,
-    arguments.check,
-    loop.check,
-    empty.check,
-    announcement.check,
+FIXES = (copies.FIX, arguments.FIX)
+CHECKS = (
+    trigger.CHECK,
+    circle.CHECK,
+    cut_off.CHECK,
+    overwrite.CHECK,
+    unparsed.CHECK,
+    stray_call.CHECK,
+    arguments.CHECK,
+    loop.CHECK,
+    empty.CHECK,
+    announcement.CHECK,
 )
+
+DESCRIPTIONS = {
+    **{name: sentence for check in CHECKS for name, sentence in check.retries.items()},
+    **{fix.name: fix.description for fix in FIXES},
+}
+"""The report's sentence for each retry and each fix, by the name that follows `mend:` in the log."""
+PROBLEM_DESCRIPTIONS = {check.problem: check.description for check in CHECKS}
+"""The report's words for a reply that kept a problem, by the name that follows `unmended=` in the log."""
+PROBLEM_OF = {name: check.problem for check in CHECKS for name in check.retries}
+"""The name of the problem that each retry is meant to mend. A fix has none."""
 
 
 def review(case: Case) -> Verdict:
-    """First the fixes that need no second generation, and then the checks."""
-    fixes = []
-    for name, fix in (
-        {"copies": copies.once_each, "types": arguments.with_types}.items() if case.mends else ()
-    ):
-        if (calls := fix(case)) != case.calls:
-            case = replace(case, calls=calls)
-            fixes.append(name)
-    if has_ended := case.is_cut_off and "copies" in fixes:
+    """Apply the fixes to a draft, run the checks on it, and return what the client would get."""
+    case, fixes = _fixed(case)
+    has_ended = case.is_cut_off and copies.FIX.name in fixes
+    if has_ended:
         case = replace(case, stop=Stop.DONE, is_cut_off=False)
     has_stray_copy = case.mends and stray_call.was_also_made(case)
-    text = case.draft.unseen_text(with_markup=not has_stray_copy)
-    problem = next(filter(None, (check(case) for check in (CHECKS if case.mends else OUR_OWN_FAULTS))), None)
+    if has_stray_copy:
+        fixes.append(stray_call.CHECK.problem)
+
+    problems = (check.find(case) for check in CHECKS if case.mends or check.is_our_fault)
+    problem = next(filter(None, problems), None)
+    text, calls = case.draft.unseen_text(with_markup=not has_stray_copy), case.calls
     if refusal := overwrite.refusal(case):
-        text, case = (
-            f"{text}\n\n{refusal}" if case.draft.shown_text + text else refusal,
-            replace(case, calls=()),
-        )
-    has_words = not case.draft.needs_call and bool(case.draft.text.strip() or case.draft.has_unknown)
-    is_an_answer = bool(refusal or case.calls) or (has_words and (case.stop is Stop.DONE or not text))
-    return Verdict(
-        text, case.calls, is_an_answer, (*fixes, *["stray_call"] * has_stray_copy), problem, has_ended
-    )
+        text = f"{text}\n\n{refusal}" if case.draft.shown_text + text else refusal
+        calls = ()
+    is_an_answer = bool(refusal or calls) or _answers_in_words(case, text)
+    return Verdict(text, calls, is_an_answer, tuple(fixes), problem, has_ended)
+
+
+def _fixed(case: Case) -> tuple[Case, list[str]]:
+    """Return the case with its calls fixed, and the names of the fixes that changed them."""
+    names = []
+    for fix in FIXES if case.mends else ():
+        if (calls := fix.apply(case)) != case.calls:
+            case = replace(case, calls=calls)
+            names.append(fix.name)
+    return case, names
+
+
+def _answers_in_words(case: Case, unseen_text: str) -> bool:
+    draft = case.draft
+    has_words = not draft.needs_call and bool(draft.text.strip() or draft.has_unknown)
+    return has_words and (case.stop is Stop.DONE or not unseen_text)

@@ -1,13 +1,13 @@
-"""A reply that names its next action and stops.
+"""The check for a reply that names its next action and then stops without a call.
 
-The model gets the chance to go on, and only a call is taken from it. So a wrong guess costs one short
-generation, and never changes the reply.
+The model gets the chance to go on, and only a call is taken from what it writes. A wrong guess therefore
+costs one short generation, and never changes the reply.
 """
 
 import re
 
 from proxy.dialects.events import Stop
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks.case import Case, Check, Problem, Retry
 from proxy.reply.draft import Lead, from_us
 
 _NOTE = from_us(
@@ -37,7 +37,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n")
 _LOOK_BACK = 400  # characters
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     draft = case.draft
     if case.stop is not Stop.DONE or draft.has_calls or draft.has_unknown or draft.needs_call:
         return None
@@ -50,8 +50,16 @@ def check(case: Case) -> Problem | None:
 
 
 def announces_action(text: str) -> bool:
-    """A last colon announces something in any language. Other wordings are known only in English."""
+    """Return whether the text ends with a colon, or with an English sentence that names a next action."""
     sentence = _SENTENCE_END.split(text[-_LOOK_BACK:].replace("\u2019", "'").strip())[-1]
     if sentence.rstrip("*").endswith((":", "\uff1a")):
         return True
     return bool(_INTENTION.search(sentence)) and not _WAITS_FOR_THE_USER.search(sentence)
+
+
+CHECK = Check(
+    _find,
+    problem="announcement",
+    description="a reply that named a next step and made no call",
+    retries={"announcement": "The model named a step, and was made to take it."},
+)

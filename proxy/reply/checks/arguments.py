@@ -1,7 +1,7 @@
-"""A call whose arguments its tool would refuse, or that names no tool which it may call.
+"""The check for a call that breaks its tool's schema, or names a tool that may not be called.
 
 A value that was sent as a string is converted where the schema leaves no doubt. Any other fault goes back to
-the model. A schema that can't be used finds no fault.
+the model. If a schema is itself broken, every call passes.
 """
 
 import json
@@ -19,7 +19,7 @@ from referencing import Registry
 
 from proxy.dialects.events import Call, Stop
 from proxy.history.arguments import canonical
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks.case import Case, Check, Fix, Problem, Retry
 from proxy.reply.draft import from_us
 
 _MOST_FAULTS, _MOST_NAMED = 200, 3
@@ -29,11 +29,11 @@ _LONGEST_SHOWN = 4000  # characters of calls that the model is shown again
 _PATTERN_SECONDS = 0.05
 
 
-def with_types(case: Case) -> tuple[Call, ...]:
+def _with_types(case: Case) -> tuple[Call, ...]:
     return tuple(_converted(call, case.tools.schemas.get(call.name)) for call in case.calls)
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     if case.stop is not Stop.DONE:
         return None
     faults = {number: fault for number, call in enumerate(case.calls) if (fault := _fault_of(call, case))}
@@ -46,7 +46,7 @@ def check(case: Case) -> Problem | None:
         note = case.note(from_us(" ".join(faults.values())))
     # A model that makes the very same calls again is believed, since the agent may take more than it says.
     has_insisted = any(_same(case.calls, earlier.said.calls) for earlier in case.draft.notes)
-    return Problem("arguments", () if has_insisted else (Retry("arguments", case.draft.asked(note), 2),))
+    return Problem("arguments", () if has_insisted else (Retry("arguments", case.draft.asked(note), most=2),))
 
 
 def _same(calls: tuple[Call, ...], others: tuple[Call, ...]) -> bool:
@@ -54,6 +54,7 @@ def _same(calls: tuple[Call, ...], others: tuple[Call, ...]) -> bool:
 
 
 def _fault_of(call: Call, case: Case) -> str | None:
+    """Return the words that tell the model what is wrong with a call, or None if nothing is."""
     not_run = f"Your call to {call.name} was not run"
     if case.tools.is_forbidden:
         return f"{not_run}, because no tool may be used in this turn. Answer in words."
@@ -72,7 +73,7 @@ def _fault_of(call: Call, case: Case) -> str | None:
 
 
 def _in_words(fault: ValidationError) -> str:
-    """The message begins with the value, which may be a whole file."""
+    """Describe a fault. Only the end of a long message is kept, since it begins with the whole value."""
     message = (
         fault.message if len(fault.message) < _LONGEST_FAULT else f"...{fault.message[-_LONGEST_FAULT:]}"
     )
@@ -80,6 +81,7 @@ def _in_words(fault: ValidationError) -> str:
 
 
 def _converted(call: Call, schema: Any) -> Call:
+    """Parse the values that were sent as strings. The call changes only if it then fits its schema."""
     if schema is None or call.is_freeform or canonical(call.arguments) is None:
         return call
     arguments = given = json.loads(call.arguments)
@@ -98,7 +100,7 @@ def _converted(call: Call, schema: Any) -> Call:
 
 
 def _strings_in(faults: list[ValidationError]) -> Iterator[ValidationError]:
-    """The faults of strings that hold JSON, where the schema takes no string at all."""
+    """Yield each fault whose value is JSON inside a string, where the schema takes no string at all."""
     for fault in faults:
         if not isinstance(fault.instance, str):
             yield from _strings_in(list(fault.context or ()))
@@ -130,7 +132,7 @@ def _faults(schema: Any, arguments: Any) -> list[ValidationError]:
 
 @lru_cache(maxsize=256)
 def _validator(schema_text: str) -> Validator:
-    """With a registry of its own, it fetches no schema that a `$ref` names."""
+    """Build a validator. Its registry is empty, so it never fetches a schema that a `$ref` names."""
     schema = json.loads(schema_text)
     draft = validators.validator_for(schema, default=Draft202012Validator)
     extended = validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
@@ -139,6 +141,15 @@ def _validator(schema_text: str) -> Validator:
 
 
 def _pattern(validator: Validator, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """`regex` knows more of JavaScript's syntax than `re` does, and can give up on a pattern that is slow."""
+    """Check a pattern with `regex`, which has a timeout and knows more JavaScript syntax than `re`."""
     if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+CHECK = Check(
+    _find,
+    problem="arguments",
+    description="a call with invalid arguments",
+    retries={"arguments": "A call had invalid arguments, and went back to the model."},
+)
+FIX = Fix(_with_types, "types", "An argument had the wrong type, and was converted.")

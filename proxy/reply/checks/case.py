@@ -1,6 +1,6 @@
-"""What a check is given, and what it answers."""
+"""The types that checks are written with: what a check is given, and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from proxy.compactor.overwrites import Danger
@@ -14,32 +14,37 @@ _NO_WORDS = "Let me think."  # most templates refuse a note that follows a resul
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """A finished draft, with all that a check needs to know about its request and its attempt."""
+
     draft: Draft
     calls: tuple[Call, ...]
-    """Those of the draft's calls that are whole."""
+    """The draft's calls, without a last one that was cut off."""
     stop: Stop
     tools: Toolbox
     timeline: Timeline
     """The whole history, as the client sent it."""
     mends: bool = True
-    """False on a provider, where only what we have caused is asked again."""
+    """Whether every problem is mended. On a provider, only those that the proxy caused are."""
     is_cut_off: bool = False
-    """It met the window or a cap of ours, and not the client's own cap."""
+    """Whether the reply met the window or the proxy's cap. The client's own cap does not count."""
     is_unparsed: bool = False
-    """The server's parser threw on it."""
+    """Whether the server's parser failed on the reply."""
     is_streamed: bool = True
-    """The client has seen all that the draft shows."""
+    """Whether the client has already seen the events in `draft.shown`."""
     danger: Danger = field(default_factory=Danger)
-    """What its calls would damage, given the cut."""
+    """The files that the calls would damage because the cut hides their text."""
     was_told_of_loop: bool = False
-    """In one of the conversation's last few turns."""
+    """Whether the model was told of a loop in one of the conversation's last few turns."""
 
     def note(self, words: str) -> Note:
-        """Words from us that follow the draft's text. Its calls are left out."""
+        """Return a note that shows the model its text without its calls, and then says these words."""
         return Note(Content(text=self.draft.text.strip() or _NO_WORDS), words)
 
     def results(self, faults: dict[int, str]) -> Note:
-        """Answers the draft's calls, with the fault of each that has one. This keeps the server's cache."""
+        """Return a note that gives each call a result. `faults` holds the words for a call, by its index.
+
+        The model's turn stays as it was written, so the server's cache still holds it.
+        """
         others = "This call was not run, because another call of the same turn was not. Make it again."
         results = tuple(from_us(faults.get(number, others)) for number in range(len(self.calls)))
         return Note(Content(self.draft.thinking, self.draft.text, self.calls), results=results)
@@ -47,39 +52,65 @@ class Case:
 
 @dataclass(frozen=True, slots=True)
 class Retry:
+    """One way to have the model try again."""
+
     name: str
-    """The log calls it `mend:` and this."""
+    """The name that follows `mend:` in the log."""
     draft: Draft
-    """What the next attempt starts from."""
+    """The draft that the next attempt starts from."""
     most: int = 1
-    """How often it may be tried for one reply."""
+    """How often the retry may be tried for one reply."""
     needs_room: bool = False
-    """It is pointless unless a deeper cut makes more room."""
+    """Whether the retry is skipped if no deeper cut makes more room."""
     needs_files: frozenset[str] = frozenset()
-    """The cut is to hold these files whole."""
+    """The paths of the files that the next cut should keep whole."""
     needs_files_of: tuple[Call, ...] = ()
-    """It is pointless unless these calls would then be safe."""
+    """The retry is skipped if these calls would still damage a file after the next cut."""
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     name: str
+    """The name that follows `unmended=` in the log if no retry helps."""
     retries: tuple[Retry, ...]
-    """The best first. Those that the server can't do, or that have been tried, are passed over."""
+    """The retries, best first. One that the server can't do, or that is used up, is skipped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A test for one problem, with the words that the report uses for it."""
+
+    find: Callable[[Case], Problem | None]
+    problem: str
+    """The name of the problem that `find` returns."""
+    description: str
+    """A reply that has the problem, in words that can follow "The turn ended in"."""
+    retries: Mapping[str, str]
+    """For the name of each retry that `find` returns, a sentence that says what was done."""
+    is_our_fault: bool = False
+    """Whether the proxy's cut or cap causes the problem. Such a check runs on a provider too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """A change to a reply's calls that needs no second generation."""
+
+    apply: Callable[[Case], tuple[Call, ...]]
+    name: str
+    """The name that follows `mend:` in the log."""
+    description: str
+    """A sentence for the report that says what was done."""
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """The draft as the client gets it if no retry does better."""
+    """What the client gets of a draft if no retry does better."""
 
     unseen_text: str
     calls: tuple[Call, ...]
     is_an_answer: bool
-    """It is to be preferred to the drafts before it."""
+    """Whether the draft is good enough to replace the drafts of earlier attempts."""
     fixes: tuple[str, ...] = ()
     problem: Problem | None = None
     has_ended: bool = False
-    """It was cut off, but only among copies of calls that are all there."""
-
-
-Check = Callable[[Case], Problem | None]
+    """Whether a reply that was cut off counts as complete, because only copies of its calls were lost."""

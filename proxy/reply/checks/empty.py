@@ -1,9 +1,9 @@
-"""A reply with no text and no call, on which agents end their run as if the work were done."""
+"""The check for a reply with no text and no call, after which an agent stops as if its work were done."""
 
 import re
 
 from proxy.dialects.events import Stop
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks.case import Case, Check, Problem, Retry
 from proxy.reply.draft import Lead, from_us
 
 _NOTE = from_us(
@@ -14,7 +14,7 @@ _CALL_START = re.compile(r"<\|?tool_call>|<function=|\[TOOL_CALLS\]")
 _CALL_END = re.compile(r"(?:</tool_call>|<tool_call\|>|</function>|[}\]])\s*$")
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     draft = case.draft
     has_ended = case.stop is Stop.DONE or draft.is_derailed
     if not has_ended or draft.has_calls or draft.text.strip():
@@ -26,9 +26,17 @@ def check(case: Case) -> Problem | None:
 
 
 def _before_last_calls(thinking: str) -> str:
-    """A model that saw its call at the end of its thinking would take it for made, and wait."""
+    """Return the thinking without the calls at its end. A model that saw them would think them made."""
     for start in reversed([found.start() for found in _CALL_START.finditer(thinking)]):
         if not (_CALL_END.search(thinking[-40:]) or _CALL_START.fullmatch(thinking[start:].rstrip())):
             break
         thinking = thinking[:start]
     return thinking or "\n"
+
+
+CHECK = Check(
+    _find,
+    problem="empty",
+    description="an empty reply",
+    retries={"empty": "A reply was empty, and the model was made to go on."},
+)

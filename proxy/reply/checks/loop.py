@@ -1,6 +1,7 @@
-"""A call that goes on with a loop: the same call, or a short cycle, has kept getting the same results.
+"""The check for a call that continues a loop: one call, or a short cycle, keeps getting the same results.
 
-The model is told so, once every few turns. If it makes the call again it means to, as when it polls.
+The model is told so, once every few turns. If it then makes the call again, the call is passed on, because
+the model may be polling.
 """
 
 import re
@@ -10,11 +11,11 @@ from itertools import islice
 from proxy.dialects.events import Stop
 from proxy.history.arguments import canonical
 from proxy.history.view import CALLS, History, Kind, Part, Role
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks.case import Case, Check, Problem, Retry
 
 TURNS_BETWEEN_NOTES = 5
 _LONGEST_CYCLE = 5
-_ROUNDS = 4  # in the history, so the call would begin the fifth
+_ROUNDS = 4  # of the cycle that the history must hold already
 _NOTE = (
     "This call was not run. You have made {what} at least {rounds} times in a row, with the same results "
     "each time, so doing it again will not help. Work out why, and try something else. Only if you are "
@@ -27,10 +28,10 @@ _INCIDENTAL = re.compile(
 )
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     if case.stop is not Stop.DONE or not case.calls or case.was_told_of_loop:
         return None
-    new = [(call.name, _spelled(call.arguments)) for call in case.calls]
+    new = [(call.name, _normalised(call.arguments)) for call in case.calls]
     names = [call.tool for call, _ in islice(_latest_calls(case.timeline.history), _LONGEST_CYCLE)]
     if any(name not in names for name, _ in new):
         return None
@@ -39,7 +40,7 @@ def check(case: Case) -> Problem | None:
         cycle = [call for call, _ in reversed(latest[:size])]
         expected = ((cycle[at % size].tool, cycle[at % size].text) for at in range(len(new)))
         goes_on = all(
-            name == tool and given == _spelled(text)
+            name == tool and given == _normalised(text)
             for (name, given), (tool, text) in zip(new, expected, strict=True)
         )
         if goes_on and _repeats(latest[: size * _ROUNDS], size):
@@ -50,12 +51,12 @@ def check(case: Case) -> Problem | None:
 
 
 def _repeats(calls: list[tuple[Part, str]], size: int) -> bool:
-    steps = [(call.tool, _spelled(call.text), _INCIDENTAL.sub("", result)) for call, result in calls]
+    steps = [(call.tool, _normalised(call.text), _INCIDENTAL.sub("", result)) for call, result in calls]
     return steps[size:] == steps[:-size]
 
 
 def _latest_calls(history: History) -> Iterator[tuple[Part, str]]:
-    """Each call since the user last spoke, with its result. The newest is first."""
+    """Yield each call since the user last spoke, with its result, newest first."""
     results: dict[str, str] = {}
     for index in reversed(range(len(history.entries))):
         if history.entries[index].role is Role.USER:
@@ -67,5 +68,13 @@ def _latest_calls(history: History) -> Iterator[tuple[Part, str]]:
                 yield part, results.pop(part.call_id, "")
 
 
-def _spelled(arguments: str) -> str:
+def _normalised(arguments: str) -> str:
     return canonical(arguments or "{}") or arguments
+
+
+CHECK = Check(
+    _find,
+    problem="loop",
+    description="a call that goes on with a loop, although the model was told of it",
+    retries={"loop": "The model was going in a loop, and was told so."},
+)

@@ -1,11 +1,11 @@
-"""A call that the server's parser missed or threw on. It is never run as it stands.
+"""The check for a call that the server's parser missed, and so left in the text. It is never run as it is.
 
-A call that lacks only its opening tag was meant, so the model writes it again after that tag. Anything else
-may be an example, so the model is asked.
+A call that lacks only its opening tag was meant, so the model writes it again after that tag. Any other may
+be an example, so the model is asked whether it meant the call.
 """
 
 from proxy.dialects.events import Stop
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks.case import Case, Check, Problem, Retry
 from proxy.reply.draft import Lead, from_us
 
 _WAS_IT_MEANT = from_us(
@@ -14,16 +14,10 @@ _WAS_IT_MEANT = from_us(
     "with the word Done."
 )
 _NO_TOOLS = from_us("No tool may be used in this turn, so your call was not run. Answer in words.")
-_UNREADABLE = from_us(
-    "Your reply could not be read, and no call in it was run. Give it again. Write any call in the exact "
-    "format that your instructions give, and nothing after it."
-)
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     draft = case.draft
-    if case.is_unparsed:
-        return Problem("unparsed", (Retry("unparsed", draft.asked(case.note(_UNREADABLE)), 2),))
     if case.stop is not Stop.DONE or not draft.gate.holds_call:
         return None
     if case.tools.is_forbidden:
@@ -38,8 +32,16 @@ def check(case: Case) -> Problem | None:
 
 
 def was_also_made(case: Case) -> bool:
-    """Whether the model wrote a call out as text, and then made it properly."""
+    """Return whether the model wrote a call out as text, and then made it properly."""
     gate = case.draft.gate
     return (
         gate.holds_call and not gate.lacks_opening_tag and any(call.name == gate.tool for call in case.calls)
     )
+
+
+CHECK = Check(
+    _find,
+    problem="stray_call",
+    description="a call that was written as plain text, and so was not run",
+    retries={"stray_call": "A call was written as plain text, and was put right."},
+)

@@ -1,13 +1,24 @@
-"""Words that llama-server takes for the start of a call, because it doesn't know that the reply has begun.
+"""The check for a continued reply that holds a *trigger*: words that llama-server takes for a call's start.
 
-From such a trigger on, its grammar would force a call's markup into the text or the file. So the draft stops
-there, and goes on in a further request, which has the trigger in its prompt.
+The server does not know that a continued reply is already inside its text or a call. After a trigger, its
+grammar would force a call's markup into that text. The draft therefore stops at the trigger, and goes on in
+a further request whose prompt ends with it.
 """
 
-from proxy.reply.checks.case import Case, Problem, Retry
+from proxy.reply.checks import cut_off
+from proxy.reply.checks.case import Case, Check, Problem, Retry
 
 
-def check(case: Case) -> Problem | None:
+def _find(case: Case) -> Problem | None:
     if not case.draft.has_met_trigger:
         return None
     return Problem("window", (Retry("trigger", case.draft.carried(), most=6),))
+
+
+# To the user this is one more step of a reply that was cut off.
+CHECK = Check(
+    _find,
+    problem="window",
+    description=cut_off.CHECK.description,
+    retries={"trigger": cut_off.CHECK.retries["window"]},
+)
