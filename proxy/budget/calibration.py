@@ -7,14 +7,13 @@ only the new text in doubt. It starts from a line that all with the same tools s
 from ordinary text, so no client's images, files or unusual text can inflate another's count.
 """
 
-from array import array
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
 from proxy.budget.media import LARGE_IMAGE, MediaCosts
-from proxy.history.view import History, Kind, Role
+from proxy.history.fingerprint import Fingerprint
+from proxy.history.view import Entry, History, Kind, Role
 
 _RATES = (0.25, 4.0)
 _RATE_SPREAD = 0.25  # how far tokenizers are from the built-in estimate
@@ -95,9 +94,14 @@ class Anchor:
 
     tokens: int
     weight: int
-    digests: Sequence[int]
+    fingerprint: Fingerprint
     line: Line
     media: MediaCosts
+
+    def unseen_in(self, history: History) -> list[Entry]:
+        """The entries of this history that the anchor's prompt did not have."""
+        known = {self.fingerprint.tools, *self.fingerprint.system, *self.fingerprint.messages}
+        return [entry for entry in history.everything if entry.digest not in known]
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +115,7 @@ class Estimator:
     def estimate(self, history: History) -> Count:
         line, anchor, new_media = self.line, self.anchor, len(self.media.unknown_in(history))
         if anchor:
-            known = set(anchor.digests)
-            new = [entry for entry in history.everything if entry.digest not in known]
+            new = anchor.unseen_in(history)
             added = sum(entry.weight for entry in new)
             distance = added + abs(anchor.weight + added - history.weight)  # all that has come or gone
             if distance < history.weight:
@@ -128,15 +131,19 @@ class Estimator:
 
         Many templates drop earlier thinking once the user speaks again, so that counts as doing more.
         """
-        known, entries = self.anchor.digests if self.anchor else (), history.everything
-        new = entries[len(known) :]
-        if not (known and new and new[0].role is Role.ASSISTANT) or any(entry.media for entry in new):
+        if self.anchor is None:
+            return 0
+        known, now = self.anchor.fingerprint, history.fingerprint
+        if known.fixed != now.fixed or known.messages_shared_with(now) < len(known.messages):
+            return 0
+        new = history.entries[history.start + len(known.messages) :]
+        if not (new and new[0].role is Role.ASSISTANT) or any(entry.media for entry in new):
             return 0
         if history.unsure_weight and any(
             entry.role is Role.USER or entry.kinds >= _WORDS_AFTER_RESULT for entry in new
         ):
             return 0
-        return len(new) if list(known) == [entry.digest for entry in entries[: len(known)]] else 0
+        return len(new)
 
     def fixed(self, history: History) -> int:
         """The tokens of the system prompt and the tools."""
@@ -150,8 +157,7 @@ class Estimator:
             weight += sum(media.of(digest) - history.media_weight(digest) for digest in new)
         else:
             line = line.through(history, tokens, window)
-        digests = array("q", [entry.digest for entry in history.everything])
-        return Estimator(line, Anchor(tokens, weight, digests, line, media), media)
+        return Estimator(line, Anchor(tokens, weight, history.fingerprint, line, media), media)
 
     def assuming(self, media_cost: int) -> "Estimator":
         return replace(self, media=replace(self.media, assumed=media_cost))

@@ -6,7 +6,7 @@ the two part, and `blame` names the cause from that and from what the server's `
 
 from proxy.cache_misses.advice import Advice
 from proxy.cache_misses.miss import Cause, Miss
-from proxy.cache_misses.trace import Digests, Shaping, Trace
+from proxy.cache_misses.trace import Shaping, Trace
 from proxy.cache_misses.watch import CacheWatch, Process
 
-__all__ = ["Advice", "CacheWatch", "Cause", "Digests", "Miss", "Process", "Shaping", "Trace"]
+__all__ = ["Advice", "CacheWatch", "Cause", "Miss", "Process", "Shaping", "Trace"]

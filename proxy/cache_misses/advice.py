@@ -49,7 +49,7 @@ def advice_for_agent(turns: Iterable[Sequence[Miss]]) -> Advice | None:
     """`turns` are the misses of each of a conversation's turns, the latest first."""
     misses = (miss for misses in islice(turns, _LATEST_TURNS) for miss in misses if miss.cause in _FOR_AGENTS)
     for (cause, message), count in Counter((miss.cause, miss.message) for miss in misses).most_common(1):
-        if count >= RECURS and (message or cause is not Cause.MESSAGE):
+        if count >= RECURS:
             return Advice(cause, _KEEP_IT_STILL.format(what=_FOR_AGENTS[cause].format(message=message)))
     return None
 

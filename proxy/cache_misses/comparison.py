@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from proxy.cache_misses.miss import Cause
-from proxy.cache_misses.trace import Trace, digests_of
+from proxy.cache_misses.trace import Trace
 from proxy.history.view import Entry, History, Kind, Role
 
 
@@ -46,18 +46,18 @@ def compare(before: Trace, now: Trace, client: History, sent: History) -> Compar
         later = sum(entry.weight - entry.unsure for entry in messages[position:])
         return now.tokens * (weight - later) // max(weight, 1)
 
-    fixed, common = tokens_before(0), before.sent.shares(digests_of(sent)) or 0
+    fixed, common = tokens_before(0), before.sent.messages_shared_with(now.sent)
     cause = _change_to_fixed_part(before, now)
-    if not cause and common == len(before.sent):
+    if not cause and common == len(before.sent.messages):
         old, shared, change = common, min(before.tokens, now.tokens), None
         added = now.tokens - shared
     else:
-        asked = digests_of(client)
+        asked = now.client.messages
         old = max(len(messages) - _count_new(before, asked), 0)
         added = now.tokens - tokens_before(old)
         if cause:  # templates differ in whether the tools or the system prompt come first
             return Comparison(0, added, Change(cause, fixed), fixed)
-        cause, position = _change_to_messages(before, now, asked, common)
+        cause, position = _change_to_messages(before, now, common)
         number = None if position is None else client.start + position + 1
         shared, change = tokens_before(common), Change(cause, tokens_before(common + 1), number)
     question = next((at for at in reversed(range(old)) if _has_users_words(messages[at])), None)
@@ -74,9 +74,9 @@ def _has_users_words(entry: Entry) -> bool:
 
 def _count_new(before: Trace, asked: Sequence[int]) -> int:
     """The messages at the end that the client had not sent before."""
-    known = set(before.client.latest)
+    known = set(before.client.messages)
     unknown = sum(1 for _ in takewhile(lambda digest: digest not in known, reversed(asked)))
-    return max(unknown, len(asked) - len(before.client))
+    return max(unknown, len(asked) - len(before.client.messages))
 
 
 def _change_to_fixed_part(before: Trace, now: Trace) -> Cause | None:
@@ -91,21 +91,17 @@ def _change_to_fixed_part(before: Trace, now: Trace) -> Cause | None:
     )
 
 
-def _change_to_messages(
-    before: Trace, now: Trace, asked: Sequence[int], common: int
-) -> tuple[Cause, int | None]:
+def _change_to_messages(before: Trace, now: Trace, common: int) -> tuple[Cause, int | None]:
     """The cause, and the position of the client's message if that is it."""
-    old, was, has = before.client, before.shaping, now.shaping
-    parted = old.shares(asked)
+    old, asked, was, has = before.client.messages, now.client.messages, before.shaping, now.shaping
+    parted = before.client.messages_shared_with(now.client)
     if parted == len(old):
         return Cause.CUT if was.cut != has.cut else _ours(before, now), None
     # The client's first edit may lie in what is cut, so look for the message that the server found changed.
-    if common >= before.sent.first:
-        lost = before.sent.latest[common - before.sent.first]
-        for position, digest in enumerate(old.latest, old.first):
-            is_edited = position >= len(asked) or asked[position] != digest
-            if digest == lost and is_edited and (parted is not None or has.cut):
-                return Cause.MESSAGE, position
+    for position, digest in enumerate(old):
+        is_edited = position >= len(asked) or asked[position] != digest
+        if is_edited and digest == before.sent.messages[common]:
+            return Cause.MESSAGE, position
     return (Cause.CUT, None) if has.cut_at > was.cut_at else (Cause.MESSAGE, parted)
 
 

@@ -29,7 +29,7 @@ _SENTENCES = {
     Cause.REPAIR: "Elbowroom repaired the request in a place that had been sent before.",
     Cause.SYSTEM_PROMPT: "The client changed its system prompt.",
     Cause.TOOLS: "The client changed its tools.",
-    Cause.MESSAGE: "The client changed or removed {message}.",
+    Cause.MESSAGE: "The client changed or removed message {message}.",
     Cause.OPTIONS: "The client changed an option that the chat template reads, such as the reasoning effort.",
     Cause.TEMPLATE: "The chat template wrote earlier turns differently, for example without reasoning.",
     Cause.OTHER_AGENT: "The server dropped the cache for another conversation.",
@@ -51,8 +51,7 @@ class Miss:
 
     @property
     def sentence(self) -> str:
-        message = f"message {self.message}" if self.message else "an early message"
-        return _SENTENCES[self.cause].format(message=message)
+        return _SENTENCES[self.cause].format(message=self.message)
 
     def __str__(self) -> str:
         return f"{self.cause}{f'@{self.message}' if self.message else ''}:{self.tokens}"

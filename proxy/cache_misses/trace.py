@@ -1,43 +1,8 @@
 """What is kept of a conversation's last answered prompt, to compare the next one with."""
 
-from array import array
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.history.view import History
-
-_MOST_DIGESTS = 2048  # 16 KiB
-
-
-@dataclass(frozen=True, slots=True)
-class Digests:
-    """A history as digests. A position counts the messages after the system prompt."""
-
-    tools: int
-    system: int
-    early: int
-    """One digest for all the messages before `first`."""
-    first: int
-    latest: Sequence[int]
-
-    @classmethod
-    def of(cls, history: History) -> "Digests":
-        digests = digests_of(history)
-        first = max(len(digests) - _MOST_DIGESTS, 0)
-        system = hash(tuple(entry.digest for entry in history.fixed[1:]))
-        early, latest = hash(tuple(digests[:first])), array("q", digests[first:])
-        return cls(history.tools.digest, system, early, first, latest)
-
-    def __len__(self) -> int:
-        return self.first + len(self.latest)
-
-    def shares(self, digests: Sequence[int]) -> int | None:
-        """How many messages these have in common with its start. None if they part among the early ones."""
-        if hash(tuple(digests[: self.first])) != self.early:
-            return None
-        pairs = zip(self.latest, digests[self.first :], strict=False)
-        differences = (at for at, (old, new) in enumerate(pairs, self.first) if old != new)
-        return next(differences, min(len(self), len(digests)))
+from proxy.history.fingerprint import Fingerprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +30,11 @@ class Moment:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    client: Digests
-    sent: Digests
+    client: Fingerprint
+    sent: Fingerprint
     shaping: Shaping
     options: int
     """A digest of the request's other fields that a chat template may read."""
     moment: Moment
     tokens: int
     """As the server counted them."""
-
-
-def digests_of(history: History) -> list[int]:
-    return [entry.digest for entry in history.entries[history.start :]]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def edits_of(cut: Cut, timeline: Timeline, end: int | None) -> list[Edit]:
     history, changes = timeline.history, _Changes(timeline, cut)
-    kept = [*range(history.start), *timeline.pinned, *timeline.indices[cut.made_at :]]
+    kept = [*range(history.start), *history.pinned, *timeline.indices[cut.made_at :]]
     kept += (timeline.indices[position] for position in changes.positions)
     after_no_reply = {
         timeline.indices[at + 1] for step in cut.steps for at in step.gone if at + 1 < step.stop
@@ -25,7 +25,7 @@ def edits_of(cut: Cut, timeline: Timeline, end: int | None) -> list[Edit]:
     found: list[int | Change] = []
     waiting: list[int] = []
     for index in sorted(index for index in kept if end is None or index < end):
-        if index in timeline.attachments:
+        if index in history.attachments:
             waiting.append(index)
             continue
         if (
@@ -44,7 +44,7 @@ class _Changes:
     """What a cut changes in each entry that stays."""
 
     def __init__(self, timeline: Timeline, cut: Cut) -> None:
-        self._thread = timeline
+        self._timeline = timeline
         self._texts: dict[int, dict[int, str | None]] = {}
         self._results: dict[int, frozenset[str]] = {}
         self.positions = [
@@ -82,7 +82,7 @@ class _Changes:
 
     def _users_parts(self, index: int) -> dict[int, Part]:
         """The parts that stay of an entry, by their numbers, if they make a message of the user's."""
-        history, gone = self._thread.history, self._results.get(index, frozenset())
+        history, gone = self._timeline.history, self._results.get(index, frozenset())
         parts = {
             n: part for n, part in enumerate(history.parts(index)) if not (gone and part.call_id in gone)
         }
@@ -90,10 +90,10 @@ class _Changes:
         return parts if history.entries[index].role in (Role.USER, Role.TOOL) and not has_results else {}
 
     def _parts(self, position: int) -> Sequence[Part]:
-        return self._thread.history.parts(self._thread.indices[position])
+        return self._timeline.history.parts(self._timeline.indices[position])
 
     def _own(self, position: int) -> dict[int, str | None]:
-        return self._texts.setdefault(self._thread.indices[position], {})
+        return self._texts.setdefault(self._timeline.indices[position], {})
 
     def _shorten(self, step: KeptStep) -> None:
         for (position, number), gaps in step.gaps.items():
@@ -101,21 +101,21 @@ class _Changes:
                 is_medium = part.kind is Kind.MEDIA
                 self._own(position)[number] = gaps[0].marker if is_medium else clip.without(part.text, gaps)
         for position, number in step.gone_parts:
-            own, index = self._own(position), self._thread.indices[position]
+            own, index = self._own(position), self._timeline.indices[position]
             for part in self._parts(position)[number : number + 1]:
                 if part.kind in CALLS:
                     own[number] = None
                 else:
                     self._results[index] = self._results.get(index, frozenset()) | {part.call_id}
         for position in range(step.start, step.stop):
-            if Kind.SIGNED in self._thread.entries[position].kinds:  # signed under another prompt
+            if Kind.SIGNED in self._timeline.entries[position].kinds:  # signed under another prompt
                 parts = enumerate(self._parts(position))
                 self._own(position).update({n: "" for n, part in parts if part.kind is Kind.SIGNED})
 
     def _append(self, step: KeptStep, text: str) -> None:
         """Add to the step's last text that is not the assistant's: models copy their own."""
         for position in reversed(range(step.start, step.stop) if text else ()):
-            if self._thread.entries[position].role is Role.ASSISTANT:
+            if self._timeline.entries[position].role is Role.ASSISTANT:
                 return
             for number, part in reversed(list(enumerate(self._parts(position)))):
                 is_text = part.path and (part.kind is not Kind.MEDIA or number in self._own(position))
@@ -134,7 +134,7 @@ class _Changes:
         for excerpt in excerpts:
             position, number = excerpt.place
             for part in self._parts(position)[number : number + 1]:
-                role = self._thread.entries[position].role
+                role = self._timeline.entries[position].role
                 author = "user" if role is Role.TOOL else role.name.lower()
                 label = "Tool result" if part.kind is Kind.RESULT else f"{author.title()} message"
                 label = "Part of a call" if part.kind in CALLS else label

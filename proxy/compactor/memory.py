@@ -1,29 +1,38 @@
 """The memory that gives each later request of a conversation the same cut.
 
-A cut is filed under the very text that it was made for, and also under that text's outline: what the
-assistant said, and the roles of the rest. Clients edit the other messages slightly, with a clock or a
-reminder, and the outline finds the cut all the same.
+A cut is filed twice: under the exact text that it was made for, and under what the assistant had said in that
+text. Clients edit the other messages slightly, with a clock or a reminder, and the second key finds the cut
+all the same.
 """
 
 import pickle
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from itertools import accumulate
-from typing import cast
+from functools import lru_cache
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from proxy.compactor.cut import Cut, Fate
 from proxy.history.timeline import Timeline
-from proxy.history.view import Entry, Part, Role
+from proxy.history.view import Entry, Part
 
 _REMEMBERED_BYTES = 32 << 20
 _BYTES_PER_KEY = 600
-_OUTLINES = 32768
+_KEYS_BY_TURNS = 32768
+_UNPACKED_CUTS = 32
 _PRIME = 2**31 - 1
 _SLIGHT_EDIT = 32  # weight
 _MOST_EDITED = 2  # messages that a cut shortens or drops, and that may differ from those it was made for
+
+
+class _Remembered(NamedTuple):
+    cut: Cut
+    digests: Sequence[int]
+    """The low bits of the digest of each entry that the cut covers."""
+    weights: Sequence[int]
+    roles: bytes
 
 
 class Cuts:
@@ -32,17 +41,20 @@ class Cuts:
         self._cuts: LRUCache[int, bytes] = LRUCache(
             _REMEMBERED_BYTES, lambda kept: len(kept) + _BYTES_PER_KEY
         )
-        self._outlines: LRUCache[int, int] = LRUCache(_OUTLINES)
+        self._unpickle: Callable[[bytes], _Remembered] = lru_cache(_UNPACKED_CUTS)(pickle.loads)
+        self._keys_by_turns: LRUCache[int, int] = LRUCache(_KEYS_BY_TURNS)
         self._refused: LRUCache[int, int] = LRUCache(1024)
 
     def remember(self, scope: Hashable, timeline: Timeline, cut: Cut) -> None:
-        own, entries = hash((scope, timeline.fixed_digest)), timeline.entries[: cut.covers]
-        key, outline = own ^ timeline.prefix_digests[cut.covers], _outlines(entries, 0)[-1]
-        sizes = array("I", [number for entry in entries for number in (entry.digest % _PRIME, entry.weight)])
-        kept = pickle.dumps((cut, outline, sizes))
+        fingerprint, entries = timeline.history.fingerprint, timeline.entries[: cut.covers]
+        digests = array("I", [entry.digest % _PRIME for entry in entries])
+        weights = array("I", [entry.weight for entry in entries])
+        kept = pickle.dumps(_Remembered(cut, digests, weights, _roles_of(entries)))
         if cut and len(kept) < _REMEMBERED_BYTES // 2:
+            own, turns = hash((scope, fingerprint.fixed)), fingerprint.turn_marks[-1]
+            key = own ^ timeline.prefix_marks[cut.covers]
             self._cuts[key] = kept
-            self._outlines[own ^ outline] = self._outlines[hash((scope,)) ^ outline] = key
+            self._keys_by_turns[own ^ turns] = self._keys_by_turns[hash((scope,)) ^ turns] = key
 
     def recall(self, scope: Hashable, timeline: Timeline, *, fits_whole: bool) -> Cut:
         """The latest cut that applies to this history.
@@ -52,40 +64,30 @@ class Cuts:
         """
         if not self._cuts:
             return Cut()
-        own = hash((scope, timeline.fixed_digest))
-        key = next(
-            (own ^ mark for mark in reversed(timeline.prefix_digests) if own ^ mark in self._cuts), None
-        )
-        exact, outline, _ = (Cut(), 0, None) if key is None else pickle.loads(self._cuts[key])
-        later = _outlines(timeline.entries[exact.covers :], outline)[:0:-1]
-        for seed in [own] if exact or fits_whole else [own, hash((scope,))]:
-            keys = (self._outlines[seed ^ mark] for mark in later if seed ^ mark in self._outlines)
-            if cut := next(
-                filter(None, (self._if_close_enough(timeline, key, fits_whole) for key in keys)), None
-            ):
-                if seed != own:
-                    self.remember(scope, timeline, cut)
-                return cut
-        return cast(Cut, exact)
+        own = hash((scope, timeline.history.fingerprint.fixed))
+        keys = (own ^ mark for mark in reversed(timeline.prefix_marks))
+        exact = next((self._unpickle(self._cuts[key]).cut for key in keys if key in self._cuts), Cut())
+        if later := self._for_edited_history(own, timeline, exact.covers, fits_whole):
+            return later
+        if exact or fits_whole:
+            return exact
+        borrowed = self._for_edited_history(hash((scope,)), timeline, 0, fits_whole)
+        if borrowed:
+            self.remember(scope, timeline, borrowed)
+        return borrowed
 
-    def _if_close_enough(self, timeline: Timeline, key: int, fits_whole: bool) -> Cut | None:
-        """The cut of a history with this outline, if the two differ too little to matter to it."""
-        if key not in self._cuts:
-            return None
-        cut, _, sizes = pickle.loads(self._cuts[key])
-        if cut.tools.levels and cut.tools.tools_digest != timeline.history.tools.digest:
-            return None
-        fates, hidden, quoted = cut.fates(), 0, {at for step in cut.steps for at in step.quoted}
-        for at, entry in enumerate(timeline.entries[: cut.covers]):
-            if entry.digest % _PRIME != sizes[2 * at]:
-                is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
-                is_harmless = abs(entry.weight - sizes[2 * at + 1]) <= _SLIGHT_EDIT or (
-                    is_whole and not fits_whole
-                )
-                hidden += not is_whole
-                if at >= timeline.last_reply_end or hidden > _MOST_EDITED or at in quoted or not is_harmless:
-                    return None
-        return cast(Cut, replace(cut, summary=""))  # the summary may be of another user's messages
+    def _for_edited_history(self, seed: int, timeline: Timeline, beyond: int, fits_whole: bool) -> Cut:
+        """The latest cut that covers more than `beyond` entries, and was made for nearly this history."""
+        for mark in reversed(timeline.history.fingerprint.turn_marks):
+            if seed ^ mark not in self._keys_by_turns:
+                continue
+            if pickled := self._cuts.get(self._keys_by_turns[seed ^ mark]):
+                kept = self._unpickle(pickled)
+                if kept.cut.covers <= beyond:
+                    break
+                if _is_close_enough(kept, timeline, fits_whole):
+                    return replace(kept.cut, summary="")  # the summary may be of another user's messages
+        return Cut()
 
     def refuse(self, parts: Sequence[Part]) -> None:
         """Note a message that was too long, since some agents add the user's next words to it."""
@@ -101,7 +103,23 @@ def _longest(parts: Sequence[Part]) -> int:
     return hash(max((part.text for part in parts), key=len).strip())
 
 
-def _outlines(entries: list[Entry], mark: int) -> list[int]:
-    """The outline before and after each of these entries, given the one before the first."""
-    said = (entry.digest if entry.role is Role.ASSISTANT else entry.role for entry in entries)
-    return list(accumulate(said, lambda before, one: hash((before, one)), initial=mark))
+def _roles_of(entries: Sequence[Entry]) -> bytes:
+    return bytes([entry.role.value for entry in entries])
+
+
+def _is_close_enough(kept: _Remembered, timeline: Timeline, fits_whole: bool) -> bool:
+    """Whether this history differs from the one that the cut was made for by too little to matter."""
+    cut, entries = kept.cut, timeline.entries[: kept.cut.covers]
+    has_other_tools = cut.tools.levels and cut.tools.tools_digest != timeline.history.tools.digest
+    if has_other_tools or _roles_of(entries) != kept.roles:
+        return False
+    fates, hidden, quoted = cut.fates(), 0, {at for step in cut.steps for at in step.quoted}
+    for at, entry in enumerate(entries):
+        if entry.digest % _PRIME != kept.digests[at]:
+            is_whole = at >= len(fates) or fates[at][0] is Fate.WHOLE
+            is_slight = abs(entry.weight - kept.weights[at]) <= _SLIGHT_EDIT
+            is_harmless = is_slight or (is_whole and not fits_whole)
+            hidden += not is_whole
+            if at >= timeline.last_reply_end or hidden > _MOST_EDITED or at in quoted or not is_harmless:
+                return False
+    return True

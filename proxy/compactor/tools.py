@@ -29,7 +29,7 @@ def choose(
     callers = (index for index in timeline.indices if history.entries[index].calls)
     called = {part.tool for index in callers for part in history.parts(index)}
     used = [not names.isdisjoint(called) for names, _ in sizes]
-    basis = hash((timeline.fixed_digest, *used))
+    basis = hash((timeline.history.fingerprint.fixed, *used))
     if previous.basis == basis:
         return previous
     rate = fixed / max(history.fixed_weight, 1)

@@ -10,7 +10,8 @@ from proxy.budget.calibration import Anchor
 from proxy.budget.reserve import Budget
 from proxy.cache_misses import Advice, Miss, Trace
 from proxy.conversation.cut_history import CutHistory
-from proxy.conversation.lineage import Lineage, Outline, Relation, likeness, opening_words
+from proxy.conversation.lineage import Lineage, Relation, likeness, opening_words
+from proxy.history.fingerprint import Fingerprint
 from proxy.history.timeline import Timeline
 from proxy.upstream.server import Server
 
@@ -127,18 +128,21 @@ class Conversations:
         self._process = token_hex(8)  # several proxies may stand in front of one router
 
     def recognise(self, timeline: Timeline, agent: str, route: str, model: str, now: float) -> Conversation:
-        opening, outline = hash((agent, route, model, timeline.opening_digest)), Outline.of(timeline)
-        closest, relation = _closest(self._by_opening.get(opening, []), outline)
-        if relation in (Relation.TWIN, Relation.UNRELATED) and outline.turns:
-            expecting = self._with_another_opening(timeline, outline, (agent, route, model))
+        opening, fingerprint = (
+            hash((agent, route, model, timeline.opening_digest)),
+            timeline.history.fingerprint,
+        )
+        closest, relation = _closest(self._by_opening.get(opening, []), fingerprint)
+        if relation in (Relation.TWIN, Relation.UNRELATED) and fingerprint.turns:
+            expecting = self._with_another_opening(timeline, fingerprint, (agent, route, model))
             closest, relation = expecting or (closest, relation)
         if closest and relation in _BELONGING:
             found = closest
-            found.lineage.follow(outline)
+            found.lineage.follow(fingerprint)
         else:
             number = next(self._ids)
             key, cuts = f"{self._process}-{number}", CutHistory(f"route {route}, conversation {number}")
-            lineage, words = Lineage(outline), opening_words(timeline)
+            lineage, words = Lineage(fingerprint), opening_words(timeline)
             found = Conversation(number, agent, route, model, lineage, key, cuts, now, words)
             if closest and relation is not Relation.UNRELATED:
                 found.anchor = closest.anchor
@@ -152,7 +156,7 @@ class Conversations:
         return sorted(chain(*self._kept.values()), key=lambda conversation: -conversation.last_seen)
 
     def _with_another_opening(
-        self, timeline: Timeline, outline: Outline, sender: tuple[str, str, str]
+        self, timeline: Timeline, fingerprint: Fingerprint, sender: tuple[str, str, str]
     ) -> tuple[Conversation, Relation] | None:
         """Some clients keep a line such as the time in their first message, so no two openings are equal.
 
@@ -162,11 +166,11 @@ class Conversations:
         found = []
         for one in chain(*self._kept.values()):
             if (
-                one.lineage.leads_to(outline)
+                one.lineage.leads_to(fingerprint)
                 and (one.agent, one.route, one.model) == sender
                 and not one.requests
             ):
-                relation, shared = one.lineage.relation_of(outline, is_busy=False)
+                relation, shared = one.lineage.relation_of(fingerprint, is_busy=False)
                 if relation in _EXPECTED and (one.turn_count or relation is Relation.RETRY):
                     found.append((one, relation, shared))
         words = opening_words(timeline) if found else frozenset()
@@ -196,13 +200,13 @@ class Conversations:
             del self._by_opening[opening]
 
 
-def _closest(alike: list[Conversation], outline: Outline) -> tuple[Conversation | None, Relation]:
+def _closest(alike: list[Conversation], fingerprint: Fingerprint) -> tuple[Conversation | None, Relation]:
     """A conversation that expects this very request comes first, so that twins in step keep one each."""
 
     def closeness(related: tuple[Conversation, Relation, int]) -> tuple[float, ...]:
         one, relation, shared = related
         return relation in _EXPECTED, shared, -relation.value, not one.requests, one.last_seen
 
-    related = ((one, *one.lineage.relation_of(outline, is_busy=bool(one.requests))) for one in alike)
+    related = ((one, *one.lineage.relation_of(fingerprint, is_busy=bool(one.requests))) for one in alike)
     closest, relation, _ = max(related, key=closeness, default=(None, Relation.UNRELATED, 0))
     return closest, relation

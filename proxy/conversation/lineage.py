@@ -4,48 +4,16 @@ A history is known by what the assistant said in it, since clients edit the rest
 old results, put the date in the system prompt and add tools.
 """
 
-from array import array
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import takewhile
 
+from proxy.history.fingerprint import Fingerprint
 from proxy.history.timeline import Timeline
 from proxy.history.view import Role
 
 _EXAMPLE_TURNS = 8  # a first request may hold so many that all its client's conversations share
 _BRANCHES_LEFT = 8
 _OPENING_MESSAGES, _OPENING_ENDS, _OPENING_WORDS = 4, 1000, 64
-
-
-@dataclass(frozen=True, slots=True)
-class Outline:
-    """All that is needed to recognise one request."""
-
-    marks: Sequence[int]
-    """`marks[n]` identifies the assistant's first n turns."""
-    system: int
-    tools: int
-    has_tools: bool
-
-    @classmethod
-    def of(cls, timeline: Timeline) -> "Outline":
-        marks, history, assistant, before = [0], timeline.history, Role.ASSISTANT, None
-        for entry in timeline.entries:
-            if entry.role is assistant:  # one turn may have several entries
-                marks.append(hash((marks.pop() if before is assistant else marks[-1], entry.digest)))
-            before = entry.role
-        system = hash(tuple([entry.digest for entry in history.fixed[1:]]))
-        return cls(array("q", marks), system, history.tools.digest, history.has_tools)
-
-    @property
-    def turns(self) -> int:
-        return len(self.marks) - 1
-
-    def turns_shared_with(self, other: "Outline") -> int:
-        turns = range(1, min(self.turns, other.turns) + 1)
-        return bisect_left(turns, True, key=lambda turn: self.marks[turn] != other.marks[turn])
 
 
 def opening_words(timeline: Timeline) -> frozenset[int]:
@@ -85,7 +53,7 @@ class Lineage:
     the conversation stays with the branch that has had more requests.
     """
 
-    def __init__(self, first: Outline) -> None:
+    def __init__(self, first: Fingerprint) -> None:
         self.latest = first
         self.has_continued = False
         self.awaits_retry = False
@@ -95,7 +63,7 @@ class Lineage:
         self._left: dict[tuple[int, int], int] = {}
         """The requests of each branch that was left, by its turns and its last mark."""
 
-    def relation_of(self, request: Outline, *, is_busy: bool) -> tuple[Relation, int]:
+    def relation_of(self, request: Fingerprint, *, is_busy: bool) -> tuple[Relation, int]:
         """And how many turns the two share. `is_busy` is whether a request is under way."""
         latest, shared = self.latest, self.latest.turns_shared_with(request)
         if request.system != latest.system and request.has_tools != latest.has_tools:
@@ -111,25 +79,25 @@ class Lineage:
             return Relation.NEXT_TURN if request.turns == shared + 1 else Relation.SAME, shared
         return self._relation_of_repeat(request, is_busy), shared
 
-    def leads_to(self, request: Outline) -> bool:
+    def leads_to(self, request: Fingerprint) -> bool:
         """A quick look at whether the request stands where the last one did, or one turn on."""
-        marks = self.latest.marks
-        return marks[-1] in request.marks[-2:] and len(request.marks) - len(marks) in (0, 1)
+        marks = self.latest.turn_marks
+        return marks[-1] in request.turn_marks[-2:] and len(request.turn_marks) - len(marks) in (0, 1)
 
-    def follow(self, request: Outline) -> None:
+    def follow(self, request: Fingerprint) -> None:
         """Take in a request that belongs here."""
         latest, shared = self.latest, self.latest.turns_shared_with(request)
         left = self._branch_of(request, shared)
         if left or shared < latest.turns:
             requests = self._left.pop(left) if left else 0
-            self._left[latest.turns, latest.marks[-1]] = self._requests
+            self._left[latest.turns, latest.turn_marks[-1]] = self._requests
             self._left = dict(list(self._left.items())[-_BRANCHES_LEFT:])
             self._requests = requests
         self._requests += 1
-        self.has_continued |= request.marks[-1] != latest.marks[-1]
+        self.has_continued |= request.turn_marks[-1] != latest.turn_marks[-1]
         self.latest = request
 
-    def _relation_of_repeat(self, request: Outline, is_busy: bool) -> Relation:
+    def _relation_of_repeat(self, request: Fingerprint, is_busy: bool) -> Relation:
         if self.awaits_retry and not is_busy:
             return Relation.RETRY
         if self.has_continued:
@@ -138,8 +106,8 @@ class Lineage:
         is_twin = is_busy or (request.turns <= self._opening and not has_new_tools)
         return Relation.TWIN if is_twin else Relation.SAME
 
-    def _branch_of(self, request: Outline, shared: int) -> tuple[int, int] | None:
+    def _branch_of(self, request: Fingerprint, shared: int) -> tuple[int, int] | None:
         """The branch that was left, if the request goes on from one rather than from the latest."""
         least = shared + (shared == self.latest.turns)
         held = (left for left in self._left if least <= left[0] <= request.turns)
-        return max((left for left in held if request.marks[left[0]] == left[1]), default=None)
+        return max((left for left in held if request.turn_marks[left[0]] == left[1]), default=None)

@@ -59,7 +59,7 @@ class Request:
     body: Json
     timeline: Timeline
     raw: bytes | None = None
-    """The client's own bytes, for as long as nothing has been changed."""
+    """The client's own bytes, for as long as none of its fields has been changed."""
 
     @property
     def history(self) -> History:
@@ -249,7 +249,14 @@ class Request:
         return self.dialect.without_results(item, change.without_results) if change.without_results else item
 
     def _with_fields(self, body: Json) -> "Request":
-        return self if body is self.body else replace(self, body=body, raw=None)
+        """The request with other top-level fields, and the same history."""
+        if body is self.body:
+            return self
+        added = {name: value for name, value in body.items() if name not in self.body}
+        only_adds = all(name in body and body[name] is value for name, value in self.body.items())
+        if self.raw and added and only_adds:  # this spares writing a long history out again
+            return replace(self, body=body, raw=self.raw.rstrip()[:-1] + b"," + encode(added)[1:])
+        return replace(self, body=body, raw=None)
 
     def with_body(self, body: Json) -> "Request":
         history = self.reader.history(body)

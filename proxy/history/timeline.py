@@ -7,10 +7,11 @@ said next. The first is the user's opening. So the first step followed by any of
 roles that the whole history had, which is why a chat template that accepts the one accepts the other.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import filterfalse, pairwise, takewhile
 
-from proxy.history import attachments
+from proxy.history.fingerprint import prefix_marks
 from proxy.history.view import History, Role
 
 _OPENING_MESSAGES = 4  # Codex opens with three: project rules, environment, task
@@ -24,12 +25,10 @@ class Timeline:
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self.attachments = attachments.find(history.entries)
-        entries, state = history.entries, Role.STATE  # looking up an Enum's member for each entry is slow
-        after_system = range(history.start, len(entries))
-        self.pinned = {*(index for index in after_system if entries[index].role is state), *self.attachments}
-        self.indices = [index for index in after_system if index not in self.pinned]
-        self.entries = [entries[index] for index in self.indices]
+        self.indices = list(
+            filterfalse(history.pinned.__contains__, range(history.start, len(history.entries)))
+        )
+        self.entries = [history.entries[index] for index in self.indices]
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -38,10 +37,9 @@ class Timeline:
         return sum(self.entries[position].weight for position in positions)
 
     @cached_property
-    def prefix_digests(self) -> list[int]:
-        """`prefix_digests[n]` identifies the text of the first n positions."""
-        digest = 0
-        return [digest] + [digest := hash((digest, entry.digest)) for entry in self.entries]
+    def prefix_marks(self) -> Sequence[int]:
+        """`prefix_marks[n]` identifies the text of the first n positions."""
+        return prefix_marks([entry.digest for entry in self.entries])
 
     @cached_property
     def opening_digest(self) -> int:
@@ -50,17 +48,12 @@ class Timeline:
         return hash(tuple(entry.digest for entry in opening if entry.role is Role.USER))
 
     @cached_property
-    def fixed_digest(self) -> int:
-        """Identifies the system prompt and the tools."""
-        return hash(tuple(entry.digest for entry in self.history.fixed))
-
-    @cached_property
     def has_calls(self) -> bool:
         return any(entry.calls for entry in self.entries)
 
     @cached_property
     def pinned_weight(self) -> int:
-        return sum(self.history.entries[index].weight for index in self.pinned)
+        return sum(self.history.entries[index].weight for index in self.history.pinned)
 
     @cached_property
     def last_reply_end(self) -> int:

@@ -4,10 +4,13 @@ An entry stands for one element of the request's history array. It holds facts a
 remembered from one request to the next. Its text is in its parts, which are read only when someone asks.
 """
 
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+
+from proxy.history.fingerprint import Fingerprint, prefix_marks
 
 
 class Role(Enum):
@@ -112,15 +115,58 @@ class History:
 
     @cached_property
     def weight(self) -> int:
-        return sum(entry.weight for entry in self.everything)
+        return sum([entry.weight for entry in self.everything])
 
     @cached_property
     def unsure_weight(self) -> int:
-        return sum(entry.unsure for entry in self.entries)
+        return sum([entry.unsure for entry in self.entries])
 
     @cached_property
     def media(self) -> list[int]:
         return [medium for entry in self.entries if entry.media for medium in entry.media]
+
+    @cached_property
+    def attachments(self) -> list[int]:
+        """The indices of the last two messages of attached files, and of their acknowledgements.
+
+        An agent has at most two such pairs: one for the files to edit, and one for the files to read.
+        """
+        entries = self.entries
+        found = [
+            index
+            for index, entry in enumerate(entries[:-2])
+            if entry.has_files
+            and entries[index + 1].is_acknowledgement
+            and not entries[index + 1].calls
+            and entries[index + 2].role is Role.USER
+        ]
+        return [index + half for index in found[-2:] for half in (0, 1)]
+
+    @cached_property
+    def pinned(self) -> set[int]:
+        """The indices of the entries after the system prompt that belong to no step, and are never cut."""
+        entries, state = self.entries, Role.STATE  # looking up an Enum's member for each entry is slow
+        after_system = enumerate(entries[self.start :], self.start)
+        return {*[index for index, entry in after_system if entry.role is state], *self.attachments}
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        messages = self.entries[self.start :]
+        turns: list[int] = []
+        assistant, role_before, pinned = Role.ASSISTANT, None, self.pinned
+        for index, entry in enumerate(messages, self.start):
+            if index in pinned:
+                continue
+            if entry.role is assistant:  # one turn may have several entries
+                turns.append(hash((turns.pop(), entry.digest)) if role_before is assistant else entry.digest)
+            role_before = entry.role
+        return Fingerprint(
+            tools=self.tools.digest,
+            has_tools=self.has_tools,
+            system=tuple(entry.digest for entry in self.fixed[1:]),
+            messages=array("q", [entry.digest for entry in messages]),
+            turn_marks=prefix_marks(turns),
+        )
 
     def weighing_media(self, media_weight: Callable[[int], int]) -> "History":
         def reweighed(entry: Entry) -> Entry:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.cache_misses import CacheWatch, Cause, Digests, Miss, Process, Shaping, Trace
+from proxy.cache_misses import CacheWatch, Cause, Miss, Process, Shaping, Trace
 from proxy.cache_misses.blame import LEAST_MISS, Evidence, Habits, blame
 from proxy.cache_misses.comparison import Change, Comparison
 from proxy.cache_misses.trace import Moment
@@ -103,7 +103,7 @@ class Session:
         shaping = Shaping(prompt.cut.made_at, hash(repr(prompt.cut.steps)))
         before, self.trace = (
             self.trace,
-            Trace(Digests.of(client), Digests.of(sent), shaping, 0, moment, sent.weight),
+            Trace(client.fingerprint, sent.fingerprint, shaping, 0, moment, sent.weight),
         )
         return self.watch.note_reply(before, self.trace, self.cached, client, sent)
 
@@ -170,12 +170,11 @@ def test_a_rewind_to_before_the_cut_is_the_client_s_doing():
     assert [(miss.cause, miss.message) for miss in session.turn()] == [(Cause.MESSAGE, 11)]
 
 
-@pytest.mark.parametrize(("index", "number"), [(5, None), (2500, 2501)])
-def test_a_long_history_leaves_a_bounded_trace(index, number):
+@pytest.mark.parametrize(("index", "number"), [(5, 6), (2500, 2501)])
+def test_an_edit_is_found_anywhere_in_a_long_history(index, number):
     session = Session(window=1 << 20)
     session.history += [(user if n % 2 else assistant)(f"Line {n}.") for n in range(3000)]
     session.ask()
-    assert len(session.trace.client.latest) == len(session.trace.sent.latest) == 2048
     session.history[index] = session.history[index] | {"content": "Edited."}
     assert [(miss.cause, miss.message) for miss in session.turn()] == [(Cause.MESSAGE, number)]
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect, reader
+from proxy.dialects.request import Envelope
 from proxy.errors import Failure
 from proxy.param_filter import strip_rule
 from tests.agents import Offline, request_of, spoken_in, system, user, work
@@ -41,6 +42,16 @@ def test_the_cap_is_the_first_field_that_holds_one(fields, cap):
 )
 def test_every_cap_is_lowered_and_none_is_raised(fields, sent):
     assert request_of(HELLO | fields).capped(500).body == HELLO | sent
+
+
+def test_a_field_is_added_to_the_clients_own_bytes():
+    raw = b' { "seed": 1.50, "messages": [{"role": "user", "content": "Hello."}] }\n'
+    request = Envelope.open(CHAT, raw).read(request_of(HELLO).reader).streamed().capped(100)
+    assert request.encode().startswith(raw.rstrip()[:-1])
+    assert (
+        json.loads(request.encode()) == request.body == json.loads(raw) | {"stream": True, "max_tokens": 100}
+    )
+    assert json.loads(request.capped(50).encode())["max_tokens"] == 50
 
 
 def test_a_thinking_budget_stays_below_a_lowered_cap():

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from proxy.conversation.conversations import Conversations
-from proxy.conversation.lineage import Outline
 from proxy.dialects import DIALECTS
 from tests.agents import assistant, call, calling, request_of, result, spoken_in, system, user, work
 
@@ -42,7 +41,7 @@ def test_words_and_calls_together_are_one_turn_in_every_api(dialect):
         result("b", "2"),
     ]
     request = request_of(spoken_in(dialect, OPENING + turn + work(2)), dialect)
-    assert Outline.of(request.timeline).turns == 3
+    assert request.history.fingerprint.turns == 3
 
 
 def test_a_retry_a_rewind_an_edit_and_an_added_tool_keep_the_conversation(ask):

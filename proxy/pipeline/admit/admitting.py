@@ -53,7 +53,7 @@ def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
         attempt.room or 0,
         request.choices,
         least_prompt=prompt.count.lowest,
-        opening=request.timeline.fixed_digest if request.history.fixed_weight else None,
+        opening=request.history.fingerprint.fixed if request.history.fixed_weight else None,
         has_tools=request.history.has_tools,
         is_watched=request.streams and attempt.model.survey.is_llama,
         is_streamed=request.streams,

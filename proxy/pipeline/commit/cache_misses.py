@@ -2,7 +2,7 @@
 
 import logging
 
-from proxy.cache_misses import Cause, Digests, Miss, Shaping, Trace
+from proxy.cache_misses import Cause, Miss, Shaping, Trace
 from proxy.cache_misses.advice import advice_for_agent
 from proxy.cache_misses.watch import SMALL_MISS
 from proxy.conversation.conversations import Conversation
@@ -22,12 +22,11 @@ def note_turn(
         conversation.trace = None
         return ()
     client, sent = job.request.history, attempt.request.history
-    digests = Digests.of(client)
     before, conversation.trace = (
         conversation.trace,
         Trace(
-            digests,
-            digests if sent is client else Digests.of(sent),
+            client.fingerprint,
+            sent.fingerprint,
             _shaping(attempt),
             options_digest(attempt.request),
             watch.moment(server.link.api, reply.switches),
