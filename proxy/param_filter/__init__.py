@@ -5,6 +5,6 @@ knows a dialect.
 """
 
 from proxy.param_filter.fields import Fields
-from proxy.param_filter.rules import Rule, apply_rules, strip_rule
+from proxy.param_filter.rules import Rule, apply_rules
 
-__all__ = ["Fields", "Rule", "apply_rules", "strip_rule"]
+__all__ = ["Fields", "Rule", "apply_rules"]

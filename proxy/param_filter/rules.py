@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.param_filter.fields import EVERY_DIALECT, is_needed
-from proxy.param_filter.paths import Json, Path, edit, format_path, parse_path
+from proxy.param_filter.fields import is_needed
+from proxy.param_filter.paths import Json, Path, edit, format_path
 
 _MAX_LABEL = 96
 _SALT = secrets.token_bytes(16)  # without one, a short value could be found by trying words
@@ -113,16 +113,6 @@ def _merge(moved: Any, present: Any) -> Any:
     if caps:
         return min(caps)
     return moved if present is None else present
-
-
-def strip_rule(path: str) -> Rule:
-    """The rule for one entry of the always-strip list, or a ValueError that says why there can be none."""
-    parsed = parse_path(path)
-    if parsed[0] in EVERY_DIALECT.caps:
-        raise ValueError(f"{path!r} is a reply cap, which is lowered or renamed but never stripped")
-    if EVERY_DIALECT.is_essential(parsed):
-        raise ValueError(f"{path!r} is essential: a request would mean something else without it")
-    return Rule(parsed)
 
 
 def apply_rules(body: Json, rules: Iterable[Rule]) -> tuple[Json, tuple[Rule, ...]]:

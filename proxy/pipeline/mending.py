@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from proxy.dialects.plain_tools import ClientForms
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.plain_tools import ClientForms
 from proxy.dialects.toolbox import Toolbox
 from proxy.settings import RouteSettings
 from proxy.upstream.kinds import GENERIC

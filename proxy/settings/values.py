@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
-from proxy.param_filter import strip_rule
+from proxy.dialects.strip_rules import strip_rule
 
 _THOUSANDS = re.compile(r"\d{1,3}(?:[,_ ]\d{3})+")
 _KILO = re.compile(r"(\d+)\s*([km])", re.IGNORECASE)

@@ -8,7 +8,7 @@ from proxy.budget.counting import weigher
 from proxy.budget.reserve import Policy
 from proxy.dialects import DIALECTS
 from proxy.dialects.reader import Reader
-from proxy.param_filter import strip_rule
+from proxy.dialects.strip_rules import strip_rule
 from proxy.settings import RouteSettings
 from proxy.upstream.link import Headers
 from proxy.upstream.model import Model

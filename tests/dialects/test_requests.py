@@ -5,8 +5,8 @@ import pytest
 
 from proxy.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, guess_dialect, reader
 from proxy.dialects.request import Envelope
+from proxy.dialects.strip_rules import strip_rule
 from proxy.errors import Failure
-from proxy.param_filter import strip_rule
 from tests.agents import Offline, request_of, spoken_in, system, user, work
 
 HELLO = {"messages": [user("Hello.")]}

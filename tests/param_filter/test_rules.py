@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.param_filter import Rule, apply_rules, strip_rule
+from proxy.dialects.strip_rules import strip_rule
+from proxy.param_filter import Rule, apply_rules
 from proxy.param_filter.rules import Condition, fingerprint
 from tests.strategies import junk
 

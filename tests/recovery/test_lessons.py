@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.budget.truncation import Plateau
-from proxy.param_filter import Rule, strip_rule
+from proxy.dialects.strip_rules import strip_rule
+from proxy.param_filter import Rule
 from proxy.recovery.lessons import LIFETIME_SECONDS, MOST_IN_A_SCOPE, MOST_SCOPES, Lessons
 from proxy.recovery.scope import Scope
 

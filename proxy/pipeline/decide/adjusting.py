@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from proxy.budget.limits import CapLimit, Limits
 from proxy.budget.media import LARGE_IMAGE
-from proxy.dialects.rewrites.media import media_in
 from proxy.pipeline.attempt import Adjustments, Attempt, Rejected
 from proxy.recovery.diagnosis import BrokenArguments, CapTooLarge, Overflow, RejectedParameters
 from proxy.recovery.repairs import Repair, table
+from proxy.recovery.repairs.flaws.media import media_in
 
 _SHRINK_TO = 0.75
 _NEAR_THE_WINDOW = 0.6

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy.budget.limits import least
+from proxy.dialects.plain_tools import ClientForms, with_plain_tools
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.plain_tools import ClientForms, with_plain_tools
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Adjustments, Attempt, Job
 from proxy.pipeline.attempt_plan import AttemptPlan

@@ -11,10 +11,10 @@ from itertools import pairwise
 from proxy.dialects import CHAT, MESSAGES, Dialect
 from proxy.dialects.jsontree import Json
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.media import MediaKind, media_in
 from proxy.history.view import Role
 from proxy.recovery.repairs import table
 from proxy.recovery.repairs.flaw import Repair
+from proxy.recovery.repairs.flaws.media import MediaKind, media_in
 
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 _IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": _PIXEL}}

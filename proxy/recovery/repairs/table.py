@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites import calls, checksum, content, media, schemas, turns
 from proxy.history import repair as histories
 from proxy.history.view import Edit, History
 from proxy.recovery.repairs import targets
 from proxy.recovery.repairs import wordings as says
 from proxy.recovery.repairs.flaw import Flaw, Guess, Repair
+from proxy.recovery.repairs.flaws import calls, checksum, content, media, schemas, turns
 
 
 def _editing(edits_for: Callable[[History], list[Edit] | None]) -> Callable[[Request], Request]:

@@ -3,9 +3,9 @@
 import re
 
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites import media, schemas
 from proxy.recovery.diagnosis.evidence import wording
 from proxy.recovery.repairs import wordings
+from proxy.recovery.repairs.flaws import media, schemas
 
 _SIZE = wording(r"large|big|size|exceed|bytes|[KM]i?B\b|pixels")
 _ONE = wording(r"\b(?:one|single) image")

@@ -4,8 +4,8 @@ Most only say what to try first, so they can be loose and incomplete. Words for 
 other conversations too must state that a whole kind is refused. Where they miss, each item is guessed at.
 """
 
-from proxy.dialects.rewrites.media import MediaKind
 from proxy.recovery.diagnosis.evidence import wording
+from proxy.recovery.repairs.flaws.media import MediaKind
 
 _ORDER = r"alternat|consecutive|successive|in a row|interleav|(?:role|message)s? order|order of (?:role|mess)"
 _IMAGE = r"(?:image|picture|screenshot|multi[ -]?modal|\bvision|visual)"

@@ -4,8 +4,15 @@ from proxy.dialects import CHAT, MESSAGES, RESPONSES
 from proxy.dialects.base import read_content
 from proxy.dialects.jsontree import Json, at, text_at
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.items import blocks_of, each_item, is_message, is_text, map_items, with_items
 from proxy.history.view import Role
+from proxy.recovery.repairs.flaws.items import (
+    blocks_of,
+    each_item,
+    is_message,
+    is_text,
+    map_items,
+    with_items,
+)
 
 NO_REPLY = "[No reply: the next message came first.]"
 NO_OPENING = "[No message from the user comes before this point.]"

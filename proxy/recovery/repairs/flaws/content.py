@@ -8,7 +8,8 @@ from proxy.dialects import CHAT, MESSAGES, RESPONSES
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, text_at
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.items import (
+from proxy.history.view import Entry, Kind, Role
+from proxy.recovery.repairs.flaws.items import (
     blocks_of,
     content_key,
     each_item,
@@ -19,7 +20,6 @@ from proxy.dialects.rewrites.items import (
     text_block,
     with_items,
 )
-from proxy.history.view import Entry, Kind, Role
 
 NO_TEXT = "[This message has no text.]"
 NO_OUTPUT = "[This result is empty.]"

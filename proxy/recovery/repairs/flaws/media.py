@@ -13,8 +13,8 @@ from typing import Any
 
 from proxy.dialects.jsontree import Json, Path, put, text_at
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.items import each_item, with_items
 from proxy.history.view import Change, Edit, Kind, Role
+from proxy.recovery.repairs.flaws.items import each_item, with_items
 
 _TYPE = re.compile(r'"type": "\w*?(image|screenshot|audio|video|file|document)')
 _LABEL = re.compile(r"image/(png|jpeg|gif|webp)\b")

@@ -10,9 +10,9 @@ from proxy.dialects import CHAT, MESSAGES, RESPONSES
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, text_at
 from proxy.dialects.request import Request
-from proxy.dialects.rewrites.items import blocks_of, each_item, map_items, reasoning_item, with_items
-from proxy.dialects.rewrites.turns import without_thinking
 from proxy.history.view import Entry, Kind, Role
+from proxy.recovery.repairs.flaws.items import blocks_of, each_item, map_items, reasoning_item, with_items
+from proxy.recovery.repairs.flaws.turns import without_thinking
 
 # Mistral's form is the strictest, and every other provider takes it.
 _PLAIN_ID = re.compile("[A-Za-z0-9]{9}")
