@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.errors import Failure
 from proxy.pipeline.caller import Caller, dialect_at
 from proxy.settings import Settings
-from proxy.status import page
+from proxy.status import routes
 from proxy.status.activity import Activity
 from proxy.status.failures import FailedRequest
 from proxy.upstream.link import Headers
@@ -44,26 +44,28 @@ class Access:
             scope["run"] = _take_run(scope)
         if scope["type"] == "http" and scope["path"] != "/health":
             headers = dict(scope["headers"])
-            is_status = scope["path"] == "/metrics" or scope["path"].startswith(page.ROOT)
+            is_status = scope["path"] == "/metrics" or scope["path"].startswith(routes.ROOT)
             try:
                 if not self._is_allowed(headers.get(b"origin", b"")):
                     self._refuse_pages(headers, is_status)
                 if scope["path"] == "/favicon.ico":
                     # A browser asks for it unbidden, and a 401 here would make it forget the page's key.
-                    return await page.icon()(scope, receive, send)
+                    return await routes.icon()(scope, receive, send)
                 scope["key_name"] = self._key_name(scope, is_status)
                 scope["agent"] = "/".join(filter(None, (scope["key_name"], scope["run"]))) or _product(
                     headers
                 )
             except Failure as failure:
                 if failure.status == 401 and is_status and b"text/html" in headers.get(b"accept", b""):
-                    return await page.key_needed()(scope, receive, send)
+                    return await routes.key_needed()(scope, receive, send)
                 if scope["method"] == "POST":  # an agent's request, rather than a browser's
                     self._activity.refuse(scope["run"] or _product(headers), FailedRequest.by(failure))
                 caller = Caller(receive, send, dialect_at(scope["path"]))
                 if failure.status == 401:
                     # Basic makes a browser ask for the key.
-                    challenge = page.CHALLENGE.encode() if is_status and not _is_poll(headers) else b"Bearer"
+                    challenge = (
+                        routes.CHALLENGE.encode() if is_status and not _is_poll(headers) else b"Bearer"
+                    )
                     caller.own_headers = lambda: [(b"www-authenticate", challenge)]
                 return await caller.fail(failure)
         return await self._app(scope, receive, send)

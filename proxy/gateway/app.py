@@ -22,9 +22,9 @@ from proxy.recording.recorder import Recorder
 from proxy.settings import Settings
 from proxy.status.activity import Activity
 from proxy.status.metrics import CONTENT_TYPE, Metrics
-from proxy.status.page import ROOT, Page
+from proxy.status.recorded_turns import Turns
+from proxy.status.routes import ROOT, Page
 from proxy.status.snapshot import Status
-from proxy.status.turns import Turns
 from proxy.upstream.router import Router
 
 Middleware = Callable[[ASGIApp], ASGIApp]

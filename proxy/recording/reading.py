@@ -7,8 +7,8 @@ from pathlib import Path
 
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
+from proxy.recording.file_format import Unpacker, Unreadable
 from proxy.recording.folder import files_in
-from proxy.recording.lines import Unpacker, Unreadable
 
 
 def files(path: Path, turn: int | None = None) -> Iterator[Unpacker]:

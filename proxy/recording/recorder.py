@@ -18,8 +18,8 @@ from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Outcome
 from proxy.recording import entries, redaction
+from proxy.recording.file_format import Packer
 from proxy.recording.folder import Folder, name_for
-from proxy.recording.lines import Packer
 from proxy.settings import Settings
 from proxy.upstream.link import Headers
 

@@ -9,9 +9,9 @@ from proxy.conversation.conversations import Conversation
 from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Journal, Outcome
-from proxy.status.diary import Diary
+from proxy.status.event_log import Diary
 from proxy.status.failures import FailedRequest
-from proxy.status.narration import ending_of, events_of
+from proxy.status.request_events import ending_of, events_of
 
 _REFUSALS = 32
 

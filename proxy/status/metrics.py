@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from proxy.cache_misses import Cause
 from proxy.pipeline.outcome import Outcome
-from proxy.status.narration import MENDINGS, PROBLEMS
+from proxy.status.request_events import MENDINGS, PROBLEMS
 from proxy.upstream.router import Router
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST

@@ -14,9 +14,9 @@ from proxy.dialects.jsontree import Json
 from proxy.names import shortened
 from proxy.status import cuts, upstreams
 from proxy.status.activity import Activity
-from proxy.status.day import Day
 from proxy.status.failures import FailedRequest
-from proxy.status.standing import Standing, standings
+from proxy.status.phases import Standing, standings
+from proxy.status.report import Day
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
 

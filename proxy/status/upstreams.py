@@ -7,7 +7,7 @@ from proxy.dialects.jsontree import Json
 from proxy.names import shortened
 from proxy.param_filter import Rule
 from proxy.recovery.repairs import Repair
-from proxy.status.standing import Standing
+from proxy.status.phases import Standing
 from proxy.upstream.model import Model
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.commands.cli import main
-from proxy.recording.lines import Packer, Unpacker
+from proxy.recording.file_format import Packer, Unpacker
 
 SAMPLE = Path(__file__).with_name("version-1")
 [FILE] = SAMPLE.glob("*/*.jsonl")

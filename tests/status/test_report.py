@@ -10,9 +10,10 @@ import pytest
 from proxy.commands.cli import main
 from proxy.commands.report import lines_of_run
 from proxy.reply import checks
-from proxy.status import day, diary, narration
-from proxy.status.diary import DAY, Diary, Event, Kind
-from proxy.status.narration import MENDINGS, PROBLEMS
+from proxy.status import event_log, request_events
+from proxy.status import report as status_report
+from proxy.status.event_log import DAY, Diary, Event, Kind
+from proxy.status.request_events import MENDINGS, PROBLEMS
 from tests.agents import step
 from tests.status.seeing import once, rows, status, the_row
 from tests.status.test_metrics import scrape
@@ -72,7 +73,7 @@ async def test_an_agent_that_finished_one_that_died_and_one_that_was_cut_off_dif
         ("Stopped after a reply that was cut off at the agent's own cap.", True),
         ("Stopped after a reply with no text and no call.", True),
     ]
-    monkeypatch.setattr(day, "_GONE_AFTER", 0)
+    monkeypatch.setattr(status_report, "_GONE_AFTER", 0)
     assert [is_trouble for _, is_trouble in await endings()] == [False, True, True, True]
 
 
@@ -172,7 +173,7 @@ async def test_a_reply_that_is_paused_shows_so_and_is_counted(serve, upstream):
 
 
 async def test_a_reply_that_waits_out_a_restart_is_trouble(serve, upstream, monkeypatch):
-    monkeypatch.setattr(narration, "_LEAST_HELD", 0.05)
+    monkeypatch.setattr(request_events, "_LEAST_HELD", 0.05)
     upstream.as_llama(2048)
     upstream.continues = True
     upstream.will(acts.begun("The start of a reply, ", gate := Gate()))
@@ -261,7 +262,7 @@ def at(time, kind=Kind.CUT, text="", **fields):
 
 
 def test_no_number_of_cuts_pushes_out_trouble_but_a_day_does(monkeypatch):
-    monkeypatch.setattr(diary, "now", lambda: clock)
+    monkeypatch.setattr(event_log, "now", lambda: clock)
     kept, clock = Diary(), 10 * DAY
     kept.add(failure := at(clock, Kind.FAILED, is_trouble=True))
     for number in range(2000):
@@ -272,7 +273,7 @@ def test_no_number_of_cuts_pushes_out_trouble_but_a_day_does(monkeypatch):
 
 
 def test_waits_that_follow_each_other_are_one_event(monkeypatch):
-    monkeypatch.setattr(diary, "now", lambda: 2000)
+    monkeypatch.setattr(event_log, "now", lambda: 2000)
     kept = Diary()
     for time in (0, 200, 400, 2000):
         kept.add(at(time, Kind.QUEUED, seconds=40))

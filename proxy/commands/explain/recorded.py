@@ -16,8 +16,8 @@ from proxy.dialects.jsontree import Json
 from proxy.errors import CommandError
 from proxy.names import shortened
 from proxy.recording import reading
+from proxy.recording.file_format import Unreadable
 from proxy.recording.folder import conversations_in, files_in
-from proxy.recording.lines import Unreadable
 from proxy.recording.turn import RecordedTurn, prompt_of
 
 

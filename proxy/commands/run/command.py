@@ -14,13 +14,13 @@ from proxy.commands.connect.clients import AGENTS, Agent, client_called
 from proxy.commands.connect.endpoint import Endpoint, checked_key
 from proxy.commands.doctor.capacity import Room
 from proxy.commands.report import lines_of_run, report
-from proxy.commands.run.arrival import ready_endpoint, tenancy_for
-from proxy.commands.run.finding import Wish
-from proxy.commands.run.guard import Guard
-from proxy.commands.run.logs import new_log
+from proxy.commands.run.discovery import Wish
+from proxy.commands.run.lease import Tenancy
+from proxy.commands.run.log_files import new_log
 from proxy.commands.run.messages import say
-from proxy.commands.run.tenancy import Tenancy
+from proxy.commands.run.startup import ready_endpoint, tenancy_for
 from proxy.commands.run.terminal import ENDING, handling, run_agent
+from proxy.commands.run.watchdog import Guard
 from proxy.errors import CommandError
 from proxy.settings import Settings
 from proxy.settings.overruled import overruled

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import httpx
 
-from proxy.commands.run.guard import Guard
 from proxy.commands.run.model import llama_environment
 from proxy.commands.run.protocol import State
+from proxy.commands.run.watchdog import Guard
 
 log = logging.getLogger("elbowroom")
 

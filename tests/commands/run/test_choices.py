@@ -11,10 +11,10 @@ from proxy.commands.cli import main
 from proxy.commands.connect.clients import AGENTS
 from proxy.commands.connect.endpoint import ConnectError, Endpoint
 from proxy.commands.connect.models import ListedModel
-from proxy.commands.run import finding
+from proxy.commands.run import discovery
+from proxy.commands.run.daemon_users import Tenants
 from proxy.commands.run.model import Model, llama_command
 from proxy.commands.run.protocol import LINGER_MINUTES, State
-from proxy.commands.run.tenants import Tenants
 from proxy.settings import Settings
 
 AT = Endpoint("http://127.0.0.1:1/run/a-1", "sk-secret", (ListedModel("org/m:Q4", 16384, False, False),))
@@ -120,8 +120,8 @@ def test_a_port_that_the_user_chose_must_be_free_and_its_owner_gets_no_key(desk,
 
 
 def test_a_busy_default_port_is_passed_over(desk, stranger, monkeypatch):
-    monkeypatch.setattr(finding, "_ports", lambda _: [stranger[0], desk.port])
-    with finding.find(finding.Wish(Settings(), None, "org/repo")) as listener:
+    monkeypatch.setattr(discovery, "_ports", lambda _: [stranger[0], desk.port])
+    with discovery.find(discovery.Wish(Settings(), None, "org/repo")) as listener:
         assert isinstance(listener, socket.socket) and listener.getsockname()[1] == desk.port
 
 

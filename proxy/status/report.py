@@ -8,7 +8,7 @@ from proxy.conversation.conversations import Conversation, Conversations
 from proxy.dialects.jsontree import Json
 from proxy.names import shortened
 from proxy.status.activity import Activity
-from proxy.status.diary import DAY, Diary, Event, Kind
+from proxy.status.event_log import DAY, Diary, Event, Kind
 from proxy.upstream.router import Router
 
 _GONE_AFTER = 600  # seconds after a call; an agent that is away for longer has died, or waits for its user

@@ -13,8 +13,8 @@ import httpx
 from pydantic import ValidationError
 
 from proxy.commands.connect.endpoint import ask, client_for
-from proxy.commands.run.finding import Running
-from proxy.commands.run.logs import new_log
+from proxy.commands.run.discovery import Running
+from proxy.commands.run.log_files import new_log
 from proxy.commands.run.model import Model, llama_command
 from proxy.commands.run.protocol import PATH, Parting, Plan, State
 from proxy.errors import CommandError
@@ -119,7 +119,7 @@ def start_host(
     with state.log.open("ab") as log:
         host = subprocess.Popen(
             # With -P, a package called `proxy` in the user's project is not taken for ours.
-            [sys.executable, "-P", "-m", "proxy.commands.run.host"],
+            [sys.executable, "-P", "-m", "proxy.commands.run.daemon"],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -12,8 +12,8 @@ from starlette.types import Scope
 from proxy.dialects import CHAT
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
+from proxy.status.recorded_turns import Turns
 from proxy.status.snapshot import Status
-from proxy.status.turns import Turns
 
 ROOT = "/elbowroom"
 CHALLENGE = 'Basic realm="Elbowroom"'

@@ -9,9 +9,9 @@ import sys
 import threading
 from contextlib import suppress
 
+from proxy.commands.run.daemon_users import Tenants
 from proxy.commands.run.llama import keep_running
 from proxy.commands.run.protocol import Plan
-from proxy.commands.run.tenants import Tenants
 from proxy.commands.serve import WebServer, run_server
 from proxy.errors import CommandError
 from proxy.status import logs

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from proxy.commands.connect.endpoint import Endpoint, UpstreamNotReady, discover, root_of
-from proxy.commands.run.finding import Running, Wish, find, is_loading, meet, servers_of
+from proxy.commands.run.discovery import Running, Wish, find, is_loading, meet, servers_of
+from proxy.commands.run.lease import Tenancy, start_host
 from proxy.commands.run.messages import Progress, say
 from proxy.commands.run.model import no_such_model
 from proxy.commands.run.protocol import LINGER_MINUTES
-from proxy.commands.run.tenancy import Tenancy, start_host
 from proxy.errors import CommandError
 
 

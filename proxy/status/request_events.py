@@ -8,7 +8,7 @@ from proxy.dialects.events import Stop
 from proxy.names import shortened
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Journal, Outcome
-from proxy.status.diary import Event, Kind
+from proxy.status.event_log import Event, Kind
 from proxy.status.failures import FailedRequest
 
 _LEAST_HELD, _LEAST_QUEUED = 1, 30  # seconds that are worth a mention

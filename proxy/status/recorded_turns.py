@@ -12,7 +12,7 @@ from proxy.conversation.conversations import Conversation
 from proxy.conversation.cut_history import CutMap
 from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
-from proxy.recording.lines import Unreadable
+from proxy.recording.file_format import Unreadable
 from proxy.recording.reading import damage_noticed
 from proxy.recording.recorder import Kept, Recorder
 from proxy.recording.turn import RecordedTurn, prompt_of, text_of, tools_of
