@@ -52,6 +52,10 @@ class Pool:
         return self.cache.slots
 
     @property
+    def free_slots(self) -> int:
+        return (self.slots or 0) - _slots_of(*self.running, *self.abandoned)
+
+    @property
     def is_shared(self) -> bool:
         return self.cache.is_likely_shared
 

@@ -3,17 +3,16 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import asynccontextmanager
 
 from proxy.admission.claim import NO_CONVERSATION, Claim
-from proxy.dialects.jsontree import Json, at, count_at, encode, text_at, try_parse
+from proxy.dialects.jsontree import Json, count_at, text_at, try_parse
 from proxy.pipeline.admit.admitting import examine_before_sharing
-from proxy.pipeline.admit.queueing import count_busy_slots, holding
+from proxy.pipeline.admit.queueing import holding
 from proxy.upstream.account import account_id
-from proxy.upstream.link import Dropped, Headers
+from proxy.upstream.link import Headers
+from proxy.upstream.llama import LlamaApi
 from proxy.upstream.model import Model
-from proxy.upstream.probe import JSON
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
 
@@ -22,7 +21,6 @@ PATHS = re.compile(r"(?:/v1)?/completions|/completion|/infill")
 _PROMPT_FIELDS = ("prompt", "input_prefix", "input_suffix", "input_extra", "suffix")
 _CAP_FIELDS = ("n_predict", "max_completion_tokens", "max_tokens")
 _FRAME = 8  # special tokens that the server may put around each piece of text
-_COUNT_SECONDS = 30
 
 
 @asynccontextmanager
@@ -34,18 +32,19 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     model.routes.add(route.name)
     await server.probe(model, account_id(headers), headers, lambda: None, now=False)
     model.size_pool(route.settings.context_window)
-    claim = await _claim(server, model, headers, fields)
+    llama = server.llama(model, headers)
+    claim = await _claim(llama, model, fields)
     claim.owner = route  # so that the status page counts it under this route
-    await examine_before_sharing(server, model, headers)
-    async with holding(model.pool, claim, partial(count_busy_slots, server, model, headers)):
+    await examine_before_sharing(llama, model.pool)
+    async with holding(model.pool, claim, llama):
         model.cache.note_request(NO_CONVERSATION)
         yield model.pool.is_limited
 
 
-async def _claim(server: Server, model: Model, headers: Headers, fields: Json) -> Claim:
+async def _claim(llama: LlamaApi | None, model: Model, fields: Json) -> Claim:
     pieces = list(_pieces([fields.get(name) for name in _PROMPT_FIELDS]))
     texts = [piece for piece in pieces if isinstance(piece, str)]
-    counted = await _count(server, model, headers, "\n".join(texts))
+    counted = await _count(llama, model, "\n".join(texts))
     prompt = counted + _FRAME * len(texts) + len(pieces) - len(texts)
     window, given = model.pool.capacity or 0, fields.get("prompt")
     if "multimodal_data" in _keys(given):
@@ -82,13 +81,7 @@ def _keys(prompt: object) -> set[str]:
     return {name for item in items if isinstance(item, dict) for name in item}
 
 
-async def _count(server: Server, model: Model, headers: Headers, text: str) -> int:
+async def _count(llama: LlamaApi | None, model: Model, text: str) -> int:
     """By the server's tokenizer where the size matters. Otherwise in bytes, since no token is shorter."""
-    if model.survey.is_llama and model.pool.cache.may_be_shared:
-        path, asked = f"{server.kind.llama_root(model.name)}/tokenize", {"content": text, "model": model.name}
-        with suppress(TimeoutError, Dropped):
-            async with asyncio.timeout(_COUNT_SECONDS):
-                answer = await server.link.fetch("POST", path, [*headers, JSON], encode(asked))
-            if isinstance(tokens := at(try_parse(answer.body), "tokens"), list):
-                return len(tokens)
-    return len(text.encode(errors="replace"))
+    counted = await llama.count_text(text) if llama and model.pool.cache.may_be_shared else None
+    return len(text.encode(errors="replace")) if counted is None else counted

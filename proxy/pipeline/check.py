@@ -91,7 +91,9 @@ def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
 
 def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
     """In the Responses API, llama-server and Ollama call a reply completed although its cap has ended it."""
-    is_doubted = attempt.model.survey.is_llama or attempt.mending.extent is Extent.EVERYTHING
+    is_doubted = (
+        attempt.model.traits.calls_cut_replies_complete or attempt.mending.extent is Extent.EVERYTHING
+    )
     return (
         is_doubted
         and report.hit_limit is None

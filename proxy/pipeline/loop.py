@@ -26,7 +26,7 @@ from proxy.pipeline.check import check
 from proxy.pipeline.commit.committing import commit
 from proxy.pipeline.decide.decision import Options, best_of, decide
 from proxy.pipeline.decide.examination import ask_about_drops, examine
-from proxy.pipeline.decide.resuming import after_pause, is_same_model, ways_to_go_on
+from proxy.pipeline.decide.resuming import after_pause, ways_to_go_on
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.place.fallback import for_fallback
 from proxy.pipeline.place.moving import Move
@@ -164,7 +164,7 @@ class _Loop:
     async def _shape(self, job: Job, server: Server, plan: AttemptPlan) -> Attempt | None:
         """None if it could do no better than the last. An interrupted reply that can't go on is a Failure."""
         is_fallback, model = job.route is not self.job.route, server.model(job.request.model)
-        is_another_model = is_fallback and not is_same_model(model, self.writer)
+        is_another_model = is_fallback and self.writer is not None and not model.is_same_as(self.writer)
         for way in ways_to_go_on(plan, self.reply, is_another_model=is_another_model):
             attempt = await shape(job, server, way, self.journal.reported, self._keep_alive, _ask_for_summary)
             if attempt and plan.is_met_by(attempt):

@@ -7,11 +7,7 @@ from proxy.dialects.plain_tools import ClientForms
 from proxy.dialects.request import Request
 from proxy.dialects.toolbox import Toolbox
 from proxy.settings import RouteSettings
-from proxy.upstream.kinds import GENERIC
-from proxy.upstream.kinds.anthropic import Anthropic
-from proxy.upstream.kinds.ollama import Ollama
 from proxy.upstream.model import Model
-from proxy.upstream.server import Server
 
 _SHORT_CAP = 512  # a reply that the client caps so low has no time to go in circles
 
@@ -37,15 +33,13 @@ class Mending:
     """It can't be taken up, but it can be begun again, since its client sees nothing before its end."""
 
     @classmethod
-    def of(
-        cls, request: Request, forms: ClientForms, route: RouteSettings, server: Server, model: Model
-    ) -> "Mending":
+    def of(cls, request: Request, forms: ClientForms, route: RouteSettings, model: Model) -> "Mending":
         if request.choices > 1 or request.is_hosted or request.wants_no_reply:
             return cls(forms=forms)
         if request.wants_the_servers_own_reply:
             return cls(Extent.DAMAGE, forms=forms)
-        mends = costs_no_money(server, model) if route.mend_replies is None else route.mend_replies
-        is_stoppable = model.survey.is_llama and not request.is_begun_by_client
+        mends = model.traits.is_free if route.mend_replies is None else route.mend_replies
+        is_stoppable = model.traits.can_stop_and_continue and not request.is_begun_by_client
         can_resume = is_stoppable and not request.has_answer_format
         is_shared = model.pool.cache.may_be_shared
         can_restart = is_stoppable and is_shared and not (can_resume or request.streams)
@@ -59,19 +53,3 @@ class Mending:
         """Only a stream can be paused, shows a circle in time, and keeps a call that is cut in half."""
         is_short = request.cap is not None and request.cap == wanted_cap and request.cap <= _SHORT_CAP
         return (self.can_resume or self.can_restart) and not (request.streams or is_short)
-
-
-def runs_its_own_model(server: Server, model: Model) -> bool:
-    """False for a provider, and for a server of no known kind, which may be a gateway to one."""
-    return model.survey.is_llama or not (server.kind is GENERIC or isinstance(server.kind, Anthropic))
-
-
-def costs_no_money(server: Server, model: Model) -> bool:
-    """Ollama's cloud models are those that show no window."""
-    return runs_its_own_model(server, model) and not (
-        isinstance(server.kind, Ollama) and not model.survey.window
-    )
-
-
-def knows_only_functions(server: Server, model: Model) -> bool:
-    return model.survey.is_llama or isinstance(server.kind, Ollama)

@@ -4,7 +4,8 @@ import time
 
 from proxy.dialects.request import Request
 from proxy.recovery.repairs.drops import DROPS, Drop
-from proxy.upstream.template import CannotRender, Template
+from proxy.upstream.llama import LlamaApi
+from proxy.upstream.template import CannotRender, leaves_out
 
 _PAUSE_SECONDS = 60  # after a question that got no answer, so that not every request waits for one
 
@@ -14,12 +15,12 @@ class KnownDrops:
         self._is_dropped: dict[Drop, bool] = {}
         self._ask_from = 0.0
 
-    async def ask_about(self, request: Request, template: Template) -> None:
+    async def ask_about(self, request: Request, llama: LlamaApi) -> None:
         """Find out about each thing that this request is the first to have."""
         for drop in DROPS:
             if drop not in self._is_dropped and time.monotonic() >= self._ask_from and drop.concerns(request):
                 try:
-                    self._is_dropped[drop] = await template.leaves_out(drop, request.model)
+                    self._is_dropped[drop] = await leaves_out(llama, drop)
                 except CannotRender:
                     self._ask_from = time.monotonic() + _PAUSE_SECONDS
 

@@ -5,6 +5,7 @@ What the server says of itself, and how its tokenizer counts ordinary text, hold
 """
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 from proxy.admission.pool import Pool
 from proxy.budget.calibration import Calibration
@@ -15,16 +16,18 @@ from proxy.recovery.lessons import ExceedsListedWindow, Lessons
 from proxy.recovery.scope import Scopes
 from proxy.upstream.account import Account
 from proxy.upstream.drops import KnownDrops
-from proxy.upstream.kinds import Survey
+from proxy.upstream.kinds import ServerKind, Survey
 from proxy.upstream.speed import Speed
+from proxy.upstream.traits import Traits
 
 _ACCOUNTS = 256
 
 
 class Model:
-    def __init__(self, name: str, pool: Pool) -> None:
+    def __init__(self, name: str, pool: Pool, kind: Callable[[], ServerKind]) -> None:
         self.name = name
         self.pool = pool
+        self._kind = kind
         self.cache = CacheWatch()
         self.routes: set[str] = set()
         """The names of those that have asked for it."""
@@ -47,8 +50,17 @@ class Model:
         self._warned: set[str] = set()
 
     @property
+    def traits(self) -> Traits:
+        return self._kind().traits_of(self.survey)
+
+    @property
     def advice(self) -> list[Advice]:
         return self.cache.advice
+
+    def is_same_as(self, other: "Model") -> bool:
+        """Whether this is that model, or another llama-server with the same name, file and template."""
+        has_same_identity = (self.name, self.survey.identity) == (other.name, other.survey.identity)
+        return self is other or (self.survey.is_llama and has_same_identity)
 
     def account(self, account_id: int) -> Account:
         return self.accounts.get_or_add(account_id, Account)

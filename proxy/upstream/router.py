@@ -5,8 +5,6 @@ from functools import partial
 
 from proxy.errors import Failure, invalid
 from proxy.settings import RouteSettings, Settings
-from proxy.upstream.kinds import GENERIC
-from proxy.upstream.kinds.anthropic import Anthropic
 from proxy.upstream.link import Link, links_to
 from proxy.upstream.route import Route
 from proxy.upstream.server import Server
@@ -79,6 +77,6 @@ def _may_ask(server: Server, takes_keys: bool) -> bool:
     No provider serves plain HTTP, but a gateway to one does. So a server of no known kind that takes keys is
     asked only whether it is back.
     """
-    if server.kind is not GENERIC and not isinstance(server.kind, Anthropic):
+    if server.kind.traits.runs_its_own_model:
         return True
     return server.link.root.startswith("http://") and not (takes_keys and server.health.is_up)

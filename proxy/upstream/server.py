@@ -15,7 +15,6 @@ from cachetools import TTLCache
 from proxy.admission.cache_kind import CacheKind
 from proxy.admission.pool import Pool
 from proxy.cache_misses import CacheWatch
-from proxy.dialects.jsontree import at, try_parse
 from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.lru import LRU
@@ -25,10 +24,11 @@ from proxy.upstream.checks import Checks
 from proxy.upstream.health import HANGS, REFUSES, UNHEARD, Health
 from proxy.upstream.kinds import GENERIC, ServerKind, Survey, identify
 from proxy.upstream.kinds.llama_server import LlamaServer
-from proxy.upstream.link import Dropped, Headers, Link
+from proxy.upstream.link import Headers, Link
+from proxy.upstream.llama import LlamaApi
 from proxy.upstream.load import Load
 from proxy.upstream.model import Model
-from proxy.upstream.probe import Inconclusive, Probe, Unanswered, escaped
+from proxy.upstream.probe import Inconclusive, Probe, Unanswered
 
 log = logging.getLogger("elbowroom")
 
@@ -38,7 +38,6 @@ _SENDERS, _HARM_SECONDS = 512, 300
 # A local server is restarted with other settings all the time, and answers in a millisecond.
 _FRESH_SECONDS = {"llama": 0.25, "volatile": 0.25, "local": 1, "unknown": 60, "listed": 600}
 _GENERIC_SECONDS = 600  # finding that a server is of no particular kind takes it four questions
-_SLOTS_SECONDS = 30  # it answers between two batches
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 
 
@@ -97,7 +96,7 @@ class Server:
         return self.link.root.startswith("http://")
 
     def model(self, name: str) -> Model:
-        return self.models.get_or_add(name, lambda: Model(name, self._pool(None)))
+        return self.models.get_or_add(name, lambda: Model(name, self._pool(None), lambda: self.kind))
 
     def known_window(self, name: str) -> int | None:
         """As the server last gave it, for this model or else for all. Nothing is asked."""
@@ -244,33 +243,24 @@ class Server:
             names = ", ".join(self.route_names)
             log.info("route %s: %s: %s", names, self.link.root, _describe(self.kind, found, self.kv_cache))
 
+    def llama(self, model: Model, headers: Headers) -> LlamaApi | None:
+        """llama-server's own endpoints for this model, or None if another program runs it."""
+        if not model.survey.is_llama:
+            return None
+        return LlamaApi(self.link, self.kind.llama_root(model.name), model.name, headers, model.missing_paths)
+
     async def count(self, model: Model, request: Request, headers: Headers) -> int | None:
         """The server's own count of the prompt, if it can give one."""
-        if not model.survey.is_llama or not self._counts.is_over:
+        llama = self.llama(model, headers)
+        if llama is None or not self._counts.is_over:
             return None
-        root = self.kind.llama_root(model.name)
         try:
-            tokens = await counting.count(self.link, root, request, headers, model.missing_paths)
+            tokens = await counting.count(llama, request)
         except Unanswered:
             self._counts.extend()
             return None
         self._counts.reset()
         return tokens
-
-    async def slots(self, model: Model, headers: Headers) -> list[object]:
-        """llama-server's /slots, or none if it doesn't say. The question wakes a server that sleeps."""
-        if not model.survey.is_llama or "/slots" in model.missing_paths:
-            return []
-        path = f"{self.kind.llama_root(model.name)}/slots?model={escaped(model.name)}"
-        try:
-            async with asyncio.timeout(_SLOTS_SECONDS):
-                answer = await self.link.fetch("GET", path, headers)
-        except (TimeoutError, Dropped, Failure):
-            return []
-        if answer.status in (404, 405, 501):
-            model.missing_paths.add("/slots")
-        slots = at(try_parse(b'{"slots":%b}' % answer.body), "slots")
-        return slots if isinstance(slots, list) else []
 
     async def close(self) -> None:
         await self.checks.close()

@@ -5,18 +5,17 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from proxy.admission.claim import Claim
 from proxy.admission.pool import Pool
 from proxy.errors import Failure
 from proxy.pipeline.admit.idle_slots import SLOTS_TO_TEST, clears_idle_slots, save_idle_slots
-from proxy.pipeline.admit.queueing import count_busy_slots, holding, until_abandoned_stop
+from proxy.pipeline.admit.queueing import holding, until_abandoned_stop
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.shape.suffix import can_continue
-from proxy.upstream.link import Headers
+from proxy.upstream.llama import LlamaApi
 from proxy.upstream.model import Model
 from proxy.upstream.server import Server
 
@@ -31,14 +30,15 @@ async def admit(
 ) -> AsyncIterator[Claim]:
     """Wait until the attempt can run beside the others, and hold its room."""
     model, claim = attempt.model, _claim(job, attempt, journal)
-    await examine_before_sharing(server, model, job.headers)
-    count_busy, since = partial(count_busy_slots, server, model, job.headers), time.monotonic()
+    llama = server.llama(model, job.headers)
+    await examine_before_sharing(llama, model.pool)
+    since = time.monotonic()
     try:
         with _counted_on_demand(job, server, attempt, claim):
-            async with holding(model.pool, claim, count_busy, should_leave) as waited:
+            async with holding(model.pool, claim, llama, should_leave) as waited:
                 journal.queued += waited
-                if claim.saves_idle_slots:
-                    await save_idle_slots(server, model, job.headers)
+                if llama and claim.saves_idle_slots:
+                    await save_idle_slots(llama, model)
                 yield claim
     finally:
         if not claim.started:
@@ -55,7 +55,7 @@ def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
         least_prompt=prompt.count.lowest,
         opening=request.history.fingerprint.fixed if request.history.fixed_weight else None,
         has_tools=request.history.has_tools,
-        is_watched=request.streams and attempt.model.survey.is_llama,
+        is_watched=request.streams and attempt.model.traits.can_stop_and_continue,
         is_streamed=request.streams,
         can_pause=attempt.can_pause,
         resumes_from=journal.arrived if attempt.is_resumed else None,
@@ -89,33 +89,31 @@ def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim)
 
 async def save_paused_reply(job: Job, server: Server, model: Model) -> None:
     """Have the server move it to RAM, before the replies that go on push it out of the cache."""
-    await until_abandoned_stop(model.pool, partial(count_busy_slots, server, model, job.headers))
-    await save_idle_slots(server, model, job.headers)
+    if llama := server.llama(model, job.headers):
+        await until_abandoned_stop(model.pool, llama)
+        await save_idle_slots(llama, model)
 
 
-async def examine_before_sharing(server: Server, model: Model, headers: Headers) -> None:
+async def examine_before_sharing(llama: LlamaApi | None, pool: Pool) -> None:
     """When two requests first meet on a llama-server, find out whether it can pause one and needs to.
 
     Each request passes through here, so none starts while the server's slots are being tested.
     """
-    pool = model.pool
-    if pool.can_continue is not None or not model.survey.is_llama or pool.slots == 1:
+    if llama is None or pool.can_continue is not None or pool.slots == 1:
         return
     async with _examining.setdefault(pool, asyncio.Lock()):
         if pool.can_continue is not None or not pool.running:
             return
-        continues = await can_continue(server, model, headers)
+        continues = await can_continue(llama)
         if continues and pool.cache.known is None:
-            await _test_slots(server, model, headers)
+            await _test_slots(llama, pool)
         pool.can_continue = continues
 
 
-async def _test_slots(server: Server, model: Model, headers: Headers) -> None:
+async def _test_slots(llama: LlamaApi, pool: Pool) -> None:
     """Where the test can't be made, the cache is taken for split, and an abort will tell if it is not."""
-    pool, cache = model.pool, model.pool.cache
-    free = (pool.slots or 0) - sum(claim.choices for claim in (*pool.running, *pool.abandoned))
-    clears = free >= SLOTS_TO_TEST and await clears_idle_slots(server, model, headers)
-    cache.clears_idle_slots = clears
+    clears = pool.free_slots >= SLOTS_TO_TEST and await clears_idle_slots(llama)
+    pool.cache.clears_idle_slots = clears
     if clears is not None:
         kind = "share one KV cache" if clears else "seem to have a KV cache each"
-        log.info("the slots of %s %s", server.link.root, kind)
+        log.info("the slots of %s %s", llama.link.root, kind)

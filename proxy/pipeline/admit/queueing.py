@@ -2,19 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from proxy.admission.claim import Claim
 from proxy.admission.pool import Pool, QueueFull
-from proxy.dialects.jsontree import at
 from proxy.errors import Failure, unavailable
-from proxy.upstream.link import Headers
-from proxy.upstream.model import Model
-from proxy.upstream.server import Server
-
-CountBusy = Callable[[], Awaitable[int | None]]
-"""Asks the server how many of its slots are at work."""
+from proxy.upstream.llama import LlamaApi
 
 _LOOK_AGAIN_SECONDS = 2
 _LOOK_SOON_SECONDS = 0.02
@@ -30,7 +24,7 @@ class GoesElsewhere(Exception):
 
 @asynccontextmanager
 async def holding(
-    pool: Pool, claim: Claim, count_busy: CountBusy, should_leave: Callable[[Claim], bool] | None = None
+    pool: Pool, claim: Claim, llama: LlamaApi | None, should_leave: Callable[[Claim], bool] | None = None
 ) -> AsyncIterator[float]:
     """Wait for the claim's turn, and hold its room. Gives the seconds waited."""
     try:
@@ -40,7 +34,7 @@ async def holding(
         raise Failure(429, "queue_full", message, retry_after=5) from None
     try:
         if has_to_wait := claim not in pool.running:
-            await _wait_for_turn(pool, claim, count_busy, should_leave)
+            await _wait_for_turn(pool, claim, llama, should_leave)
         yield time.monotonic() - since if has_to_wait else 0
     except asyncio.CancelledError:
         pool.abandon(claim, time.monotonic())
@@ -49,25 +43,20 @@ async def holding(
         pool.leave(claim, time.monotonic())
 
 
-async def until_abandoned_stop(pool: Pool, count_busy: CountBusy) -> None:
+async def until_abandoned_stop(pool: Pool, llama: LlamaApi | None) -> None:
     """Return once the server has stopped the replies that we hung up on while it was writing them."""
     while any(claim.written for claim in pool.abandoned):
         await asyncio.sleep(_LOOK_SOON_SECONDS)
-        await _look(pool, count_busy)
-
-
-async def count_busy_slots(server: Server, model: Model, headers: Headers) -> int | None:
-    slots = await server.slots(model, headers)
-    return sum(at(slot, "is_processing") is not False for slot in slots) if slots else None
+        await _look(pool, llama)
 
 
 async def _wait_for_turn(
-    pool: Pool, claim: Claim, count_busy: CountBusy, should_leave: Callable[[Claim], bool] | None
+    pool: Pool, claim: Claim, llama: LlamaApi | None, should_leave: Callable[[Claim], bool] | None
 ) -> None:
     if not pool.closed or claim.resumes_from is not None:
         turn = asyncio.Event()
         claim.wake = turn.set
-        watcher = asyncio.create_task(_advance_while_first(pool, claim, count_busy))
+        watcher = asyncio.create_task(_advance_while_first(pool, claim, llama))
         try:
             while not turn.is_set():
                 if should_leave and should_leave(claim):
@@ -79,7 +68,7 @@ async def _wait_for_turn(
         raise unavailable("Elbowroom is shutting down.")
 
 
-async def _advance_while_first(pool: Pool, claim: Claim, count_busy: CountBusy) -> None:
+async def _advance_while_first(pool: Pool, claim: Claim, llama: LlamaApi | None) -> None:
     """The first in line looks at the server on behalf of all that wait."""
     changed = asyncio.Event()
     claim.nudge = changed.set
@@ -87,14 +76,14 @@ async def _advance_while_first(pool: Pool, claim: Claim, count_busy: CountBusy) 
         changed.clear()
         pause = None
         if pool.first is claim:
-            await _look(pool, count_busy)
+            await _look(pool, llama)
             pause = _time_to_next_look(pool, time.monotonic())
         await _wait(changed, pause)
 
 
-async def _look(pool: Pool, count_busy: CountBusy) -> None:
+async def _look(pool: Pool, llama: LlamaApi | None) -> None:
     asked_at = time.monotonic()
-    busy = await count_busy() if pool.abandoned else None
+    busy = await llama.count_busy_slots() if llama and pool.abandoned else None
     pool.observe(busy, asked_at, time.monotonic())
 
 

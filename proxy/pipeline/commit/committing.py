@@ -109,7 +109,7 @@ def _believed_size(job: Job, attempt: Attempt, report: ReplyReport) -> int | Non
         return None
     if is_short := is_far_below(size, history, count):
         _warn_of_truncation(job, attempt, size)
-    if not attempt.model.survey.is_llama:  # which refuses a prompt that is too long
+    if not attempt.model.traits.enforces_its_window:
         before = plateau_of(job, attempt.model)
         plateau = before.after(size, history)
         attempt.model.lessons.learn(job.scopes.conversation, plateau)

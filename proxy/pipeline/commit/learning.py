@@ -57,7 +57,7 @@ def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
         for limits in model.lessons.recall(Limits, scope):
             if limits.forbids(prompt_tokens):
                 model.lessons.forget(scope, limits)
-    if not model.survey.is_llama and prompt_tokens > (model.survey.window or prompt_tokens):
+    if not model.traits.enforces_its_window and prompt_tokens > (model.survey.window or prompt_tokens):
         model.lessons.learn(job.scopes.alike, ExceedsListedWindow())
 
 

@@ -26,8 +26,9 @@ from proxy.recovery.diagnosis import (
 from proxy.recovery.repairs import Repair, Search, repaired, table
 from proxy.recovery.repairs.flaw import Flaw
 from proxy.upstream.link import Answer
+from proxy.upstream.llama import LlamaApi
 from proxy.upstream.server import Server
-from proxy.upstream.template import CannotRender, Template
+from proxy.upstream.template import CannotRender, lacks_tools, refusal_of
 
 log = logging.getLogger("elbowroom")
 
@@ -44,9 +45,9 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
 async def ask_about_drops(job: Job, server: Server) -> None:
     """Before a request is shaped, find out what llama-server's template would leave out of it in silence."""
     model = server.model(job.request.model)
-    if not model.survey.is_llama:
+    if (llama := server.llama(model, job.headers)) is None:
         return
-    await model.drops.ask_about(job.request, _template(job, server))
+    await model.drops.ask_about(job.request, llama)
     for drop in model.drops.of(job.request):
         if not drop.cure and model.should_warn(f"dropped:{drop.name}"):
             log.warning(
@@ -69,21 +70,20 @@ async def examine(job: Job, server: Server, attempt: Attempt, result: Result) ->
         MAX_ATTEMPTS - attempt.adjustments.rejections - 1,
     )
     step = await asyncio.to_thread(search.after, refusal, diagnosed, attempts_left)
-    if attempt.model.survey.is_llama:
-        template = _template(job, server)
+    if llama := server.llama(attempt.model, job.headers):
         is_refused = refusal.may_be_any_flaw
         with suppress(CannotRender):
-            if is_refused := await template.refusal_of(attempt.request) is not None:
-                step = await _search_with_template(template, search, refusal, diagnosed)
+            if is_refused := await refusal_of(llama, attempt.request) is not None:
+                step = await _search_with_template(llama, search, refusal, diagnosed)
         has_results = any(entry.results for entry in attempt.request.history.entries)
         is_stuck = is_refused and has_results and (step is None or step.guess)
-        if is_stuck and await template.lacks_tools(attempt.model.name):
+        if is_stuck and await lacks_tools(llama):
             return Failed(_no_tools())
     return replace(result, refusal=refusal, search=step)
 
 
 async def _search_with_template(
-    template: Template, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
+    llama: LlamaApi, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
 ) -> Search | None:
     """The search at its end, with repairs that render, or None if there are none."""
     for steps_left in range(_MOST_STEPS, 0, -1):
@@ -93,13 +93,13 @@ async def _search_with_template(
         if (step := await asyncio.to_thread(search.after, certain, diagnosed, steps_left)) is None:
             break
         request = repaired(step.request, step.repairs)[0]
-        if (answer := await template.refusal_of(request)) is None:
-            return replace(step, named=await _fewest(template, step), kept=frozenset(), guess=frozenset())
+        if (answer := await refusal_of(llama, request)) is None:
+            return replace(step, named=await _fewest(llama, step), kept=frozenset(), guess=frozenset())
         search, refusal = step, _read(answer, request)
     return None
 
 
-async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
+async def _fewest(llama: LlamaApi, step: Search) -> frozenset[Repair]:
     """Leave out each repair that the template doesn't need. They are tried by halves, as tools have many."""
     needed = step.repairs
     groups = [sorted(needed, key=lambda repair: table.FLAWS.index(repair.flaw))]
@@ -108,15 +108,11 @@ async def _fewest(template: Template, step: Search) -> frozenset[Repair]:
             break
         group = groups.pop()
         rest = needed.difference(group)
-        if rest and await template.refusal_of(repaired(step.request, rest)[0]) is None:
+        if rest and await refusal_of(llama, repaired(step.request, rest)[0]) is None:
             needed = rest
         elif half := len(group) // 2:
             groups += [group[:half], group[half:]]
     return needed
-
-
-def _template(job: Job, server: Server) -> Template:
-    return Template(server.link, server.kind.llama_root(job.request.model), job.headers)
 
 
 def _read(answer: Answer, sent: Request) -> Refusal | None:

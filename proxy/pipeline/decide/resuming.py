@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from proxy.pipeline.attempt_plan import AttemptPlan
 from proxy.reply.reply import Reply
-from proxy.upstream.model import Model
 
 
 def after_pause(plan: AttemptPlan) -> AttemptPlan:
@@ -31,10 +30,3 @@ def ways_to_go_on(plan: AttemptPlan, reply: Reply, *, is_another_model: bool) ->
         yield plan
     elif draft and (draft.has_calls or not draft.shown_text.strip()):
         yield replace(plan, draft=draft.asked(needs_call=draft.needs_call))
-
-
-def is_same_model(one: Model, other: Model | None) -> bool:
-    """Whether two servers run the same file and template under the same name."""
-    if other is None or one is other:
-        return True
-    return one.survey.is_llama and (one.name, one.survey.identity) == (other.name, other.survey.identity)

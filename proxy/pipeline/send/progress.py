@@ -13,9 +13,8 @@ from contextlib import contextmanager
 from proxy.dialects.codec import Prefill
 from proxy.dialects.jsontree import at, count_at
 from proxy.reply.source import Source
-from proxy.upstream.link import Headers
+from proxy.upstream.llama import LlamaApi
 from proxy.upstream.model import Model
-from proxy.upstream.server import Server
 
 # llama-server notices a client that has left only after a second in which it has answered nobody.
 _EVERY_SECONDS = 1.5
@@ -24,8 +23,8 @@ _PROCESSED = "n_prompt_tokens_processed"
 
 
 class PrefillWatch:
-    def __init__(self, server: Server, model: Model, headers: Headers, total: int, source: Source) -> None:
-        self._server, self._model, self._headers = server, model, headers
+    def __init__(self, llama: LlamaApi | None, model: Model, total: int, source: Source) -> None:
+        self._llama = llama
         self._total, self._source = total, source
         """The total is our own count, since /slots has none."""
         self._running = model.cache.running
@@ -53,10 +52,10 @@ class PrefillWatch:
         """What the server said last. This never waits, and has the server asked for the next look."""
         if self not in self._running or self._source.progress:
             return None
-        if _PROCESSED in self._model.missing_paths:
+        if self._llama is None or _PROCESSED in self._llama.missing:
             return None
         if all(watch._may_ask for watch in self._watches):
-            self._asking = asyncio.create_task(self._ask())
+            self._asking = asyncio.create_task(self._ask(self._llama))
         return self._latest
 
     @property
@@ -68,12 +67,12 @@ class PrefillWatch:
     def _may_ask(self) -> bool:
         return time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done())
 
-    async def _ask(self) -> None:
+    async def _ask(self, llama: LlamaApi) -> None:
         """One question serves all. Each keeps one of the server's few threads until its batch is done."""
-        slots = await self._server.slots(self._model, self._headers)
+        slots = await llama.slots()
         busy = [slot for slot in slots if at(slot, "is_processing") is True]
         if any(count_at(slot, _PROCESSED) is None for slot in busy):
-            self._model.missing_paths.add(_PROCESSED)
+            llama.missing.add(_PROCESSED)
         for watch in self._watches:
             slot = own_slot(busy, self._running[watch], self._running.values())
             watch._latest, watch._ask_at = prefill_in(slot, watch._total), time.monotonic() + _EVERY_SECONDS

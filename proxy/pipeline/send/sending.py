@@ -49,7 +49,7 @@ async def send(
     switches = cache.switches
     reply.begin(attempt.draft, _reading(job, server, attempt))
     journal.prefill = PrefillWatch(
-        server, attempt.model, job.headers, attempt.prompt.count.tokens, reply.source
+        server.llama(attempt.model, job.headers), attempt.model, attempt.prompt.count.tokens, reply.source
     )
     with journal.prefill.sending():
         result = await _exchange(job, server, attempt, claim, reply, caller)
@@ -87,7 +87,7 @@ def _must_pause(pool: Pool, claim: Claim | None, reply: Reply) -> bool:
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     request, mending = attempt.request, attempt.mending
     is_our_doing = mending.extent is not Extent.NOTHING and attempt.has_our_cut_or_cap
-    needs_truthful_ending = attempt.model.survey.is_llama and request.dialect is RESPONSES
+    needs_truthful_ending = attempt.model.traits.calls_cut_replies_complete and request.dialect is RESPONSES
     is_to_be_changed = (
         bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)
     )
@@ -114,8 +114,8 @@ async def _exchange(
 ) -> Result:
     request = attempt.request
     path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
-    if request.streams and attempt.model.survey.is_llama:
-        headers.append((b"connection", b"close"))  # it hangs up after a stream, whatever it has promised
+    if request.streams and attempt.model.traits.closes_after_a_stream:
+        headers.append((b"connection", b"close"))
     pool = attempt.model.pool
     must_pause = partial(_must_pause, pool, claim, reply)
 

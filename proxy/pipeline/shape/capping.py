@@ -19,9 +19,13 @@ def with_cap(job: Job, prompt: Prompt, effective: EffectiveLimits) -> tuple[Requ
     )
     if pool.cache.may_be_shared and (each := _within_the_cache(prompt)):
         limit = least(limit, effective.limits.cap.lower(each) if effective.limits.cap else each)
-    is_llama = effective.model.survey.is_llama
-    is_the_rest = is_llama and limit == effective.cap  # of the client's own cap, for a reply that goes on
-    capped = request if limit is None else request.capped(limit, is_for_llama=is_llama, is_exact=is_the_rest)
+    takes_any_cap = effective.model.traits.takes_any_cap
+    is_the_rest = (
+        takes_any_cap and limit == effective.cap
+    )  # of the client's own cap, for a reply that goes on
+    capped = (
+        request if limit is None else request.capped(limit, is_for_llama=takes_any_cap, is_exact=is_the_rest)
+    )
     if capped is request:
         return request, []
     change = f"cap:{request.cap or 'none'}>{capped.cap}"

@@ -14,7 +14,7 @@ from proxy.dialects.request import Request
 from proxy.param_filter import Rule
 from proxy.pipeline.attempt import Adjustments, Attempt, Job
 from proxy.pipeline.attempt_plan import AttemptPlan
-from proxy.pipeline.mending import Mending, knows_only_functions, runs_its_own_model
+from proxy.pipeline.mending import Mending
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shape.capping import reply_room, with_cap
 from proxy.pipeline.shape.effective_limits import EffectiveLimits
@@ -43,15 +43,19 @@ async def shape(
     model, retry = server.model(job.request.model), plan.retry
     model.size_pool(job.route.settings.context_window)
     begun = plan.draft or (retry.draft if retry else None)
-    request, forms, translated = _translate(job.request, server, model)
-    mending = Mending.of(request, forms, job.route.settings, server, model)
+    request, forms, translated = _translate(job.request, model)
+    mending = Mending.of(request, forms, job.route.settings, model)
     draft = begun or Draft(frozenset(mending.tools.schemas))
-    if (suffix := await suffix_for(job, server, model, mending, draft)) is None:
+    if (
+        suffix := await suffix_for(
+            job.request, draft, mending, model.traits, server.llama(model, job.headers)
+        )
+    ) is None:
         return None
     if plan.is_resumed:  # the stream that was interrupted gave no count
         suffix.draft.spent = max(suffix.draft.spent, suffix.carried_tokens)
     effective = EffectiveLimits.of(job, model, plan.adjustments, suffix.draft.spent)
-    request, repairs = _repair(request, effective, server)
+    request, repairs = _repair(request, effective)
     request, filtered = _filter(request, effective.rules, model)
     summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None
     needed = retry.needs_files if retry else frozenset()
@@ -63,7 +67,8 @@ async def shape(
         needed=needed,
     )
     prompt = await fitter.recall(request)
-    if prompt.needs_cut and (survey := model.survey).is_llama:
+    if prompt.needs_cut and model.traits.enforces_its_window:
+        survey = model.survey
         # A cut is not undone, so first make sure that the window is still what it was.
         await server.probe(model, job.account_id, job.headers, on_wait, now=True)
         if model.survey != survey:
@@ -123,19 +128,19 @@ class _Summarizer:
         return answer
 
 
-def _translate(request: Request, server: Server, model: Model) -> tuple[Request, ClientForms, list[str]]:
-    return with_plain_tools(request) if knows_only_functions(server, model) else (request, ClientForms(), [])
+def _translate(request: Request, model: Model) -> tuple[Request, ClientForms, list[str]]:
+    return with_plain_tools(request) if model.traits.knows_only_functions else (request, ClientForms(), [])
 
 
-def _repair(request: Request, effective: EffectiveLimits, server: Server) -> tuple[Request, list[str]]:
+def _repair(request: Request, effective: EffectiveLimits) -> tuple[Request, list[str]]:
     """Two repairs are made before any refusal. A provider gets the billing line, which Anthropic reads."""
-    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * runs_its_own_model(server, effective.model)]
+    unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * effective.model.traits.runs_its_own_model]
     return repaired(request, effective.repairs.union(map(Repair, unasked)))
 
 
 def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Request, list[str]]:
-    # llama-server ends a stream with `timings`, which hold the same counts as its usage.
-    filtered, applied = (request if model.survey.is_llama else request.asking_for_usage()).filtered(rules)
+    with_usage = request if model.traits.always_reports_usage else request.asking_for_usage()
+    filtered, applied = with_usage.filtered(rules)
     asks_for_usage = filtered.reports_usage and not request.reports_usage
     return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
 

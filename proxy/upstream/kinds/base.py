@@ -8,6 +8,7 @@ from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.upstream.link import Answer
 from proxy.upstream.probe import Probe, object_in
+from proxy.upstream.traits import LLAMA_SERVER, PROVIDER, Traits
 
 # Never `n_ctx_train`: the length that a model was trained to says nothing of the server.
 _WINDOW_FIELDS = (
@@ -55,6 +56,8 @@ class ServerKind:
     name = "An OpenAI-compatible API"
     owner: str | None = None
     """The `owned_by` in its model list, if that gives it away."""
+    traits = PROVIDER
+    """How it behaves, unless llama-server turns out to run the model."""
     loads_on_demand = False
     """Each model has a process and a cache of its own, which starts at its first request."""
     is_volatile = False
@@ -86,6 +89,10 @@ class ServerKind:
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
         """For a request that names this model, which may be loaded to find out. No other is."""
         return Survey(window_in(await self.cards(probe), model))
+
+    def traits_of(self, survey: Survey) -> Traits:
+        """How the server behaves for the model that this survey describes."""
+        return LLAMA_SERVER if survey.is_llama else self.traits
 
     def llama_root(self, model: str) -> str:
         """What goes before llama-server's own paths, such as `/tokenize`, to reach this model."""

@@ -6,12 +6,14 @@ from proxy.cache_misses import Process
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe, escaped
+from proxy.upstream.traits import OWN_MODEL
 
 _HOW_TO_ENLARGE = "Start llama-server with a -c that gives each slot {}"
 
 
 class LlamaServer(ServerKind):
     name = "llama-server"
+    traits = OWN_MODEL
     health_path = "/health"
     how_to_enlarge = _HOW_TO_ENLARGE
 
@@ -29,6 +31,7 @@ class LlamaServer(ServerKind):
 
 class LlamaRouter(ServerKind):
     name = "llama-server in router mode"
+    traits = OWN_MODEL
     loads_on_demand = True
     how_to_enlarge = _HOW_TO_ENLARGE
 

@@ -15,10 +15,12 @@ from proxy.dialects.jsontree import Json, text_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, card_of, entries_in, window_in
 from proxy.upstream.kinds.llama_server import read_props
 from proxy.upstream.probe import Probe, escaped, is_segment
+from proxy.upstream.traits import OWN_MODEL
 
 
 class LlamaSwap(ServerKind):
     name = owner = "llama-swap"
+    traits = OWN_MODEL
     loads_on_demand = True
     how_to_enlarge = "In llama-swap's configuration, give the model a -c that leaves each slot {}"
 

@@ -8,12 +8,14 @@ from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe
+from proxy.upstream.traits import OWN_MODEL
 
 _MODELS = "/api/v1/models"
 
 
 class LMStudio(ServerKind):
     name = "LM Studio"
+    traits = OWN_MODEL
     owner = "organization_owner"
     loads_on_demand = is_volatile = hides_overflow = True
     how_to_enlarge = "In LM Studio, raise the model's context length to {}"

@@ -3,6 +3,7 @@
 It reads a chat request's cap only from `max_tokens`, and lets a reply run past the window.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from proxy.dialects.base import objects
@@ -10,12 +11,14 @@ from proxy.dialects.jsontree import Json, count_at, text_at
 from proxy.lru import LRU
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, holds
 from proxy.upstream.probe import Probe
+from proxy.upstream.traits import Traits
 
 _REMEMBERED = 1024
 
 
 class Ollama(ServerKind):
     name = "Ollama"
+    traits = Traits(runs_its_own_model=True, is_free=True, knows_only_functions=True)
     loads_on_demand = is_volatile = truncates = True
     how_to_enlarge = "Raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, to {}"
 
@@ -49,6 +52,10 @@ class Ollama(ServerKind):
         # Even if it is loaded: another client may have chosen a num_ctx that our request would not get.
         await probe.load("/api/generate", {"model": model})
         return await _survey_loaded(probe, model)
+
+    def traits_of(self, survey: Survey) -> Traits:
+        """Ollama's cloud models cost money, and they are the ones that show no window."""
+        return self.traits if survey.window else replace(self.traits, is_free=False)
 
     async def _capabilities_of(self, probe: Probe, entry: Json) -> list[Any] | None:
         digest = text_at(entry, "digest")

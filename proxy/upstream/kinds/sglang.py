@@ -5,10 +5,12 @@ from dataclasses import replace
 from proxy.dialects.jsontree import Json, count_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe
+from proxy.upstream.traits import OWN_MODEL
 
 
 class SGLang(ServerKind):
     name = "SGLang"
+    traits = OWN_MODEL
     owner = "sglang"
     how_to_enlarge = "Give SGLang a --context-length, and the memory, for {}"
 

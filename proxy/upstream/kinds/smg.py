@@ -16,6 +16,7 @@ from proxy.errors import Failure
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey, window_in
 from proxy.upstream.link import Answer, Link
 from proxy.upstream.probe import Inconclusive, Probe
+from proxy.upstream.traits import OWN_MODEL
 
 _WORKER_SECONDS = 2
 _ERROR_CODE = b"x-smg-error-code"
@@ -24,6 +25,7 @@ _NO_WORKER = (b"call_upstream_connection_failed", b"no_available_workers")
 
 class SMG(ServerKind):
     name = "SMG"
+    traits = OWN_MODEL
     health_path = "/readiness"  # its /health is 200 even with no worker
     routing_header = b"x-smg-routing-key"
     how_to_enlarge = "Give each of SMG's workers a window of {}"

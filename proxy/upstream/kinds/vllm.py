@@ -5,10 +5,12 @@ from dataclasses import replace
 from proxy.dialects.jsontree import text_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind
 from proxy.upstream.probe import Probe
+from proxy.upstream.traits import OWN_MODEL
 
 
 class VLLM(ServerKind):
     name = "vLLM"
+    traits = OWN_MODEL
     owner = "vllm"
     how_to_enlarge = "Start vLLM with a --max-model-len of {}"
 
