@@ -79,17 +79,6 @@ class Fields:
         return root in _CORE or root == self.history or root in self.essential or _sets_shape_or_routing(root)
 
 
-# Configured rules apply to requests of every dialect.
-EVERY_DIALECT = Fields(
-    caps=("n_predict", "max_completion_tokens", "max_tokens", "max_output_tokens"),
-    history="messages",
-    essential=_names(
-        "instructions text previous_response_id conversation prompt"
-        " system stop_sequences output_format output_config"
-    ),
-)
-
-
 def is_needed(path: Path, holder: dict[str, Any]) -> bool:
     """Whether a field that is optional as a rule is essential in this one place."""
     value = holder[path[-1]]

@@ -1,9 +1,18 @@
 """The requests of chat completions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from proxy.dialects.base import Dialect, objects, read_call, read_content, role_of
+from proxy.dialects.base import (
+    THINKING_BLOCKS,
+    Dialect,
+    is_text,
+    objects,
+    read_call,
+    read_content,
+    role_of,
+    with_id,
+)
 from proxy.dialects.chat.decode import SIGNED_FIELDS, THINKING_FIELDS, ChatDecoder
 from proxy.dialects.chat.encode import ChatEncoder, call_json
 from proxy.dialects.codec import sse_event
@@ -20,6 +29,7 @@ class Chat(Dialect):
     fields = Fields(caps=("n_predict", "max_completion_tokens", "max_tokens"), history="messages")
     cap_field = "max_tokens"
     count_path = "/apply-template"
+    newer_count_paths = ("/v1/chat/completions/input_tokens",)
     decoder, encoder = ChatDecoder, ChatEncoder
 
     def read(self, item: Json) -> tuple[Role, list[Part]]:
@@ -40,6 +50,12 @@ class Chat(Dialect):
             parts.append(read_call(at(item, *path), path, tool, tool))
         return role, parts
 
+    def with_blocks(self, message: Json, blocks: list[Any]) -> Json:
+        if not all(map(is_text, blocks)):
+            return message | {"content": blocks}
+        # Every chat server takes a string, and some take nothing else.
+        return message | {"content": "\n\n".join(text_at(block, "text") for block in blocks)}
+
     def add_result(self, items: list[Json], caller: Json, call_id: str, text: str) -> None:
         if caller.get("tool_calls"):
             items.append({"role": "tool", "tool_call_id": call_id, "content": text})
@@ -57,6 +73,31 @@ class Chat(Dialect):
             self.add_result(items, message, call.id, result)
         return items
 
+    def joined(self, first: Json, second: Json) -> Json:
+        joined = super().joined(first, second)
+        for name in THINKING_FIELDS:
+            if thoughts := [text_at(item, name) for item in (first, second) if text_at(item, name)]:
+                joined[name] = "\n\n".join(thoughts)
+        calls = objects(first.get("tool_calls")) + objects(second.get("tool_calls"))
+        return joined | {"tool_calls": calls} if calls else joined
+
+    def with_ids(self, item: Json, new_id: Callable[[str], str]) -> Json:
+        if item["role"] == "tool":
+            return with_id(item, "tool_call_id", new_id)
+        if item["role"] == "assistant" and item.get("tool_calls"):
+            return item | {"tool_calls": [with_id(call, "id", new_id) for call in item["tool_calls"]]}
+        return item
+
+    def calls_apart(self, item: Json) -> list[Json]:
+        bare = self.message("assistant", "")
+        calls = enumerate(objects(item.get("tool_calls")))
+        return [(bare if number else item) | {"tool_calls": [call]} for number, call in calls]
+
+    def with_reasoning(self, turn: list[Json], text: str) -> list[Json]:
+        (message,) = turn
+        thought = text_at(message, "reasoning_content") or text_at(message, "reasoning") or text
+        return [message | {"reasoning_content": thought}]
+
     def asking_for_usage(self, body: Json) -> Json:
         options = body.get("stream_options") or {}
         if not isinstance(options, dict) or options.get("include_usage"):
@@ -69,7 +110,7 @@ class Chat(Dialect):
 
 def _is_signed(blocks: Any) -> bool:
     return any(
-        block.get("type") in ("thinking", "redacted_thinking") or "anthropic" in text_at(block, "format")
+        block.get("type") in THINKING_BLOCKS or "anthropic" in text_at(block, "format")
         for block in objects(blocks)
     )
 

@@ -1,11 +1,20 @@
 """The requests of Messages. Results are blocks of a user message, ahead of any words of the user's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from proxy.dialects.base import Dialect, read_block, read_call, read_content, role_of
-from proxy.dialects.codec import sse_event
+from proxy.dialects.base import (
+    THINKING_BLOCKS,
+    Dialect,
+    objects,
+    read_block,
+    read_call,
+    read_content,
+    role_of,
+    with_id,
+)
+from proxy.dialects.codec import sse_event, without
 from proxy.dialects.events import Content
 from proxy.dialects.jsontree import Json, Path, at, count_at, text_at
 from proxy.dialects.messages.decode import MessagesDecoder
@@ -35,9 +44,17 @@ class Messages(Dialect):
     )
     cap_field = "max_tokens"
     system_field = "system"
+    own_blocks = ("tool_use", "tool_result", *THINKING_BLOCKS)
     no_tools: ClassVar[Json] = {"type": "none"}
+    sends_api_key_header = True
     count_path = "/v1/messages/count_tokens"
     decoder, encoder = MessagesDecoder, MessagesEncoder
+
+    def recognises(self, body: Json) -> bool:
+        if "messages" not in body:
+            return False
+        blocks = (block for message in objects(body["messages"]) for block in objects(message.get("content")))
+        return "system" in body or any(block.get("type") in ("tool_use", "tool_result") for block in blocks)
 
     def read(self, item: Json) -> tuple[Role, list[Part]]:
         role, content = role_of(item), item.get("content")
@@ -66,13 +83,41 @@ class Messages(Dialect):
     def turn(self, said: Content, results: Sequence[str] = ()) -> list[Json]:
         items: list[Json] = [{"role": "assistant", "content": blocks_of(said)}]
         for call, result in reversed(list(zip(said.calls, results, strict=True))):
-            self.add_result(items, items[0], call.id, result)  # each goes before the others
+            self.add_result(items, items[0], call.id, result)  # which puts it before the earlier ones
         return items
 
-    def fit_to_cap(self, body: Json, cap: int, *, is_for_llama: bool) -> Json:
-        """A thinking budget must be below the cap.
+    def with_ids(self, item: Json, new_id: Callable[[str], str]) -> Json:
+        kind, key = ("tool_use", "id") if item["role"] == "assistant" else ("tool_result", "tool_use_id")
+        return _map_blocks(item, kind, lambda block: with_id(block, key, new_id))
 
-        Anthropic takes no small budget. llama-server does, and to it `disabled` means a budget without end.
+    def map_results(self, item: Json, change: Callable[[Json, str], Json]) -> Json:
+        return _map_blocks(item, "tool_result", lambda block: change(block, "content"))
+
+    def calls_apart(self, item: Json) -> list[Json]:
+        first, *others = (block for block in item["content"] if at(block, "type") == "tool_use")
+        said = [block for block in item["content"] if at(block, "type") != "tool_use"]
+        return [item | {"content": [*said, first]}, *(item | {"content": [call]} for call in others)]
+
+    def results_apart(self, item: Json) -> list[Json]:
+        return [
+            item | {"content": [block]} for block in item["content"] if at(block, "type") == "tool_result"
+        ]
+
+    def with_reasoning(self, turn: list[Json], text: str) -> list[Json]:
+        (message,) = turn
+        blocks = self.blocks(message)
+        if any(at(block, "type") in THINKING_BLOCKS for block in blocks):
+            return turn
+        return [message | {"content": [{"type": "thinking", "thinking": text}, *blocks]}]
+
+    def tool_choice(self, named: Json, mode: str) -> Json:
+        return without(named, "name") | {"type": "any"}
+
+    def fit_to_cap(self, body: Json, cap: int, *, is_for_llama: bool) -> Json:
+        """Lower the thinking budget, which must stay below the cap.
+
+        Anthropic refuses a small budget, so thinking is turned off there. llama-server takes any budget, and
+        reads `disabled` as a budget without end.
         """
         if (count_at(body, "thinking", "budget_tokens") or 0) < cap:
             return body
@@ -93,6 +138,11 @@ class Messages(Dialect):
         return sse_event(self.error_body(failure), "error")
 
 
+def _map_blocks(item: Json, kind: str, change: Callable[[Json], Json]) -> Json:
+    blocks = [change(block) if at(block, "type") == kind else block for block in item["content"]]
+    return item | {"content": blocks}
+
+
 def _read(block: Any, path: Path, role: Role) -> list[Part]:
     kind = at(block, "type")
     if kind == "tool_use" and role is Role.ASSISTANT:
@@ -109,7 +159,7 @@ def _read(block: Any, path: Path, role: Role) -> list[Part]:
         return [replace(part, failed=True) for part in parts] if block.get("is_error") else parts
     if kind == "thinking" and not block.get("signature"):
         return [Part(Kind.REASONING, text_at(block, "thinking"), (*path, "thinking"))]
-    if kind in ("thinking", "redacted_thinking"):
+    if kind in THINKING_BLOCKS:
         return [Part(Kind.SIGNED, text_at(block, "thinking"), path)]
     if kind == "compaction" and block.get("content"):  # one with no content failed, and has no effect
         return [Part(Kind.SUMMARY, text_at(block, "content"))]

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from proxy.param_filter.fields import EVERY_DIALECT
+from proxy.dialects import EVERY_CAP
 from proxy.param_filter.paths import EACH, Path, holders
 from proxy.param_filter.rules import Condition, Rule, fingerprint, is_on
 from proxy.recovery.diagnosis.complaints import CHOICES, Complaint, read_complaints
@@ -22,7 +22,7 @@ _MAX_CONDITIONS = 4
 CODES = ("unsupported_parameter", "unknown_parameter", "unsupported_value")
 
 # Other APIs' names for a reply cap. Like the dialect's own, they are renamed and never dropped.
-_CAPS = frozenset({*EVERY_DIALECT.caps, "maxTokens", "maxOutputTokens", "max_new_tokens", "num_predict"})
+_CAPS = frozenset({*EVERY_CAP, "maxTokens", "maxOutputTokens", "max_new_tokens", "num_predict"})
 # Of two fields that can't be sent together, these are the ones to keep.
 _PREFERRED = frozenset({("temperature",), ("max_completion_tokens",)})
 # When the first of these fields is stripped, the second would be an error, so it goes too.
@@ -153,7 +153,7 @@ class _RuleFinder:
         return None
 
     def _other_caps(self, name: str) -> list[str]:
-        advised = [other for other in _USE_INSTEAD.findall(self._text) if other in EVERY_DIALECT.caps]
+        advised = [other for other in _USE_INSTEAD.findall(self._text) if other in EVERY_CAP]
         # A dialect lists its caps by precedence, which puts the most widely known one last.
         return [other for other in (*advised, *reversed(self._fields.caps)) if other != name]
 

@@ -1,13 +1,14 @@
 """Repairs to a history or a tool list that an upstream refuses.
 
-    table     each flaw, and the pure change that removes it. Its rows are made of
-    flaw        what a row holds
-    wordings    the words that point to it
-    targets     which of many images or patterns to repair
-    search    which repairs to try next, from the flaws that the request has and the refusals so far
-    drops     what a template leaves out with no refusal, and the repairs for that
+    flaws/    each flaw, with the words of the errors that state it and the rewrite that removes it
+    flaw      the types `Flaw` and `Repair`
+    table     the list of all flaws, in the order in which they are repaired
+    search    which repairs to try next, given the request's flaws and the refusals so far
+    drops     what a template leaves out with no error, and the repairs for that
 
-A request is repaired before it is compacted, so a cut is made for the repaired history and found again by it.
+To add a repair, define a `Flaw` in a file of `flaws/`, and list it in `table.FLAWS`.
+
+A request is repaired before it is compacted, so every cut refers to the repaired history.
 """
 
 from proxy.recovery.repairs.flaw import Repair

@@ -1,7 +1,7 @@
 """What llama-server or its chat template may leave out of a prompt with no error, and the cure for each.
 
-No refusal shows a drop, so each has a pair of small requests that differ only in the thing at stake. If the
-server renders the two alike, it drops that thing.
+No error shows a drop, so each drop has a pair of small requests that differ in only one thing. If the server
+renders the two alike, it drops that thing.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from proxy.dialects import CHAT, MESSAGES, Dialect
 from proxy.dialects.jsontree import Json
 from proxy.dialects.request import Request
 from proxy.history.view import Role
-from proxy.recovery.repairs import table
 from proxy.recovery.repairs.flaw import Repair
+from proxy.recovery.repairs.flaws import calls, media, turns
 from proxy.recovery.repairs.flaws.media import MediaKind, media_in
 
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -25,14 +25,21 @@ _HELLO = {"type": "text", "text": "Hello."}
 @dataclass(frozen=True, eq=False)
 class Drop:
     name: str
-    """One that has no cure is named in the header as `dropped:` and this."""
+    """The name that follows `dropped:` in the header, if the drop has no cure."""
     what: str
-    """In words that follow "leaves out"."""
+    """The thing that is dropped, in words that can follow "leaves out"."""
     dialect: Dialect
+    """The API in which `pair` is written."""
     pair: tuple[Json, Json]
-    concerns: Callable[[Request], bool]
-    """Whether a request has the thing. The server is not asked until one does."""
+    is_in: Callable[[Request], bool]
+    """Returns whether a request has the thing that is dropped."""
     cure: tuple[Repair, ...] = ()
+    is_in_every_api: bool = True
+    """True if the template drops the thing, and False if the server's reader of `dialect` does."""
+
+    def concerns(self, request: Request) -> bool:
+        """Return whether the request could suffer this drop. The server is not asked until one could."""
+        return (self.is_in_every_api or request.dialect is self.dialect) and self.is_in(request)
 
 
 def _said(role: str, content: object) -> Json:
@@ -40,14 +47,14 @@ def _said(role: str, content: object) -> Json:
 
 
 def _calling(*paths: str, text: str = "", result: str = "Done.") -> list[Json]:
-    """A turn that reads these paths, and its results. Mistral's templates want ids of nine characters."""
+    """Return a turn that reads these paths, and its results. Mistral wants ids of nine characters."""
     ids = [f"call0000{number}" for number in range(len(paths))]
-    calls = [
+    made = [
         {"id": id_, "type": "function", "function": {"name": "read", "arguments": f'{{"path": "{path}"}}'}}
         for id_, path in zip(ids, paths, strict=True)
     ]
     results = [_said("tool", result) | {"tool_call_id": id_} for id_ in ids]
-    return [_said("assistant", text) | {"tool_calls": calls}, *results]
+    return [_said("assistant", text) | {"tool_calls": made}, *results]
 
 
 def _chat(*messages: Json, description: str = "Read a file.") -> Json:
@@ -73,7 +80,7 @@ def _has_later_system_message(request: Request) -> bool:
 
 
 def _has_system_prompt_and_tools(request: Request) -> bool:
-    """The cure starts before the first call, so that the prompt's opening never changes."""
+    """Tools count even before the first result, so that the cure never changes a cached prompt's opening."""
     history = request.history
     return bool(history.system or history.start) and (history.has_tools or _has_results(request))
 
@@ -88,11 +95,11 @@ def _has_parallel_calls(request: Request) -> bool:
 
 
 def _has_image_in_result(request: Request) -> bool:
-    return request.dialect is MESSAGES and any(each.is_image and each.is_result for each in media_in(request))
+    return any(each.is_image and each.is_result for each in media_in(request))
 
 
 def _has_document(request: Request) -> bool:
-    return request.dialect is MESSAGES and any(each.kind is MediaKind.FILE for each in media_in(request))
+    return any(each.kind is MediaKind.FILE for each in media_in(request))
 
 
 _SYSTEM, _ASK, _REPLY = _said("system", "Be brief."), _said("user", "Hello."), _said("assistant", "Hello.")
@@ -120,7 +127,7 @@ DROPS = (
         CHAT,
         _pair(lambda text: {"messages": [_SYSTEM, _ASK, _REPLY, _said("system", text), _ASK]}),
         _has_later_system_message,
-        (Repair(table.MISPLACED_SYSTEM),),
+        (Repair(turns.MISPLACED_SYSTEM),),
     ),
     Drop(
         "system",
@@ -128,7 +135,7 @@ DROPS = (
         CHAT,
         _pair(lambda text: _chat(_said("system", text), _ASK, *_calling("a"))),
         _has_system_prompt_and_tools,
-        (Repair(table.SYSTEM_ROLE), Repair(table.TWO_USERS)),
+        (Repair(turns.SYSTEM_ROLE), Repair(turns.TWO_USERS)),
     ),
     Drop(
         "calls",
@@ -136,7 +143,7 @@ DROPS = (
         CHAT,
         _pair(lambda text: _chat(_ASK, *_calling("a", text))),
         _has_parallel_calls,
-        (Repair(table.PARALLEL_CALLS),),
+        (Repair(calls.PARALLEL_CALLS),),
     ),
     Drop(
         "images",
@@ -144,7 +151,8 @@ DROPS = (
         MESSAGES,
         (_with_result(), _with_result(_IMAGE)),
         _has_image_in_result,
-        (Repair(table.MEDIA_IN_RESULTS),),
+        (Repair(media.MEDIA_IN_RESULTS),),
+        is_in_every_api=False,
     ),
     Drop(
         "documents",
@@ -152,7 +160,8 @@ DROPS = (
         MESSAGES,
         ({"messages": [_said("user", [_HELLO])]}, {"messages": [_said("user", [_HELLO, _DOCUMENT])]}),
         _has_document,
-        (Repair(table.TEXT_DOCUMENTS), Repair(table.REFUSED_KINDS, MediaKind.FILE)),
+        (Repair(media.TEXT_DOCUMENTS), Repair(media.REFUSED_KINDS, MediaKind.FILE)),
+        is_in_every_api=False,
     ),
     Drop(
         "text",

@@ -1,6 +1,7 @@
-"""The checksum at the top of Claude Code's system prompt, for which a server can reuse none of its cache.
+"""The checksum at the top of Claude Code's system prompt, which keeps a server from reusing its cache.
 
-Only a value that is known to mean nothing to the model is changed. Any other may be a commit or a count.
+Only this value is blanked, because it is known to mean nothing to the model. Another value that changes
+between requests may be a commit or a count that the model needs.
 """
 
 import re
@@ -9,12 +10,13 @@ from proxy.dialects.base import read_content
 from proxy.dialects.jsontree import put
 from proxy.dialects.request import Request
 from proxy.history.view import Change, Edit, Kind, Part
+from proxy.recovery.repairs.flaw import Flaw
 
 _BLANK = "xxxxx"  # llama-server expects five characters in this line
 _BILLING_LINE = re.compile(r"(x-anthropic-billing-header:[^\n]{0,300}?\bcch=)\w+")
 
 
-def blank_billing_line(request: Request) -> Request:
+def _blank_billing_line(request: Request) -> Request:
     """Blank the checksum in Claude Code's billing line, which only Anthropic reads."""
     part = _first_part(request)
     if not (part and part.path and (found := _BILLING_LINE.match(part.text))):
@@ -34,3 +36,6 @@ def _first_part(request: Request) -> Part | None:
     else:
         parts = list(history.parts(0)) if history.start else []
     return parts[0] if parts and parts[0].kind is Kind.TEXT else None
+
+
+BILLING_LINE = Flaw("checksum", _blank_billing_line)

@@ -1,20 +1,24 @@
-"""Loosening the schemas of tools, for a server that compiles them to a grammar.
+"""Flaws in the schemas of tools, which some servers compile to a grammar and some providers validate.
 
 Names, types, enums and required fields always stay. A constraint that goes is put into words in its
-description, so that the model still knows of it. The schema of the answer is never touched: the client
-parses by it.
+description, so that the model still knows of it. The schema of the answer is never touched, because the
+client parses the answer by it.
 """
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 from proxy.dialects.jsontree import Json, text_at
 from proxy.dialects.request import Request
+from proxy.recovery.diagnosis.evidence import wording
+from proxy.recovery.repairs.flaw import Flaw, Guess
 
-LARGE_BOUND = 2000  # llama.cpp's grammars refuse to repeat a rule more often
-BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_LARGE_BOUND = 2000  # llama.cpp's grammars refuse to repeat a rule more often
+_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _IN_WORDS = {
     "minLength": "It has at least {} characters.",
     "maxLength": "It has at most {} characters.",
@@ -30,7 +34,7 @@ _IN_WORDS = {
     "format": "It is written as {}.",
     "pattern": "It matches the regular expression {}",
 }
-CONSTRAINTS = (*_IN_WORDS, "uniqueItems", "propertyNames", "patternProperties", "$schema", "$id", "examples")
+_CONSTRAINTS = (*_IN_WORDS, "uniqueItems", "propertyNames", "patternProperties", "$schema", "$id", "examples")
 # llama.cpp takes an empty schema to mean an object, and one with only a description to mean any value.
 _ANY_VALUE: Json = {"description": "[Any JSON value.]"}
 _DEFINITIONS = ("$defs", "definitions")
@@ -40,20 +44,25 @@ _SUBSCHEMAS = (
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
 
+_NAMES_A_SCHEMA = wording(r"schema|grammar|GBNF|regex|\$(?:ref|defs)\b|repetition")
+_NAMES_A_REFERENCE = wording(r"\bref\b|\$defs|definitions")
+_NAMES_THE_ANSWER = wording(r"response_format|text\.format|output_(?:format|config)")
+_schema_flaw = partial(Flaw, "schema", unless=_NAMES_THE_ANSWER, near=_NAMES_A_SCHEMA, guess=Guess.SCHEMA)
+
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
     keyword: str
     digest: int | None = None
-    """Of the one value that is meant, or None for any value."""
+    """The hash of the one value that is meant, or None for any value."""
 
     @classmethod
     def of(cls, keyword: str, value: Any) -> "Constraint":
         return cls(keyword, hash(repr(value)))
 
 
-def keywords_in(request: Request) -> list[tuple[str, Any]]:
-    """Each keyword of each tool's schema, with its value."""
+def _keywords_in(request: Request) -> list[tuple[str, Any]]:
+    """Return each keyword of each tool's schema, with its value."""
     found: list[tuple[str, Any]] = []
 
     def note(node: Json) -> Json:
@@ -64,32 +73,75 @@ def keywords_in(request: Request) -> list[tuple[str, Any]]:
     return found
 
 
-def without_unanchored_patterns(request: Request) -> Request:
+def _without_unanchored_patterns(request: Request) -> Request:
     return _without(
         request,
         lambda key, value: key == "pattern" and isinstance(value, str) and value[:1] + value[-1:] != "^$",
     )
 
 
-def without_large_bounds(request: Request) -> Request:
+UNANCHORED_PATTERNS = _schema_flaw(
+    _without_unanchored_patterns, says=wording(r"anchor|pattern must (?:start|begin)")
+)
+
+
+def _without_large_bounds(request: Request) -> Request:
     return _without(
-        request, lambda key, value: key in BOUNDS and isinstance(value, int | float) and value >= LARGE_BOUND
+        request,
+        lambda key, value: key in _BOUNDS and isinstance(value, int | float) and value >= _LARGE_BOUND,
     )
 
 
-def without_constraints(request: Request, refused: Collection[Constraint]) -> Request:
+LARGE_BOUNDS = _schema_flaw(
+    _without_large_bounds, says=wording(r"repetition|(?:max|min)(?:Length|Items) ~ (?:large|exceed)")
+)
+
+
+def _without_constraints(request: Request, refused: Collection[Constraint]) -> Request:
     def is_refused(key: str, value: Any) -> bool:
-        return key in CONSTRAINTS and (Constraint(key) in refused or Constraint.of(key, value) in refused)
+        return key in _CONSTRAINTS and (Constraint(key) in refused or Constraint.of(key, value) in refused)
 
     return _without(request, is_refused)
 
 
-def spelled_out(request: Request) -> Request:
+def _named_constraints(request: Request, words: str) -> list[Constraint]:
+    """Return the constraints whose value the error quotes, or else each keyword that it names."""
+    named = set(re.findall(r"\$?\w+", words))
+    used = [(key, value) for key, value in _keywords_in(request) if key in _CONSTRAINTS]
+    quoted = [
+        Constraint.of(key, value)
+        for key, value in used
+        if (key == "pattern" and isinstance(value, str) and len(value) > 3 and value in words)
+        or (key in named and isinstance(value, str) and re.search(rf"['\"`]{re.escape(value)}['\"`]", words))
+    ]
+    # "Invalid pattern" is about only one of the patterns, so those that are not quoted are left to guesses.
+    return quoted or [Constraint(key) for key, _ in used if key in named and key != "pattern"]
+
+
+def _each_pattern(request: Request, words: str) -> list[Constraint]:
+    return [Constraint.of(key, value) for key, value in _keywords_in(request) if key == "pattern"]
+
+
+def _each_bound(request: Request, words: str) -> list[Constraint]:
+    return [Constraint(key) for key, _ in _keywords_in(request) if key in _BOUNDS]
+
+
+NAMED_CONSTRAINTS = _schema_flaw(_without_constraints, says=_NAMES_A_SCHEMA, targets=_named_constraints)
+REFUSED_PATTERN = _schema_flaw(
+    _without_constraints,
+    says=wording(r"regex|(?:schema|invalid|unsupported) ~ pattern"),
+    targets=_each_pattern,
+    is_one_of_many=True,
+)
+ANY_BOUNDS = _schema_flaw(_without_constraints, targets=_each_bound)
+
+
+def _spelled_out(request: Request) -> Request:
     """Write out the shorthands for "any value" and "no value", and the `items` of an array that has none."""
-    return _map_schemas(request, lambda root: _map_nodes(root, _spelled_out))
+    return _map_schemas(request, lambda root: _map_nodes(root, _spelled_out_node))
 
 
-def _spelled_out(node: Json) -> Json:
+def _spelled_out_node(node: Json) -> Json:
     changed = dict(node)
     if node.get("type") == "any":
         changed = _ANY_VALUE | {key: value for key, value in node.items() if key != "type"}
@@ -108,25 +160,35 @@ def _spelled_out(node: Json) -> Json:
     return changed
 
 
-def without_broken_references(request: Request) -> Request:
+SHORTHANDS = _schema_flaw(_spelled_out, says=wording(r"unrecognized schema", r"array schema missing items"))
+
+
+def _without_broken_references(request: Request) -> Request:
     def change(root: Json) -> Json:
         return _pruned(root, lambda key, value: key == "$ref" and not _resolves(root, value))
 
     return _map_schemas(request, change)
 
 
-def definitions_at_the_root(request: Request) -> Request:
-    """Generators nest a schema with its own `$defs`, and leave its references pointing at the root."""
+BROKEN_REFERENCES = _schema_flaw(_without_broken_references, says=_NAMES_A_REFERENCE)
+
+
+def _definitions_at_the_root(request: Request) -> Request:
+    """Move nested `$defs` to the root. Generators nest a schema, and leave its references pointing there."""
     return _map_schemas(request, _hoisted)
+
+
+NESTED_DEFINITIONS = _schema_flaw(_definitions_at_the_root, says=_NAMES_A_REFERENCE)
 
 
 def _hoisted(root: Json) -> Json:
     tables: dict[str, Json] = {
         key: dict(root[key]) if isinstance(root.get(key), dict) else {} for key in _DEFINITIONS
     }
-    moved: dict[str, str] = {}  # references that spell out the way to a nested definition
+    moved: dict[str, str] = {}  # the new pointer to each nested definition, by its old one
 
     def lift(node: Json, pointer: str, scope: dict[str, str]) -> Json:
+        """Move this node's definitions into `tables`. `scope` gives the new target of a reference in it."""
         nested = {
             key: node[key] for key in _DEFINITIONS if pointer != "#" and isinstance(node.get(key), dict)
         }
@@ -201,7 +263,7 @@ def _map_nodes(node: Json, change: Callable[[Json], Json]) -> Json:
 
 
 def _map_children(node: Json, change: Callable[[Json, str], Json]) -> Json:
-    """Visits schemas only, so a parameter that is called `pattern`, or a default that has one, is safe."""
+    """Apply `change` to each schema directly inside this one. A parameter's name or default is no schema."""
 
     def visit(child: Any, path: str) -> Any:
         if isinstance(child, list):
@@ -219,7 +281,7 @@ def _map_children(node: Json, change: Callable[[Json, str], Json]) -> Json:
 
 def _map_schemas(request: Request, change: Callable[[Json], Json]) -> Request:
     def visit(holder: Any) -> Any:
-        """A list of tools, a tool, its `function`, or a namespace with `tools` of its own."""
+        """Change the schemas in a list of tools, a tool, its `function`, or a namespace's `tools`."""
         if isinstance(holder, list):
             return list(map(visit, holder))
         if not isinstance(holder, dict):

@@ -1,17 +1,19 @@
-"""Whose turn it is. Strict templates want one system message, and then the user and the assistant in turn."""
+"""Flaws in the order of roles. Strict templates want one system message, then user and assistant in turn."""
 
-from proxy.dialects import CHAT, MESSAGES, RESPONSES
+from functools import partial, reduce
+
 from proxy.dialects.base import read_content
-from proxy.dialects.jsontree import Json, at, text_at
+from proxy.dialects.jsontree import Json
 from proxy.dialects.request import Request
 from proxy.history.view import Role
-from proxy.recovery.repairs.flaws.items import (
-    blocks_of,
-    each_item,
-    is_message,
-    is_text,
-    map_items,
-    with_items,
+from proxy.recovery.diagnosis.evidence import wording
+from proxy.recovery.repairs.flaw import Flaw, Guess
+from proxy.recovery.repairs.flaws.items import each_item, is_message, with_items
+
+ORDER = r"alternat|consecutive|successive|in a row|interleav|(?:role|message)s? order|order of (?:role|mess)"
+"""The words of an error about the order of roles that does not say which role is out of place."""
+_OF_A_PREFILL = (
+    r"prefill|pre-fill|(?:last|final) (?:message|role|turn)|end (?:with|in|on) ~ (?:user|assistant)"
 )
 
 NO_REPLY = "[No reply: the next message came first.]"
@@ -19,7 +21,7 @@ NO_OPENING = "[No message from the user comes before this point.]"
 GO_ON = "[No message from the user follows. Go on from where your last message ends.]"
 
 
-def one_system_message(request: Request) -> Request:
+def _one_system_message(request: Request) -> Request:
     """Join the messages of the system prompt, and send later ones, in their place, as the user's."""
     history, field = request.history, request.dialect.system_field
     leading = [index for index in range(history.start) if history.entries[index].role is Role.SYSTEM]
@@ -39,75 +41,90 @@ def one_system_message(request: Request) -> Request:
     return request.with_body(request.body | {field: prompt, request.dialect.fields.history: rest})
 
 
-def no_system_message(request: Request) -> Request:
+MISPLACED_SYSTEM = Flaw(
+    "system",
+    _one_system_message,
+    says=wording(ORDER, r"(?:system|developer)\W+(?:message|prompt|role)|role\W+system|roles? ~ supported"),
+    guess=Guess.LOSSLESS,
+)
+
+
+def _no_system_message(request: Request) -> Request:
     """Send the system prompt as the user's, for a model that has no system role."""
     dialect, own = request.dialect, _own_prompt(request)
     if own:
         body = {name: value for name, value in request.body.items() if name != dialect.system_field}
         items = [dialect.message("system", "\n\n".join(own)), *dialect.items(request.body)]
         request = request.with_body(body | {dialect.fields.history: items})
-    return map_items(
-        request, lambda item, entry: item | {"role": "user"} if entry.role is Role.SYSTEM else item
-    )
+    items = [
+        item | {"role": "user"} if entry.role is Role.SYSTEM else item for item, entry in each_item(request)
+    ]
+    return with_items(request, items)
+
+
+SYSTEM_ROLE = Flaw(
+    "system",
+    _no_system_message,
+    says=wording(r"(?:system|developer) ~ not (?:supported|enabled|allowed)|not support ~ system"),
+)
 
 
 def _own_prompt(request: Request) -> list[str]:
-    """The texts of a system prompt that the dialect keeps outside the history."""
+    """Return the texts of a system prompt that the dialect keeps outside the history."""
     field = request.dialect.system_field
     return [part.text for part in read_content(request.body.get(field), (field,))] if field else []
 
 
-def join_users(request: Request) -> Request:
-    return _join_runs(request, Role.USER)
-
-
-def join_assistants(request: Request) -> Request:
-    return _join_runs(request, Role.ASSISTANT)
-
-
 def _join_runs(request: Request, role: Role) -> Request:
+    """Join each run of messages that have this role."""
     items: list[Json] = []
     is_in_run = False
     for item, entry in each_item(request):
         joins = entry.role is role and is_message(item) and "function_call" not in item
-        items.append(_joined(request, items.pop(), item) if joins and is_in_run else item)
+        items.append(request.dialect.joined(items.pop(), item) if joins and is_in_run else item)
         is_in_run = joins
     return with_items(request, items)
 
 
-def _joined(request: Request, first: Json, second: Json) -> Json:
-    blocks = blocks_of(request, first) + blocks_of(request, second)
-    joined = second | first | {"content": blocks}
-    if request.dialect is not CHAT:
-        return joined
-    if all(map(is_text, blocks)):  # every chat server takes a string
-        joined["content"] = "\n\n".join(text_at(block, "text") for block in blocks)
-    for name in ("reasoning_content", "reasoning"):
-        if thoughts := [text_at(item, name) for item in (first, second) if text_at(item, name)]:
-            joined[name] = "\n\n".join(thoughts)
-    calls = [
-        call for item in (first, second) if isinstance(own := item.get("tool_calls"), list) for call in own
-    ]
-    return joined | {"tool_calls": calls} if calls else joined
+TWO_USERS = Flaw(
+    "turns",
+    partial(_join_runs, role=Role.USER),
+    says=wording(ORDER, r"(?:2|two|multiple) user|user\W+ after ~ user"),
+    guess=Guess.LOSSLESS,
+)
+TWO_ASSISTANTS = Flaw(
+    "turns",
+    partial(_join_runs, role=Role.ASSISTANT),
+    says=wording(ORDER, r"(?:2|two|more|multiple) assistant|assistant\W+ after ~ assistant"),
+    guess=Guess.LOSSLESS,
+)
 
 
-def reply_after_results(request: Request) -> Request:
+def _reply_after_results(request: Request) -> Request:
     """Put a turn of the assistant's between a result and the user's words that follow it."""
-    items: list[Json] = []
-    follows_result = False
+    dialect, items = request.dialect, list[Json]()
+    no_reply, follows_result = dialect.message("assistant", NO_REPLY), False
     for item, entry in each_item(request):
-        words = item if entry.role is Role.USER and follows_result else None
-        follows_result = entry.role is Role.TOOL
-        if follows_result and request.dialect is MESSAGES and item["role"] == "user":
-            results = [block for block in item["content"] if at(block, "type") == "tool_result"]
-            if rest := [block for block in item["content"] if at(block, "type") != "tool_result"]:
-                items.append(item | {"content": results})
-                words, follows_result = item | {"content": rest}, False
-        items += [request.dialect.message("assistant", NO_REPLY), words] if words else [item]
+        words = dialect.without_results(item, frozenset(entry.results)) if entry.results else None
+        if words:  # the results and the words share one message
+            items += [reduce(dialect.joined, dialect.results_apart(item)), no_reply, words]
+        elif entry.role is Role.USER and follows_result:
+            items += [no_reply, item]
+        else:
+            items.append(item)
+        follows_result = entry.role is Role.TOOL and not words
     return with_items(request, items)
 
 
-def user_first(request: Request) -> Request:
+USER_AFTER_RESULT = Flaw(
+    "turns",
+    _reply_after_results,
+    says=wording(ORDER, r"user\W+(?:\w+ ){0,3}(?:after|follow) ~ tool"),
+    guess=Guess.LOSSLESS,
+)
+
+
+def _user_first(request: Request) -> Request:
     """Give a history that the assistant opens, or that has only a system prompt, a first user message."""
     history, items = request.history, request.dialect.items(request.body)
     start = history.start
@@ -116,32 +133,46 @@ def user_first(request: Request) -> Request:
     return with_items(request, [*items[:start], request.dialect.message("user", NO_OPENING), *items[start:]])
 
 
-def prefill_without_thinking(request: Request) -> Request:
-    """The model can't think before a reply that has already begun."""
+NO_FIRST_USER = Flaw(
+    "turns",
+    _user_first,
+    says=wording(ORDER, r"(?:start|begin)s? with ~ user|first ~ user|no user|after a user"),
+    guess=Guess.LOSSLESS,
+)
+
+
+def _prefill_without_thinking(request: Request) -> Request:
+    """Turn thinking off for a prefill, since the model can't think before a reply that has already begun."""
     return without_thinking(request) if _ends_in_prefill(request) else request
+
+
+PREFILL_WITH_THINKING = Flaw(
+    "prefill",
+    _prefill_without_thinking,
+    says=wording(rf"(?:{_OF_A_PREFILL}) ~ think|think ~ (?:{_OF_A_PREFILL})"),
+)
 
 
 def without_thinking(request: Request) -> Request:
     body = request.body
-    off: Json = {"thinking": {"type": "disabled"}, "enable_thinking": False}
-    changes = {name: value for name, value in off.items() if body.get(name)}
-    if request.dialect is RESPONSES and at(body, "reasoning", "effort"):
-        changes["reasoning"] = body["reasoning"] | {"effort": "none"}
-    options = body.get("chat_template_kwargs")
-    # With no switch in the request, it is the template that thinks by default.
-    if isinstance(options, dict) or not changes:
-        changes["chat_template_kwargs"] = (options if isinstance(options, dict) else {}) | {
-            "enable_thinking": False
-        }
+    changes, options = request.dialect.thinking_off(body), body.get("chat_template_kwargs")
+    if isinstance(options, dict):
+        changes["chat_template_kwargs"] = options | {"enable_thinking": False}
+    elif not changes:  # no field asks for thinking, so the template must think by default
+        changes["chat_template_kwargs"] = {"enable_thinking": False}
     return request if body | changes == body else request.with_body(body | changes)
 
 
-def user_last(request: Request) -> Request:
+def _user_last(request: Request) -> Request:
     """Follow a prefill with a user message, for a model that won't continue its own."""
     if not _ends_in_prefill(request):
         return request
     return with_items(request, [*request.dialect.items(request.body), request.dialect.message("user", GO_ON)])
 
 
+PREFILL = Flaw("prefill", _user_last, says=wording(_OF_A_PREFILL), guess=Guess.LOSSLESS)
+
+
 def _ends_in_prefill(request: Request) -> bool:
+    """Return whether the history ends with the start of a reply, which the model is to continue."""
     return any(entry.role is Role.ASSISTANT and not entry.calls for entry in request.history.entries[-1:])
