@@ -14,10 +14,6 @@ COMMANDS = {
     "demo": ("lab.demo", "watch a conversation die without Elbowroom and live through it"),
     "llama": ("lab.llama", "run a real llama-server with a test model"),
     "bench compaction": ("lab.bench.compaction", "replay transcripts through Elbowroom and its peers"),
-    "bench questions": (
-        "lab.bench.questions",
-        "ask about a long chat, and see whether the answer comes back",
-    ),
     "bench tasks": ("lab.bench.tasks", "finish tasks on real files that do not fit the window"),
     "bench replies": ("lab.bench.replies", "finish tasks in which the model's replies go wrong"),
     "bench agents": ("lab.bench.agents", "time many agents behind Elbowroom and other routers"),
