@@ -15,7 +15,8 @@ from typing import Any, Literal, get_args
 import anthropic
 import openai
 
-Json = dict[str, Any]
+from lab.wire import Json
+
 Api = Literal["chat", "responses", "messages"]
 Ending = Literal["done", "calls", "cut"]
 

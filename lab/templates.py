@@ -20,11 +20,12 @@ import httpx
 
 from lab import llama
 from lab.cache import LabError, cached
-from lab.clients import trial, wire
+from lab.clients import trial
 from lab.clients.catalogue import CLIENTS, Client
 from lab.clients.install import install
-from lab.clients.task import Json
+from lab.clients.servers import for_one_token
 from lab.processes import elbowroom, loopback_only
+from lab.wire import Json
 
 TEMPLATES = (
     *("qwen3_8", "qwen3_coder", "mistral_nemo", "mistral_7b_v0_3", "mistral_large_4", "llama3_1"),
@@ -102,7 +103,7 @@ def _was_taken(answer: httpx.Response) -> bool:
 
 def _send(url: str, client: str, path: str, body: Json) -> httpx.Response:
     """The server renders and reads the whole prompt, and writes one token."""
-    short = body | {"stream": False, wire.DIALECTS[path].cap: 1}
+    short = for_one_token(path, body)
     key = {"authorization": f"Bearer {client}"}  # so that no client gains by a repair learned from another
     return httpx.post(url + path, json=short, headers=key, timeout=600, trust_env=False, verify=False)
 

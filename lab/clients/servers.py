@@ -2,15 +2,16 @@
 
 import json
 import re
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import ClientSession, web
 from multidict import CIMultiDictProxy
 
-from lab.clients import wire
-from lab.clients.task import Json, Reply
+from lab.clients.task import Reply
+from lab.wire import CHAT, MESSAGES, RESPONSES, WRITERS_BY_PATH, Json, Said
 
 _CONNECTION_HEADERS = {
     "host",
@@ -20,6 +21,7 @@ _CONNECTION_HEADERS = {
     "content-encoding",
     "transfer-encoding",
 }
+_CAP_FIELDS = {CHAT.path: "n_predict", RESPONSES.path: "max_output_tokens", MESSAGES.path: "max_tokens"}
 _ERROR_IN_BODY = re.compile(rb'^(event: (error|response\.failed)|error:|(data: | *)\{"error")', re.MULTILINE)
 
 
@@ -44,6 +46,22 @@ class Verdict:
     request: Json
     status: int
     answer: Json
+    reply_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    """The ending of every id in the scripted reply to this prompt."""
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """The prompt's size and how much of it was cached. Both are 0 if the server did not count it."""
+        match self.answer:
+            case {"usage": {"prompt_tokens": size, "prompt_tokens_details": {"cached_tokens": cached}}}:
+                return size, cached
+            case {"usage": {"input_tokens": size, "input_tokens_details": {"cached_tokens": cached}}}:
+                return size, cached
+            case {"usage": {"input_tokens": read, "cache_read_input_tokens": cached}}:
+                return read + cached, cached
+            case {"error": {"n_prompt_tokens": size}}:
+                return size, 0
+        return 0, 0
 
 
 class Tap:
@@ -61,7 +79,7 @@ class Tap:
             status = response.status
             return response
         finally:
-            if request.method == "POST" and request.path in wire.DIALECTS:
+            if request.method == "POST" and request.path in WRITERS_BY_PATH:
                 self.exchanges.append(Exchange(request.path, await request.read(), status, answer))
 
 
@@ -75,29 +93,51 @@ class StandIn:
         self._reply_to = reply_to
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        dialect = wire.DIALECTS.get(request.path)
-        if request.method != "POST" or dialect is None:
+        writer = WRITERS_BY_PATH.get(request.path)
+        if request.method != "POST" or writer is None:
             return (await _relay(self._session, self._llama, request))[0]
         body = json.loads(await request.read())
         verdict = await self.judge(request.path, body)
         self.verdicts.append(verdict)
         if verdict.status != 200:
             return web.json_response(verdict.answer, status=verdict.status)
-        answer = dialect.whole(verdict.answer, self._reply_to(body))
-        if body.get("stream"):
-            return web.Response(text="".join(dialect.events(body, answer)), content_type="text/event-stream")
-        return web.json_response(answer)
+        said = self._scripted_reply(verdict)
+        if not body.get("stream"):
+            return web.json_response(writer.reply(said))
+        include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+        frames = writer.frames(writer.events(said, include_usage=include_usage))
+        return web.Response(body=b"".join(frames), content_type="text/event-stream")
+
+    def _scripted_reply(self, verdict: Verdict) -> Said:
+        """Return the script's reply to a prompt, with the real server's model name and token counts."""
+        reply = self._reply_to(verdict.request)
+        size, cached = verdict.tokens
+        return Said(
+            reply.text,
+            calls=[(reply.call.name, reply.call.arguments)] if reply.call else [],
+            prompt=size,
+            cached=cached,
+            written=1,
+            has_timings=True,
+            model=verdict.answer["model"],
+            id_suffix=verdict.reply_id,
+            split=lambda text: [text],  # A run is judged by searching the answers for whole sentences.
+        )
 
     def prompt_behind(self, exchange: Exchange) -> Json:
         """The request whose answer the client got, found by the answer's id. Empty if there was none."""
         answered = (each for each in self.verdicts if each.status == 200)
-        return next((each.request for each in answered if each.answer["id"].encode() in exchange.answer), {})
+        return next((each.request for each in answered if each.reply_id.encode() in exchange.answer), {})
 
     async def judge(self, path: str, body: Json) -> Verdict:
         """The real server renders, counts and prefills the prompt, and writes one token."""
-        short = body | {"stream": False, wire.DIALECTS[path].cap: 1}
-        async with self._session.post(self._llama + path, json=short) as response:
+        async with self._session.post(self._llama + path, json=for_one_token(path, body)) as response:
             return Verdict(body, response.status, await response.json())
+
+
+def for_one_token(path: str, body: Json) -> Json:
+    """Return the request changed so that llama-server reads its whole prompt but writes only one token."""
+    return body | {"stream": False, _CAP_FIELDS[path]: 1}
 
 
 @asynccontextmanager

@@ -10,11 +10,9 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from lab.sdk import Call
-
-Json = dict[str, Any]
+from lab.wire import Json
 
 DONE = "I have read every part, and nothing needs to change."
 _TASK = "Review this code without editing it. It comes in parts, and each part says where to go on."

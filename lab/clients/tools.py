@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.sdk import Call, Json
+from lab.sdk import Call
+from lab.wire import Json
 
 
 @dataclass(frozen=True)

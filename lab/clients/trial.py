@@ -10,15 +10,15 @@ from pathlib import Path
 
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
-from lab.clients import task, wire
+from lab.clients import task
 from lab.clients.catalogue import PROMPT, Client
 from lab.clients.day import check
 from lab.clients.day.script import WorkingDay
 from lab.clients.servers import Exchange, StandIn, Tap, serving
-from lab.clients.task import Json
 from lab.clients.workplace import Workplace
 from lab.llama import llama_server
 from lab.processes import elbowroom
+from lab.wire import Json
 
 WINDOW = 32768
 
@@ -114,11 +114,12 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         started = time.monotonic()
         outcomes = await asyncio.gather(*map(outcome, clients))
         seconds = time.monotonic() - started
-    taken = [wire.prompt_tokens(each.answer) for each in stand_in.verdicts if each.status == 200]
+    taken = [each.tokens for each in stand_in.verdicts if each.status == 200]
     largest = max((size for size, _ in taken), default=0)
     cuts = (folder / "proxy.log").read_text().count("compact:") if run.proxied else 0
     refused = len(stand_in.verdicts) - len(taken)
-    return Trial(outcomes, refused, largest, sum(new for _, new in taken), cuts, seconds)
+    prefilled = sum(size - cached for size, cached in taken)
+    return Trial(outcomes, refused, largest, prefilled, cuts, seconds)
 
 
 async def _read(parts: Sequence[str], place: Workplace) -> int:
@@ -139,7 +140,7 @@ async def _longest(exchanges: Sequence[Exchange], stand_in: StandIn) -> int | No
         return None
     longest = max(exchanges, key=lambda each: len(each.request))
     verdict = await stand_in.judge(longest.path, json.loads(longest.request))
-    return wire.prompt_tokens(verdict.answer)[0] or None
+    return verdict.tokens[0] or None
 
 
 def _save(exchanges: Sequence[Exchange], prompts: Sequence[Json], folder: Path) -> None:

@@ -5,19 +5,17 @@ read again varies with the order of the agents.
 """
 
 import asyncio
-import json
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
 
-import httpx
+import aiohttp
 
+from lab.bench.agents.client import Refused, Reply, ask, session
 from lab.bench.prompt_cache import WORDS
 
-MODEL = "noise.gguf"
 NAMES = ("ann", "bob", "cy", "dee")
 _SYSTEM, _TASK, _STEP = 700, 300, 150  # tokens
 _PATIENCE = 120
@@ -25,17 +23,9 @@ _PATIENCE = 120
 Event = Callable[[], object]
 
 
-@dataclass(frozen=True)
-class Turn:
-    server: str
-    prompt: int
-    cached: int
-    changes: str
-
-
 @dataclass
 class Run:
-    turns: dict[str, list[Turn]] = field(default_factory=lambda: {name: [] for name in NAMES})
+    turns: dict[str, list[Reply]] = field(default_factory=lambda: {name: [] for name in NAMES})
     failed: int = 0
 
     def split(self, turn: int) -> list[int]:
@@ -57,7 +47,7 @@ class Run:
         return sum(max(before.prompt - after.cached, 0) for before, after in pairs) / max(earlier, 1)
 
     @property
-    def _pairs(self) -> list[tuple[Turn, Turn]]:
+    def _pairs(self) -> list[tuple[Reply, Reply]]:
         return [pair for turns in self.turns.values() for pair in pairwise(turns)]
 
 
@@ -70,21 +60,22 @@ def run_agents(
     """
     run, events, barrier = Run(), at or {}, asyncio.Barrier(len(NAMES))
 
-    async def agent(name: str, http: httpx.AsyncClient) -> None:
+    async def agent(name: str, http: aiohttp.ClientSession) -> None:
         rng = random.Random(name)
         messages = [_message("system", _SYSTEM, random.Random(0)), _message("user", _TASK, rng)]
         for number in range(turns):
             if await barrier.wait() == 0 and number in events:
                 events[number]()
             await barrier.wait()
-            if turn := await _ask(http, name, messages):
-                run.turns[name].append(turn)
-            else:
+            try:
+                reply = ask(http, url, messages, {"authorization": f"Bearer {name}"}, max_tokens=4)
+                run.turns[name].append(await asyncio.wait_for(reply, _PATIENCE))
+            except (Refused, TimeoutError):
                 run.failed += 1
             messages += [_message("assistant", 8, rng), _message("user", _STEP, rng)]
 
     async def everyone() -> None:
-        async with httpx.AsyncClient(base_url=url, timeout=_PATIENCE, trust_env=False) as http:
+        async with session() as http:
             aside = [asyncio.to_thread(meanwhile)] if meanwhile else []
             await asyncio.gather(*aside, *(agent(name, http) for name in NAMES))
 
@@ -94,24 +85,3 @@ def run_agents(
 
 def _message(role: str, tokens: int, rng: random.Random) -> dict[str, str]:
     return {"role": role, "content": " ".join(rng.choices(WORDS, k=tokens))}
-
-
-async def _ask(http: httpx.AsyncClient, key: str, messages: list[dict[str, str]]) -> Turn | None:
-    """The server is the worker that SMG names, or else the model's name in the reply."""
-    body: dict[str, Any] = {"model": MODEL, "messages": messages, "max_tokens": 4, "stream": True}
-    body["stream_options"] = {"include_usage": True}
-    try:
-        answer = await http.post(
-            "/v1/chat/completions", json=body, headers={"authorization": f"Bearer {key}"}
-        )
-    except httpx.HTTPError:
-        return None
-    events = [json.loads(line[6:]) for line in answer.content.splitlines() if line.startswith(b"data: {")]
-    if not events or not (usage := events[-1].get("usage")):
-        return None
-    return Turn(
-        answer.headers.get("x-smg-routed-worker-id", events[-1]["model"]),
-        usage["prompt_tokens"],
-        usage["prompt_tokens_details"]["cached_tokens"],
-        answer.headers.get("x-elbowroom-changes", ""),
-    )

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import httpx
 
 from lab import routers
+from lab.bench.agents.client import MODEL
 from lab.cache import LabError
-from lab.fleet.agents import MODEL, NAMES, Run, run_agents
+from lab.fleet.agents import NAMES, Run, run_agents
 from lab.llama import llama_server
 from lab.processes import Server, elbowroom
 

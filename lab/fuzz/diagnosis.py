@@ -7,7 +7,7 @@ from typing import Any
 
 from lab.fuzz import histories
 from lab.fuzz.draw import Draw
-from lab.soak.wire import Json
+from lab.wire import Json
 from proxy.dialects import DIALECTS, Dialect
 from proxy.recovery.diagnosis import CapTooLarge, Overflow, RejectedParameters, diagnose, message_of
 

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from copy import deepcopy
 
+from lab import wire
 from lab.fuzz.draw import Draw
-from lab.soak import wire
-from lab.soak.wire import Json
+from lab.wire import Json
 from proxy.budget.counting import estimate
 from proxy.dialects import Dialect
 from proxy.dialects.reader import Reader

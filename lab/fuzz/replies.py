@@ -1,7 +1,7 @@
 """Replies and their codecs: a whole stream passes unchanged, and a broken one never passes for whole."""
 
+from lab import wire
 from lab.fuzz.draw import Draw
-from lab.soak import wire
 from proxy.dialects import DIALECTS, Dialect
 from proxy.dialects.codec import ReplyReport
 from proxy.dialects.events import Stop
@@ -13,33 +13,36 @@ from proxy.reply.reply import Closing, Reading, Reply
 from proxy.reply.source import State
 
 _TRICKS = ('"error"', '"usage": {', "[DONE]", "data: [DONE]\n\n", '"message_stop"', '"finish_reason": "stop"')
+_CLOSING_FRAMES = 3  # Without its last three frames, a stream in any API has not yet said that it is over.
 
 
 def check(draw: Draw) -> None:
     dialect, prompt = draw.pick(DIALECTS), 1 + draw.below(60_000)
     words = [draw.pick((draw.text(), draw.pick(_TRICKS))) or "word" for _ in range(1 + draw.below(5))]
-    events, newline = wire.events(dialect.name, words, prompt), draw.pick(("\n", "\r\n", "\r"))
-    frames = wire.framed(dialect.name, events, newline)
+    writer = wire.WRITERS[dialect.name]
+    said = wire.Said("".join(words), prompt=prompt, split=lambda _: words)
+    events, newline = writer.events(said), draw.pick(("\n", "\r\n", "\r"))
+    frames = [frame.replace(b"\n", newline.encode()) for frame in writer.frames(events)]
     stream = b"".join(f": ping{newline * 2}".encode() * draw.one_in(6) + frame for frame in frames)
 
     received, report, ending = _relayed(dialect, draw.pieces(stream), inspects=draw.one_in(2))
     assert (received, ending) == (stream, State.COMPLETE), "a whole stream was changed"
     assert report.prompt_tokens == prompt, "the usage was missed"
 
-    broken = b"".join(frames[: 1 + len(words)])
+    broken = b"".join(frames[:-_CLOSING_FRAMES])
     broken = broken[: draw.below(len(broken) + 1)]
     received, _, ending = _relayed(dialect, draw.pieces(broken))
     assert ending in (State.EMPTY, State.BROKEN), "a broken stream passed for whole"
     assert any(received == b"".join(frames[:count]) for count in range(len(frames))), "half an event went out"
 
-    _check_damaged(draw, dialect, events, wire.reply(dialect.name, "".join(words), prompt))
+    _check_damaged(draw, dialect, events, writer.reply(said))
 
 
 def _check_damaged(draw: Draw, dialect: Dialect, events: list[wire.Json], reply: wire.Json) -> None:
     for _ in range(1 + draw.below(4)):
         draw.damage(draw.pick(events))
         draw.damage(reply)
-    stream = b"".join(wire.framed(dialect.name, events))
+    stream = b"".join(wire.WRITERS[dialect.name].frames(events))
     _, streamed, _ = _relayed(dialect, draw.pieces(stream))
     whole = _reply(dialect, streams=False, inspects=True)
     whole.read_whole(reply)

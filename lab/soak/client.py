@@ -1,7 +1,6 @@
 """Sending one request, well or badly, and saying how it ended as its client would see it."""
 
 import asyncio
-import io
 import re
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -9,8 +8,10 @@ from enum import Enum
 
 import aiohttp
 
-from lab.soak.wire import LAST_WORD
+from lab.wire.client import Answer, post
 
+LAST_WORD = "finis"
+"""The word that ends every reply in the soak. A client that has seen it has had the whole reply."""
 HANG_SECONDS = 90
 _ERROR = re.compile(rb'"error": ?\{')
 
@@ -58,18 +59,13 @@ class Client:
 
     async def _exchange(self, call: Call) -> tuple[Ending, bytes]:
         url = f"http://127.0.0.1:{self._port}{call.path}"
-        headers = {"content-type": "application/json"} | call.headers
-        async with self._session.post(url, data=io.BytesIO(call.body), headers=headers) as response:
-            answer = b""
-            try:
-                while piece := await response.content.read(64 if call.reads_slowly else -1):
-                    answer += piece
-                    await asyncio.sleep(0.02 * call.reads_slowly)
-            except aiohttp.ClientPayloadError:
-                if not _was_kept_alive_with_spaces(response):
-                    raise
-                return Ending.FAILED, b"broken off after keep-alives"
-        return ending_of(response.status, answer), b"%d %b" % (response.status, answer[-200:])
+        answer = await post(self._session, url, call.body, call.headers, reads_slowly=call.reads_slowly)
+        if not answer.is_broken_off:
+            return ending_of(answer.status, answer.body), b"%d %b" % (answer.status, answer.body[-200:])
+        if _was_kept_alive_with_spaces(answer):
+            # Its status has been sent and JSON has no error event, so breaking off is its only way to fail.
+            return Ending.FAILED, b"broken off after keep-alives"
+        return Ending.DROPPED, b"broken off after %b" % answer.body[-200:]
 
     async def _fall_silent(self, call: Call) -> tuple[Ending, bytes]:
         """It is for the proxy to answer, or to hang up."""
@@ -82,9 +78,9 @@ class Client:
         return ending_of(int(answer.split()[1]), answer) if answer else Ending.LEFT, answer[-200:]
 
 
-def _was_kept_alive_with_spaces(response: aiohttp.ClientResponse) -> bool:
-    """Its status is spent and it has no error event, so being broken off is how it fails."""
-    return response.content_type == "application/json" and response.headers.get("cache-control") == "no-cache"
+def _was_kept_alive_with_spaces(answer: Answer) -> bool:
+    is_json = answer.headers.get("content-type", "").startswith("application/json")
+    return is_json and answer.headers.get("cache-control") == "no-cache"
 
 
 def ending_of(status: int, answer: bytes) -> Ending:

@@ -9,9 +9,9 @@ from itertools import count
 from random import Random
 from typing import Any
 
+from lab import wire
 from lab.bench.overhead.workload import Conversation
 from lab.fuzz.draw import Draw
-from lab.soak import wire
 from lab.soak.client import Call, Ending
 
 WINDOWS = (16384, 12288)

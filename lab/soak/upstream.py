@@ -15,10 +15,10 @@ from contextlib import suppress
 from aiohttp import web
 
 from lab.bench.overhead import mock
-from lab.soak import wire
+from lab.soak.client import LAST_WORD
+from lab.wire import CHAT, WRITERS_BY_PATH, Said, Writer, sse
 
-_WORDS = ["One", " line\u2028", " 漢字", " more ", wire.LAST_WORD]
-_APIS = {path: api for api, path in wire.PATHS.items()}
+_WORDS = ["One", " line\u2028", " 漢字", " more ", LAST_WORD]
 _STALL_SECONDS = 120
 _PAGE = "<html><body><h1>Bad Gateway</h1></body></html>"
 _CACHE_FULL = "Context size has been exceeded."
@@ -52,10 +52,11 @@ class _Upstream:
         if (refusal := await _refusal(request, fault)) is not None:
             return refusal
         usage = {"no usage": None, "absurd usage": 10**11, "tiny usage": 1}.get(fault, prompt)
-        api = _APIS[request.path]
+        writer = WRITERS_BY_PATH[request.path]
+        said = Said("".join(_WORDS), prompt=usage, written=8, split=lambda _: _WORDS)
         if body.get("stream"):
-            return await _send(request, "text/event-stream", _stream(api, usage, fault), fault)
-        whole = json.dumps(wire.reply(api, "".join(_WORDS), usage)).encode()
+            return await _send(request, "text/event-stream", _stream(writer, said, fault), fault)
+        whole = json.dumps(writer.reply(said)).encode()
         return await _send(request, "application/json", whole, fault)
 
 
@@ -83,9 +84,11 @@ async def _refusal(request: web.Request, fault: str) -> web.Response | None:
     return None
 
 
-def _stream(api: str, usage: int | None, fault: str) -> bytes:
-    frames = wire.framed(api, wire.events(api, _WORDS, usage), "\r\n" if fault == "CRLF" else "\n")
-    if fault == "no [DONE]" and api == "chat":
+def _stream(writer: Writer, said: Said, fault: str) -> bytes:
+    frames = writer.frames(writer.events(said))
+    if fault == "CRLF":
+        frames = [frame.replace(b"\n", b"\r\n") for frame in frames]
+    if fault == "no [DONE]" and writer is CHAT:
         frames.pop()
     return (b": still here\n\n" if fault == "comments" else b"").join(frames)
 
@@ -96,7 +99,7 @@ async def _send(request: web.Request, content_type: str, body: bytes, fault: str
         body = body[: body.index(b" more ")]
     if fault == "error midway":
         failure = {"type": "error", "error": {"code": 500, "message": _CACHE_FULL}}
-        body = body[: body.rfind(b"\n\n") + 2] + b"data: %b\n\n" % json.dumps(failure).encode()
+        body = body[: body.rfind(b"\n\n") + 2] + sse(failure)
     if fault == "gzip":
         response.headers["content-encoding"], body = "gzip", gzip.compress(body)
     size, pause = {"split": (7, 0.001), "slow": (100, 0.05)}.get(fault, (len(body), 0))
@@ -123,7 +126,7 @@ def _app(window: int) -> web.Application:
     app.router.add_post("/apply-template", upstream.apply_template)
     app.router.add_post("/tokenize", mock.tokenize)
     app.router.add_post("/v1/messages/count_tokens", upstream.count)
-    app.router.add_routes([web.post(path, upstream.answer) for path in _APIS])
+    app.router.add_routes([web.post(path, upstream.answer) for path in WRITERS_BY_PATH])
     return app
 
 

@@ -5,20 +5,19 @@ the prompts that it has saved. A word is a token.
 """
 
 import asyncio
-import json
 import random
 import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
 
 from aiohttp import web
 
 from lab.bench.agents.client import MODEL
 from lab.bench.agents.pace import READ_PER_SECOND, WRITTEN_PER_SECOND
 from lab.processes import ROOT, free_port, running
+from lab.wire import CHAT, Said
 
 WINDOW = 8192
 SAVED_PROMPTS = 24
@@ -44,26 +43,31 @@ class Slot:
     async def chat(self, request: web.Request) -> web.StreamResponse:
         body = await request.json()
         prompt = [message["content"] for message in body["messages"]]
-        words = ["word"] * (1 + int(random.Random(body.get("seed")).expovariate(1 / _MEAN_REPLY)))
+        written = 1 + int(random.Random(body.get("seed")).expovariate(1 / _MEAN_REPLY))
+        pieces = [" word" * min(left, _WORDS_PER_CHUNK) for left in range(written, 0, -_WORDS_PER_CHUNK)]
+        text = "".join(pieces)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         async with self._turn:
             size, cached = _tokens(prompt), self.restore(prompt)
-            clock = asyncio.get_running_loop().time
             reading = (size - cached) / READ_PER_SECOND
+            said = Said(
+                text, prompt=size, cached=cached, written=written, model=MODEL, split=lambda _: pieces
+            )
+            _, *events = CHAT.events(said)  # The opening event is left out, since it holds no token.
+            events[-1]["timings"] = {
+                "prompt_ms": 1000 * reading,
+                "predicted_ms": 1000 * written / WRITTEN_PER_SECOND,
+            }
+            frames = CHAT.frames(events)
+            clock = asyncio.get_running_loop().time
             due = clock() + reading
-            for start in range(0, len(words), _WORDS_PER_CHUNK):
-                chunk = words[start : start + _WORDS_PER_CHUNK]
-                due += len(chunk) / WRITTEN_PER_SECOND
+            for piece, frame in zip(pieces, frames, strict=False):
+                due += piece.count(" ") / WRITTEN_PER_SECOND
                 await asyncio.sleep(due - clock())
                 await response.prepare(request)
-                await response.write(_event([{"index": 0, "delta": {"content": " ".join(["", *chunk])}}]))
-            self._saved.append([*prompt, " ".join(["", *words])])
-        usage = {"prompt_tokens": size, "completion_tokens": len(words), "total_tokens": size + len(words)}
-        await response.write(_event([{"index": 0, "delta": {}, "finish_reason": "stop"}]))
-        timings = {"prompt_ms": 1000 * reading, "predicted_ms": 1000 * len(words) / WRITTEN_PER_SECOND}
-        details = {"prompt_tokens_details": {"cached_tokens": cached}}
-        await response.write(_event([], usage=usage | details, timings=timings))
-        await response.write_eof(b"data: [DONE]\n\n")
+                await response.write(frame)
+            self._saved.append([*prompt, text])
+        await response.write_eof(b"".join(frames[len(pieces) :]))
         return response
 
     def restore(self, prompt: list[str]) -> int:
@@ -83,11 +87,6 @@ def _tokens(messages: list[str]) -> int:
     return sum(text.count(" ") + 1 for text in messages)
 
 
-def _event(choices: list[dict[str, Any]], **fields: object) -> bytes:
-    event = {"id": "simulated", "object": "chat.completion.chunk", "created": 0, "model": MODEL}
-    return b"data: %b\n\n" % json.dumps(event | {"choices": choices} | fields).encode()
-
-
 _PAGES = {
     "/health": {"status": "ok"},
     "/props": {"default_generation_settings": {"n_ctx": WINDOW}, "total_slots": 1},
@@ -102,7 +101,7 @@ async def _page(request: web.Request) -> web.Response:
 async def _serve(ports: list[int]) -> None:
     for port in ports:
         app = web.Application()
-        app.add_routes([web.post("/v1/chat/completions", Slot().chat), *(web.get(p, _page) for p in _PAGES)])
+        app.add_routes([web.post(CHAT.path, Slot().chat), *(web.get(p, _page) for p in _PAGES)])
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", port).start()

@@ -8,7 +8,8 @@ server's cache serves the turns between cuts.
 from bisect import bisect_left
 from collections.abc import Callable
 
-from lab.bench.compaction.transcripts import Json, text_of
+from lab.bench.compaction.transcripts import text_of
+from lab.wire import Json
 
 TITLES = {"sliding": "sliding window", "masking": "masking old output"}
 FULL_AFTER_A_CUT = 0.5

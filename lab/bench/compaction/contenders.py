@@ -17,9 +17,9 @@ import httpx
 
 from lab.bench.compaction import baselines
 from lab.bench.compaction.tap import MODEL, Prompt, Tap, client_of, reserve_for
-from lab.bench.compaction.transcripts import Json
 from lab.llama import model_path, server_binary, template_path
 from lab.processes import elbowroom, free_port, loopback_only, pypi_environment, running
+from lab.wire import Json
 
 Send = Callable[[Json], Prompt | None]
 """Sends one request, and gives the prompt that the model answered if the turn succeeded."""

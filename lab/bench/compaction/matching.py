@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from lab.bench.compaction.transcripts import Json, text_of
+from lab.bench.compaction.transcripts import text_of
+from lab.wire import Json
 
 MARGIN = re.compile(r"(?m)^ *\d+(?:→|\t| \| ?|[a-z]{2}\|)|^[+ ](?=.)")  # line numbers, or a patch's margin
 RUN_WORDS = 8

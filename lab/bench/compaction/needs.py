@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lab.bench.compaction.matching import LONG_TEXT_RUNS, Forwarded, runs, squeezed, unescaped
-from lab.bench.compaction.transcripts import Json, Transcript, calls_of, text_of
+from lab.bench.compaction.transcripts import Transcript, calls_of, text_of
+from lab.wire import Json
 
 INJECTED = re.compile(
     r"(?s)<(system-reminder|environment_\w+|local-command-\w+|task-notification|command-\w+"

@@ -8,7 +8,8 @@ from lab.bench.compaction.matching import Forwarded
 from lab.bench.compaction.needs import Needs, needs_by_turn
 from lab.bench.compaction.results import Outcome, Replayed
 from lab.bench.compaction.tap import Model, Prompt, Tap, common_prefix, reserve_for
-from lab.bench.compaction.transcripts import Json, Transcript
+from lab.bench.compaction.transcripts import Transcript
+from lab.wire import Json
 
 
 @dataclass(frozen=True)

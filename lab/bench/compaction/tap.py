@@ -23,9 +23,10 @@ from typing import Any
 
 import httpx
 
-from lab.bench.compaction.transcripts import Json, text_of
+from lab.bench.compaction.transcripts import text_of
 from lab.cache import LabError
 from lab.llama import llama_server
+from lab.wire import CHAT, Json, Said
 
 MODEL = "noise"
 CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
@@ -137,24 +138,8 @@ class Tap(ThreadingHTTPServer):
         caps = [request[name] for name in CAPS if (request.get(name) or 0) > 0]
         room = min([self.model.window - len(tokens), *caps])
         self.last = Prompt(request["messages"], text, len(tokens), room)
-        return httpx.Response(200, json=_completion(len(tokens), cached))
-
-
-def _completion(prompt_tokens: int, cached: int) -> Json:
-    reply = {"role": "assistant", "content": FILLER}
-    return {
-        "id": "tap",
-        "object": "chat.completion",
-        "created": 0,
-        "model": "tap",
-        "choices": [{"index": 0, "finish_reason": "stop", "message": reply}],
-        "usage": {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": 1,
-            "total_tokens": prompt_tokens + 1,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        },
-    }
+        said = Said(FILLER, prompt=len(tokens), cached=cached, written=1)
+        return httpx.Response(200, json=CHAT.reply(said))
 
 
 class _Handler(BaseHTTPRequestHandler):

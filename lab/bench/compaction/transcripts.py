@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.cache import LabError
-
-Json = dict[str, Any]
+from lab.wire import Json
 
 # Plain words only: a path or an identifier here would take names out of the recall score.
 HOUSE_RULES = (

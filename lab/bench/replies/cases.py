@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from lab import faults
 from lab.faults import Slip, code, prose
 from lab.markup import MARKUPS, Turn
-from lab.sdk import Call, Json, Step, tool
+from lab.sdk import Call, Step, tool
+from lab.wire import Json
 
 WINDOW = 4096
 ALL = tuple(MARKUPS)

@@ -22,7 +22,8 @@ from lab.clients.catalogue import CLIENTS, Client
 from lab.clients.servers import Tap, serving
 from lab.clients.workplace import Workplace
 from lab.puppet import puppet
-from lab.sdk import Call, Json, Question, Step
+from lab.sdk import Call, Question, Step
+from lab.wire import Json
 
 LOOP = "loop"
 PROMPT_TOKENS = {LOOP: 7700, "opencode": 7700, "pi": 1500, "claude-code": 13000}

@@ -30,7 +30,7 @@ from lab.clients.tools import TOOLS
 from lab.clients.workplace import Workplace
 from lab.processes import elbowroom, loopback_only
 from lab.puppet import Puppet, prepare, puppet
-from lab.sdk import Json
+from lab.wire import Json
 
 _CLIFF = PEERS["cliffcompaction"]
 TITLES = {

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from lab.bench.compaction.transcripts import text_of
 from lab.clients.day import story
 from lab.clients.servers import Exchange
-from lab.clients.task import Json
+from lab.wire import Json
 
 _LINES = [line for lines in story.WORKING_STATE.values() for line in lines]
 

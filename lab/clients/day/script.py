@@ -13,8 +13,9 @@ from pathlib import Path
 from lab.clients import task
 from lab.clients.day import check, story
 from lab.clients.day.agents import AGENTS, Agent
-from lab.clients.task import Json, Reply
+from lab.clients.task import Reply
 from lab.clients.workplace import Workplace
+from lab.wire import Json
 
 _TODOS = (story.DONE_TODO, *story.OPEN_TODOS)
 # For `/compact`, pi sends only the start of each result. With parts this short, that still overflows.
