@@ -18,6 +18,7 @@ HALF, QUARTER = 0.5, 0.25
 # Weights to which a piece is held while others wait: a message of a few paragraphs, and a glimpse of a text.
 _MESSAGE, _GLIMPSE = 330, 120
 _LAST_STEPS = 2  # before the newest
+_NEXT_STEPS = 2  # typical steps for which the last steps must leave room
 _LIGHT_STEPS = 6000  # the last steps stay unbroken up to this weight, or up to half the room if that is more
 _WORKING_SET = 3000  # beside an eighth of the room
 _MOST_CHARACTERS = 6  # in a token
@@ -151,9 +152,16 @@ class Needs:
                 self._keep_in_use(pieces, limit)
 
     def _keep_the_last_steps(self, limit: int, without: Container[Piece] = ()) -> Step | None:
-        """They stay whole, as far back as they can. Returns the first that can't."""
+        """Keep the steps before the newest whole, latest first, and return the first that does not fit.
+
+        They leave room for the next steps, or each turn would need a cut. That does not hold while the model
+        is working from text that it has asked for.
+        """
         most = max(self.room.comfortable // 2, _LIGHT_STEPS) - self.newest.weight
-        limit = self._lent if self.wanted and self.shares.used > limit else limit
+        if not self.wanted:
+            limit = min(limit, self.room.comfortable - _NEXT_STEPS * typical_step(self.newest.timeline))
+        elif self.shares.used > limit:
+            limit = self._lent
         for step in self.steps[-2 : -_LAST_STEPS - 2 : -1]:
             pieces = (piece for piece in step.pieces if piece not in without)
             most -= step.weight

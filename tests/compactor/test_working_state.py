@@ -1,6 +1,7 @@
 """What an agent works from survives every cut and a restart, whatever the agent, its language and its API."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -312,6 +313,16 @@ async def test_a_clients_own_summary_outlasts_later_requests(opening):
 )
 async def test_the_last_steps_stay_unbroken(stale):
     start = [user("Go."), *stale, assistant(REPORT), user("That is settled. Now tidy up all the modules.")]
-    messages = start + work(20, lines=130)
+    messages = start + work(20, lines=70)
     for history, prompt in list(zip(turns(messages), await Offline(8192).follow(messages), strict=True))[6:]:
         assert prompt.request.body["messages"][-6:] == history[-6:]
+
+
+async def test_on_a_tight_window_cuts_are_several_turns_apart():
+    """Three steps fit behind this opening, but a cut that kept all three would leave no room for the next."""
+    prompts = await Offline(8192).follow(
+        [system(prose(RNG, 2000)), user(prose(RNG, 700)), *work(18, lines=70)]
+    )
+    cuts = [turn for turn, prompt in enumerate(prompts) if prompt.compacted_from]
+    assert len(cuts) > 3
+    assert all(later - earlier >= 2 for earlier, later in pairwise(cuts))
