@@ -1,7 +1,6 @@
 """The `elbowroom` command. Each subcommand imports only what it needs."""
 
 import argparse
-import json
 import os
 import sys
 from importlib.metadata import version
@@ -93,14 +92,13 @@ def _explain(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def _report(args: argparse.Namespace, settings: Settings) -> int:
-    from proxy.commands.report import fetch, report
+    from proxy.commands.report import as_json, fetch, layout
 
-    url = args.url or settings.url
-    # Whoever can read the proxy's settings has its keys.
-    key = args.key or next(
-        (key.get_secret_value() for key in settings.client_keys.values() if not args.url), None
-    )
-    _print(json.dumps(fetch(url, key), indent=2) if args.json else report(url, key, in_full=args.all))
+    key = args.key
+    if not (key or args.url) and settings.client_keys:  # whoever can read the proxy's settings has its keys
+        key = next(iter(settings.client_keys.values())).get_secret_value()
+    report = fetch(args.url or settings.url, key)
+    _print(as_json(report) if args.json else layout.full_text(report, all_events=args.all))
     return 0
 
 

@@ -12,6 +12,7 @@ from typing import cast
 
 import uvicorn
 
+from proxy.commands.page_link import page_link
 from proxy.errors import Failure, SettingsError
 from proxy.gateway.app import Middleware, create_app
 from proxy.gateway.connection import IDLE_SECONDS, Connection
@@ -34,7 +35,8 @@ def serve(settings: Settings) -> None:
 
 def run_server(server: "WebServer", listener: socket.socket) -> None:
     settings = server.settings
-    log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s/elbowroom/", settings.url, settings.url)
+    link = page_link(settings.url, settings)
+    log.info("listening; set OPENAI_BASE_URL=%s/v1, and see %s", settings.url, link)
     for overlap in settings.overlaps:
         log.warning("%s", overlap)
     _tune_interpreter()

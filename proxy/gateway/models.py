@@ -27,7 +27,11 @@ _UNAVAILABLE = {"status": {"value": "unavailable"}}
 
 
 async def all_models(settings: Settings, router: Router, client_headers: Headers, query: str) -> Answer:
-    """One upstream's list keeps all that it holds. Of several, one that is down lists the route's names."""
+    """List the models of all routes.
+
+    With one route, the upstream's other fields are kept. With several, a route whose upstream is down is
+    listed by the names in its settings.
+    """
     if len(router.routes) == 1:
         route = next(iter(router.routes.values()))
         answer, cards = await _ask(settings, route, client_headers, query)
@@ -53,7 +57,7 @@ async def all_models(settings: Settings, router: Router, client_headers: Headers
 
 
 def advertised_props(answer: Answer, window: int) -> Answer:
-    """llama-server's `/props`, where some agents look first."""
+    """Put the advertised window into llama-server's `/props`, where some agents look for it."""
     props = try_parse(answer.body) or {}
     if not isinstance(defaults := props.get("default_generation_settings"), dict):
         return answer
@@ -64,7 +68,7 @@ def advertised_props(answer: Answer, window: int) -> Answer:
 async def _ask(
     settings: Settings, route: Route, client_headers: Headers, query: str
 ) -> tuple[Answer, dict[str, ModelCard]]:
-    """The upstream's list, and what else it says of the models in it."""
+    """Fetch the upstream's model list, and what its other paths say of each model."""
     headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
     cards: dict[str, ModelCard] = {}
 
@@ -94,12 +98,14 @@ def _entries(router: Router, route: Route, listing: Json, cards: dict[str, Model
             model = route.upstream_name(name)
             source = model if model in listed else listed_as(model, listed) or only
             entry = listed.get(source, {"object": "model", "owned_by": route.name}) | {"id": name}
-            entries.append(_described(entry, _card(route, model, cards.get(source) or card_of(entry))))
+            entries.append(
+                _with_card(entry, _completed_card(route, model, cards.get(source) or card_of(entry)))
+            )
     return entries
 
 
-def _card(route: Route, name: str, card: ModelCard) -> ModelCard:
-    """With what the settings say, and what requests for the model have shown."""
+def _completed_card(route: Route, name: str, card: ModelCard) -> ModelCard:
+    """Complete a card with what the settings say, and what requests for the model have shown."""
     if known := route.place().models.get(name):
         window = card.window or known.widest_limits(None).window
         images = known.survey.takes_images if card.takes_images is None else card.takes_images
@@ -109,8 +115,8 @@ def _card(route: Route, name: str, card: ModelCard) -> ModelCard:
     )
 
 
-def _described(entry: Json, card: ModelCard) -> Json:
-    """The entry with what it doesn't say itself. Only its window is ever replaced."""
+def _with_card(entry: Json, card: ModelCard) -> Json:
+    """Add the card's facts to an entry. Of the entry's own fields, only the window is ever replaced."""
     added: Json = {}
     if card.is_loaded is not None:
         added["status"] = {"value": "loaded" if card.is_loaded else "unloaded"}

@@ -1,7 +1,14 @@
-"""With `record`, each turn's request, what was forwarded and the reply are kept on disk.
+"""With `record`, each turn's request, what was forwarded for it, and the reply are kept on disk.
 
-The gateway hands a request that has ended to the `recorder`, whose thread does all the rest. `entries` says
-what is kept, `redaction` takes out the keys, `lines` is the format, and `folder` keeps the files private and
-within their bound. `reading` finds a turn again, and `turn` works out what the model got, for the status page
-and for `explain`. docs/recording.md describes the format.
+    recorder      takes a request that has ended, and writes it in a thread of its own
+    entry         the types of what is recorded
+    capture       makes an entry from a request
+    redaction     takes the keys out
+    file_format   packs entries into lines, so that a file holds each message once
+    folder        keeps the files private and within their limit
+    reading       finds a turn's entries again
+    turn          works out what the model got, for the status page and `explain`
+    page_secret   the secret that opens a recording on the status page
+
+docs/recording.md describes the format.
 """

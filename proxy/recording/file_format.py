@@ -20,7 +20,7 @@ _LONGEST_INLINE = 120  # bytes
 
 
 class Unreadable(Exception):
-    """Its message says why, and quotes nothing of the file."""
+    """A file that cannot be read. The message says why, and quotes nothing of the file."""
 
 
 class Packer:
@@ -30,11 +30,11 @@ class Packer:
         self._numbers: dict[bytes, int] = {}
 
     @staticmethod
-    def opening(about: Json) -> bytes:
-        return _line({_NAME: VERSION} | about)
+    def header(fields: Json) -> bytes:
+        return _line({_NAME: VERSION} | fields)
 
     def lines(self, turn: Json, clean: Callable[[Any], Any]) -> bytes:
-        """The pieces that are new, and then the turn. Each value passes through `clean` first."""
+        """Give the lines of the new pieces and then of the turn. Each value passes through `clean` first."""
         lines: list[bytes] = []
         seen: dict[int, int] = {}  # a forwarded body shares most of its objects with the request
 
@@ -60,17 +60,17 @@ class Packer:
 
 
 class Unpacker:
-    """Reads one file. A line that was left half written, as by a crash, ends it."""
+    """Reads one file, up to any line that a crash left half written."""
 
     def __init__(self, lines: Iterable[bytes]) -> None:
         objects = _objects(lines)
-        self.about = next(objects, {})
-        if type(version := self.about.get(_NAME)) is not int:
+        self.header = next(objects, {})
+        if type(version := self.header.get(_NAME)) is not int:
             raise Unreadable("it is not a recording")
         if version > VERSION:
             raise Unreadable(f"its format is version {version}, which needs a newer Elbowroom")
         self.turns: list[Json] = []
-        """With their bodies still packed."""
+        """The file's turns, with their bodies still packed."""
         self._pieces: dict[int, Any] = {}
         for line in objects:
             if "piece" in line:
@@ -91,7 +91,7 @@ class Unpacker:
 
 
 def _with_bodies(turn: Json, body: Callable[[Json], Json], value: Callable[[Any], Any]) -> Json:
-    """The turn with each of its large parts converted."""
+    """Convert the turn's bodies with `body`, and its cuts with `value`."""
     request = body(turn["request"])
     attempts = [each | {"body": body(each["body"]), "cut": value(each["cut"])} for each in turn["attempts"]]
     return turn | {"request": request, "attempts": attempts}
@@ -108,7 +108,7 @@ def _ranges(numbers: Iterable[int]) -> list[list[int]]:
 
 
 def _line(value: Any) -> bytes:
-    """Half of a surrogate pair, which UTF-8 can't hold, comes out as its JSON escape."""
+    """Encode one line. Half of a surrogate pair, which UTF-8 can't hold, is written as its JSON escape."""
     return (
         json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace") + b"\n"
     )

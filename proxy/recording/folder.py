@@ -1,12 +1,13 @@
-"""The recording's files: their names, their permissions and their bound. Every function here blocks.
+"""The recording's files: their names, their permissions and their size limit. Every function here blocks.
 
     FOLDER/20270101-221005-3-9f2c41d7/000001-turn-1.jsonl
 
 Each conversation has a folder, named by when it began and by its id. A file is named by its number and its
-first turn. The files that were written to longest ago are deleted first. A file with another name never is.
+first turn. The files that were written to longest ago are deleted first. No other file is ever deleted.
 """
 
 import errno
+import math
 import os
 import re
 import time
@@ -33,24 +34,25 @@ def name_for(conversation: int, began: float) -> str:
 
 
 def conversations_in(root: Path) -> list[Path]:
-    """The earliest first."""
+    """List the conversations' folders, the earliest first."""
     return sorted(
         path for path in root.iterdir() if _CONVERSATION.fullmatch(path.name) and not path.is_symlink()
     )
 
 
 def files_in(conversation: Path) -> list[tuple[Path, int]]:
-    """Each with its first turn, in the order in which they were begun."""
-    named = ((path, _FILE.fullmatch(path.name)) for path in conversation.iterdir())
-    return [
-        (path, turn) for _, turn, path in sorted((int(at[1]), int(at[2]), path) for path, at in named if at)
-    ]
+    """List a conversation's files in the order in which they were begun, each with its first turn."""
+    found = []
+    for path in conversation.iterdir():
+        if name := _FILE.fullmatch(path.name):
+            found.append((int(name[1]), int(name[2]), path))
+    return [(path, first_turn) for _number, first_turn, path in sorted(found)]
 
 
 class Folder:
     def __init__(self, root: Path, limit: int) -> None:
         self.root, self.limit = root.expanduser().absolute(), limit
-        self._costs: dict[Path, int] = {}
+        self._disk_sizes: dict[Path, int] = {}
         """What each file takes on disk. The one that was written to longest ago is first."""
         self._used = self._files_made = 0
         self._list_at = 0.0
@@ -65,7 +67,7 @@ class Folder:
     def create(self, conversation: str, turn: int, data: bytes) -> Path:
         self._files_made += 1
         path = self.root / conversation / f"{self._files_made:06}-turn-{turn}.jsonl"
-        if _cost(len(data)) > self.limit:
+        if _disk_size(len(data)) > self.limit:
             raise TooLarge
         self._make_room(path, len(data))
         self.root.mkdir(0o700, parents=True, exist_ok=True)
@@ -78,15 +80,15 @@ class Folder:
         return path
 
     def append(self, path: Path, size: int, data: bytes) -> bool:
-        """False if the file can't take it, because it would be too large or is no longer as it was left."""
-        if _cost(size + len(data)) > self.limit or not path.exists() or path.stat().st_size != size:
+        """Append to a file of this `size`. Give False if it would grow too large, or has been changed."""
+        if _disk_size(size + len(data)) > self.limit or not path.exists() or path.stat().st_size != size:
             return False
         self._make_room(path, size + len(data))
         self._write(path, os.O_APPEND, size, data)
         return True
 
     def _write(self, path: Path, flags: int, size: int, data: bytes) -> None:
-        """A write that fails leaves no half of a line."""
+        """Write `data`, and cut the file back to `size` if that fails, so that no half of a line is left."""
         try:
             with os.fdopen(os.open(path, os.O_WRONLY | flags, 0o600), "wb") as file:
                 file.write(data)
@@ -94,32 +96,32 @@ class Folder:
             with suppress(OSError):
                 os.truncate(path, size)
             raise
-        self._used += _cost(size + len(data)) - self._costs.pop(path, 0)
-        self._costs[path] = _cost(size + len(data))
+        self._used += _disk_size(size + len(data)) - self._disk_sizes.pop(path, 0)
+        self._disk_sizes[path] = _disk_size(size + len(data))
 
     def _make_room(self, path: Path, size: int) -> None:
-        """For this file to grow to this size."""
+        """Delete the oldest other files until this one can grow to `size`."""
         if time.monotonic() >= self._list_at:
             self._list()
-        while self._used - self._costs.get(path, 0) + _cost(size) > self.limit:
-            self._delete(next(other for other in self._costs if other != path))
+        while self._used - self._disk_sizes.get(path, 0) + _disk_size(size) > self.limit:
+            self._delete(next(other for other in self._disk_sizes if other != path))
 
     def _delete(self, path: Path) -> None:
         path.unlink(missing_ok=True)
-        self._used -= self._costs.pop(path, 0)
-        with suppress(OSError):  # it holds other files
+        self._used -= self._disk_sizes.pop(path, 0)
+        with suppress(OSError):  # the folder still holds other files
             path.parent.rmdir()
 
     def _list(self) -> None:
         found = []
         for conversation in conversations_in(self.root) if self.root.exists() else ():
-            with suppress(OSError):  # it is another user's, or has just been deleted
+            with suppress(OSError):  # the folder is another user's, or has just been deleted
                 found += [(path.lstat(), path) for path, _ in files_in(conversation)]
         found.sort(key=lambda each: each[0].st_mtime_ns)
-        self._costs = {path: _cost(status.st_size) for status, path in found}
-        self._used, self._list_at = sum(self._costs.values()), time.monotonic() + _LIST_AGAIN_SECONDS
+        self._disk_sizes = {path: _disk_size(status.st_size) for status, path in found}
+        self._used, self._list_at = sum(self._disk_sizes.values()), time.monotonic() + _LIST_AGAIN_SECONDS
 
 
-def _cost(size: int) -> int:
-    """In whole blocks, and one more for the file's folder."""
-    return (-(-size // _BLOCK) + 1) * _BLOCK
+def _disk_size(size: int) -> int:
+    """Give the bytes that a file takes on disk: whole blocks, and one more block for its folder."""
+    return (math.ceil(size / _BLOCK) + 1) * _BLOCK

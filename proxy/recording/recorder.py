@@ -17,7 +17,8 @@ from proxy.conversation.conversations import Conversation
 from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Outcome
-from proxy.recording import entries, redaction
+from proxy.recording import page_secret, redaction
+from proxy.recording.capture import entry_of
 from proxy.recording.file_format import Packer
 from proxy.recording.folder import Folder, name_for
 from proxy.settings import Settings
@@ -25,23 +26,23 @@ from proxy.upstream.link import Headers
 
 log = logging.getLogger("elbowroom")
 
-_MOST_WAITING = 128 << 20  # bytes of requests
-_LEAST_WAITING = 32 << 10  # that one request counts for
+_MOST_QUEUED_BYTES = 128 << 20
+_LEAST_BYTES_PER_REQUEST = 32 << 10
 _LARGEST_FILE = 16 << 20
-_FILES_IN_LIMIT = 8
+_LEAST_FILES = 8  # that fit in record_limit, so that deleting one loses only a small part
 _OPEN_FILES = 512
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
-    """Where a conversation is recorded, and for whom."""
+class Recording:
+    """One conversation's folder, and the name of the client key that may read it."""
 
     folder: Path
     key_name: str | None
 
 
 @dataclass(frozen=True, slots=True)
-class _Waiting:
+class _QueuedRequest:
     job: Job
     outcome: Outcome
     turn: int
@@ -52,7 +53,7 @@ class _Waiting:
 
 
 @dataclass(slots=True)
-class _File:
+class _OpenFile:
     path: Path
     packer: Packer
     size: int
@@ -61,33 +62,42 @@ class _File:
 
 class Recorder:
     def __init__(self, root: Path, settings: Settings) -> None:
-        self.kept: WeakKeyDictionary[Conversation, Kept] = WeakKeyDictionary()
+        self.recordings: WeakKeyDictionary[Conversation, Recording] = WeakKeyDictionary()
         self._folder = Folder(root, settings.record_limit << 20)
+        self.root = self._folder.root
         self._keys = redaction.keys_of(settings)
-        self._files: LRU[str, _File] = LRU(_OPEN_FILES)
-        self._queue: SimpleQueue[_Waiting | threading.Event | None] = SimpleQueue()
+        self._files: LRU[str, _OpenFile] = LRU(_OPEN_FILES)
+        self._queue: SimpleQueue[_QueuedRequest | threading.Event | None] = SimpleQueue()
         self._queued = self._handled = 0
-        """Bytes since the start. Each is written by one thread only."""
+        """The bytes of all requests that were queued and handled. Only one thread writes each count."""
         self._is_failing = False
-        # As a daemon, it can't keep the process alive on a disk that hangs.
+        if not settings.client_keys:
+            try:
+                page_secret.ensure(self.root)
+            except OSError as error:
+                log.warning("record: the status page can't show turns without its secret: %s", error.strerror)
+        # A daemon thread can't keep the process alive if the disk hangs.
         threading.Thread(target=self._work, name="recorder", daemon=True).start()
 
     def record(self, outcome: Outcome, size: int, key_name: str | None, headers: Headers) -> None:
-        """`size` is that of the request's body, and `headers` are the client's own."""
+        """Queue a request for writing. `size` is its body's, and `headers` are those that the client sent."""
         if (job := outcome.job) is None:
-            return None
-        if self._queued - self._handled > _MOST_WAITING:
-            return self._warn("the disk is too slow")
-        if (kept := self.kept.get(conversation := job.conversation)) is None:
-            folder = self._folder.root / name_for(conversation.id, conversation.began)
-            kept = self.kept[conversation] = Kept(folder, key_name)
-        keys, size = self._keys | redaction.keys_in(headers, job.query), max(size, _LEAST_WAITING)
+            return
+        if self._queued - self._handled > _MOST_QUEUED_BYTES:
+            self._warn("the disk is too slow")
+            return
+        conversation = job.conversation
+        if (recording := self.recordings.get(conversation)) is None:
+            folder = self.root / name_for(conversation.id, conversation.began)
+            recording = self.recordings[conversation] = Recording(folder, key_name)
+        keys, size = self._keys | redaction.keys_in(headers, job.query), max(size, _LEAST_BYTES_PER_REQUEST)
         self._queued += size
-        self._queue.put(_Waiting(job, outcome, outcome.turn, time.time(), kept.folder.name, keys, size))
-        return None
+        self._queue.put(
+            _QueuedRequest(job, outcome, outcome.turn, time.time(), recording.folder.name, keys, size)
+        )
 
     def flush(self, seconds: float) -> None:
-        """Block until all that has been queued is written, or for so long."""
+        """Block until all that has been queued is written, but for at most `seconds`."""
         self._queue.put(is_done := threading.Event())
         is_done.wait(seconds)
 
@@ -96,25 +106,27 @@ class Recorder:
         self._queue.put(None)
 
     def _work(self) -> None:
+        # A loop variable would keep the last request in memory while the thread waits.
         while self._handle(self._queue.get()):
             pass
 
-    def _handle(self, task: _Waiting | threading.Event | None) -> bool:
+    def _handle(self, task: _QueuedRequest | threading.Event | None) -> bool:
+        """Do one task from the queue, and say whether to go on."""
         if isinstance(task, threading.Event):
             task.set()
         elif task:
             try:
                 self._write(task)
                 self._is_failing = False
-            except Exception as error:  # only its type is named, since its text could quote the request
+            except Exception as error:  # its message could quote the request, so only its type is logged
                 self._warn((isinstance(error, OSError) and error.strerror) or type(error).__name__)
             self._handled += task.size
         return task is not None
 
-    def _write(self, task: _Waiting) -> None:
-        entry = entries.entry(task.job, task.outcome, task.turn, task.time)
+    def _write(self, task: _QueuedRequest) -> None:
+        entry = entry_of(task.job, task.outcome, task.turn, task.time).to_json()
         clean = partial(redaction.without_keys, keys=sorted(task.keys, key=len, reverse=True))
-        # It is put back only after a success, since its packer now counts on the pieces being there.
+        # The file is put back only after a success, since its packer assumes that its pieces were written.
         file = self._files.pop(task.folder, None)
         if file and file.size < file.full_at:
             data = file.packer.lines(entry, clean)
@@ -124,13 +136,13 @@ class Recorder:
                 return
         conversation, packer = task.job.conversation, Packer()
         about = {"conversation": conversation.id, "agent": conversation.agent, "model": conversation.model}
-        data = packer.opening(clean(about)) + packer.lines(entry, clean)
+        data = packer.header(clean(about)) + packer.lines(entry, clean)
         path = self._folder.create(task.folder, task.turn, data)
         # A file begins with the whole history, so it grows to at least twice that before the next is begun.
-        full_at = max(min(self._folder.limit // _FILES_IN_LIMIT, _LARGEST_FILE), 2 * len(data))
-        self._files[task.folder] = _File(path, packer, len(data), full_at)
+        full_at = max(min(self._folder.limit // _LEAST_FILES, _LARGEST_FILE), 2 * len(data))
+        self._files[task.folder] = _OpenFile(path, packer, len(data), full_at)
 
     def _warn(self, reason: str) -> None:
         if not self._is_failing:
-            log.warning("record: turns are not being recorded in %s: %s", self._folder.root, reason)
+            log.warning("record: turns are not being recorded in %s: %s", self.root, reason)
         self._is_failing = True

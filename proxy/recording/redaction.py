@@ -16,7 +16,7 @@ from proxy.upstream.route import CREDENTIALS
 
 REDACTED = "[redacted]"
 
-_SHORTEST_KEY = 8  # a shorter one is a placeholder, and would match ordinary words
+_SHORTEST_KEY = 8  # characters; a shorter key is a placeholder, and would match ordinary words
 _CREDENTIAL = re.compile(r"authorization|(?:^|_)(?:api_?key|access_key|token|secret|password|headers)$", re.I)
 _SCHEMAS = ("parameters", "input_schema", "schema", "json_schema")
 _URL = re.compile(r"(?:^|_)url$|^api_base$")
@@ -25,17 +25,19 @@ _URLS_SECRETS = re.compile(r"(?<=://)[^/?#]*@|\?.*", re.DOTALL)
 
 def keys_of(settings: Settings) -> set[str]:
     keys = [key.get_secret_value() for key in settings.client_keys.values()]
-    return _bare([*keys, *(secret for route in settings.all_routes.values() for secret in route.secrets)])
+    return _bare_keys(
+        [*keys, *(secret for route in settings.all_routes.values() for secret in route.secrets)]
+    )
 
 
 def keys_in(headers: Headers, query: str) -> set[str]:
-    """Those that a client has sent with its request."""
+    """Find the keys that a client has sent with its request."""
     sent = [value.decode("latin-1") for name, value in headers if name in CREDENTIALS]
-    return _bare([*sent, *secrets_in(query)])
+    return _bare_keys([*sent, *secrets_in(query)])
 
 
-def _bare(secrets: Iterable[str]) -> set[str]:
-    """Less any "Bearer"."""
+def _bare_keys(secrets: Iterable[str]) -> set[str]:
+    """Strip any scheme such as "Bearer" from each secret, and leave out placeholders."""
     return {word for secret in secrets for word in secret.split()[-1:] if len(word) >= _SHORTEST_KEY}
 
 
@@ -51,18 +53,18 @@ def without_keys(value: Any, keys: Iterable[str]) -> Any:
 
 
 def without_credentials(body: Json, history: str) -> Json:
-    """Less the credentials in its fields outside the history, such as those of an MCP server."""
-    return {name: value if name == history else _field(name, value) for name, value in body.items()}
+    """Redact the credentials in a body's fields other than its history, such as an MCP server's."""
+    return {name: value if name == history else _redacted_field(name, value) for name, value in body.items()}
 
 
-def _field(name: str, value: Any) -> Any:
+def _redacted_field(name: str, value: Any) -> Any:
     if isinstance(value, list):
-        return [_field("", item) for item in value]
+        return [_redacted_field("", item) for item in value]
     if isinstance(value, dict):
-        if name in _SCHEMAS:  # it may well describe a parameter that is called `api_key`
+        if name in _SCHEMAS:  # a schema may describe a parameter that is called `api_key`
             return value
         is_secret = _CREDENTIAL.search(name)
-        return {key: REDACTED if is_secret else _field(key, item) for key, item in value.items()}
+        return {key: REDACTED if is_secret else _redacted_field(key, item) for key, item in value.items()}
     if isinstance(value, str) and _CREDENTIAL.search(name):
         return REDACTED
     return _URLS_SECRETS.sub("", value) if isinstance(value, str) and _URL.search(name) else value

@@ -11,9 +11,9 @@ from functools import cached_property
 from itertools import takewhile, zip_longest
 from operator import eq
 from pathlib import Path
-from typing import NamedTuple
 
 from proxy.budget.counting import estimate
+from proxy.compactor.clip import one_line
 from proxy.compactor.cut import Cut, Fate, Reason
 from proxy.compactor.description import Message, describe
 from proxy.compactor.files import Files
@@ -25,13 +25,15 @@ from proxy.dialects.reader import Reader
 from proxy.dialects.request import Request
 from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, History, Kind, Part
-from proxy.recording.reading import requests_of
+from proxy.recording.entry import Entry, RecordedAttempt
+from proxy.recording.reading import entries
 
 _BEFORE_CHANGE, _LINE_SHOWN = 40, 160  # characters
-_IN_PLACE = {Kind.MEDIA: "(an attachment)", Kind.SEALED: "(a sealed block)"}
+_PLACEHOLDERS = {Kind.MEDIA: "(an attachment)", Kind.SEALED: "(a sealed block)"}
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     """The first line that the client has changed in what it had sent the turn before."""
 
     where: str
@@ -41,39 +43,39 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordedTurn:
-    entry: Json
-    earlier: Json | None = None
-    """That of the turn before, if it is still there."""
+    entry: Entry
+    earlier: Entry | None = None
+    """The last entry of the turn before, if the recording still has it."""
     attempt_number: int | None = None
-    """Counted from 1. None is the last."""
+    """The attempt to describe, counted from 1. None means the last."""
 
     @classmethod
     def find(cls, path: Path, turn: int) -> list["RecordedTurn"]:
-        """One for each request that was made for this turn."""
-        earlier = requests_of(path, turn - 1)
-        return [cls(entry, earlier[-1] if earlier else None) for entry in requests_of(path, turn)]
+        """Read each request that was made for this turn."""
+        earlier = list(entries(path, turn - 1))
+        return [cls(entry, earlier[-1] if earlier else None) for entry in entries(path, turn)]
 
     @cached_property
-    def attempt(self) -> Json | None:
-        """None if the request was never forwarded."""
-        attempts: list[Json] = self.entry["attempts"]
+    def attempt(self) -> RecordedAttempt | None:
+        """The chosen attempt, or None if the request was never forwarded."""
+        attempts = self.entry.attempts
         return attempts[(self.attempt_number or 0) - 1] if attempts else None
 
     @cached_property
     def request(self) -> Request:
-        return _read(self.entry, self.entry["request"])
+        return _as_request(self.entry, self.entry.request)
 
     @cached_property
     def sent(self) -> Request | None:
-        return _read(self.entry, self.attempt["body"]) if self.attempt else None
+        return _as_request(self.entry, self.attempt.body) if self.attempt else None
 
     @cached_property
     def messages(self) -> list[Message]:
-        """The client's, each with its fate."""
+        """The client's messages, each with its fate."""
         messages = describe(self.request.timeline, Cut())
-        for run in self.attempt["cut"]["runs"] if self.attempt else ():
-            fate, reason = Fate[run["fate"].upper()], Reason.__members__.get((run["reason"] or "").upper())
-            for index in range(run["first"] - 1, run["last"]):
+        for run in self.attempt.cut.runs if self.attempt else ():
+            fate, reason = Fate[run.fate.upper()], Reason.__members__.get((run.reason or "").upper())
+            for index in range(run.first - 1, run.last):
                 messages[index] = replace(messages[index], fate=fate, reason=reason)
         return messages
 
@@ -110,18 +112,18 @@ class RecordedTurn:
     def difference(self) -> Difference | None:
         if self.earlier is None:
             return None
-        before, now = _read(self.earlier, self.earlier["request"]), self.request
+        before, now = _as_request(self.earlier, self.earlier.request), self.request
         pairs = [
-            ("the system prompt", *map(system_of, (before, now))),
-            ("the tools", *map(tools_of, (before, now))),
+            ("the system prompt", system_of(before), system_of(now)),
+            ("the tools", tools_of(before), tools_of(now)),
         ]
         for index, (old, new) in enumerate(zip(before.history.entries, now.history.entries, strict=False)):
             if old.digest != new.digest:
                 pairs.append(
-                    (f"message {index + 1}", *(text_of(each.history, index) for each in (before, now)))
+                    (f"message {index + 1}", text_of(before.history, index), text_of(now.history, index))
                 )
                 break
-        return next((_first_line(where, old, new) for where, old, new in pairs if old != new), None)
+        return next((_first_changed_line(where, old, new) for where, old, new in pairs if old != new), None)
 
     @cached_property
     def _files(self) -> Files:
@@ -129,7 +131,7 @@ class RecordedTurn:
 
 
 def prompt_of(request: Request) -> Iterator[tuple[str, str]]:
-    """The role and the text of each message, after any system prompt that the API keeps apart."""
+    """Yield the role and text of each message, after any system prompt that the API keeps apart."""
     if system := system_of(request):
         yield "system", system
     for index, entry in enumerate(request.history.entries):
@@ -147,19 +149,24 @@ def tools_of(request: Request) -> str:
 
 
 def text_of(history: History, index: int) -> str:
-    return "\n".join(map(_said, history.parts(index)))
+    return "\n".join(map(_text_of_part, history.parts(index)))
 
 
-def _said(part: Part) -> str:
-    return f"{part.tool} {part.text}" if part.kind in CALLS else _IN_PLACE.get(part.kind, part.text)
+def beginning_of(history: History, index: int, characters: int, prefix: str = "") -> str:
+    """Give the start of a message's text on one line."""
+    return one_line(prefix + text_of(history, index)[:400], characters)
 
 
-def _read(entry: Json, body: Json) -> Request:
-    reader = Reader({dialect.name: dialect for dialect in DIALECTS}[entry["api"]], estimate)
+def _text_of_part(part: Part) -> str:
+    return f"{part.tool} {part.text}" if part.kind in CALLS else _PLACEHOLDERS.get(part.kind, part.text)
+
+
+def _as_request(entry: Entry, body: Json) -> Request:
+    reader = Reader({dialect.name: dialect for dialect in DIALECTS}[entry.api], estimate)
     return Request(reader, body, Timeline(reader.history(body)))
 
 
-def _first_line(where: str, old: str, new: str) -> Difference:
+def _first_changed_line(where: str, old: str, new: str) -> Difference:
     pairs = zip_longest(old.split("\n"), new.split("\n"))
     before, after = next([line or "" for line in pair] for pair in pairs if pair[0] != pair[1])
     same = sum(1 for _ in takewhile(bool, map(eq, before, after)))

@@ -182,6 +182,11 @@ class Settings(UpstreamSettings):
         return len(self.all_routes) == 1 and not self.client_keys and route.key is None
 
     @property
+    def origins(self) -> list[str]:
+        """The allowed origins, spelled as a browser sends them."""
+        return [origin.rstrip("/").lower() for origin in self.allowed_origins]
+
+    @property
     def is_local(self) -> bool:
         try:
             return self.host.lower() == "localhost" or ipaddress.ip_address(self.host).is_loopback

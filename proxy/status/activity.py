@@ -1,7 +1,6 @@
-"""The requests that are under way, and the diaries of those that have ended."""
+"""The requests that are under way, and the failures and events of those that have ended."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -9,15 +8,15 @@ from proxy.conversation.conversations import Conversation
 from proxy.lru import LRU
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Journal, Outcome
-from proxy.status.event_log import Diary
+from proxy.status.event_log import EventLog
 from proxy.status.failures import FailedRequest
 from proxy.status.request_events import ending_of, events_of
 
-_REFUSALS = 32
+_REFUSALS_KEPT = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Underway:
+class ActiveRequest:
     job: Job
     journal: Journal
 
@@ -28,51 +27,61 @@ class Underway:
 
 class Activity:
     def __init__(self) -> None:
-        self._under_way: dict[int, Underway] = {}
-        """By the identity of the journal, in order of arrival."""
         self.failures: WeakKeyDictionary[Conversation, FailedRequest] = WeakKeyDictionary()
-        """Of the conversations whose last request failed."""
-        self.refusals: LRU[tuple[str, str], FailedRequest] = LRU(_REFUSALS)
-        """Of requests that got no conversation, by agent and error."""
-        self._diaries: WeakKeyDictionary[Conversation, Diary] = WeakKeyDictionary()
+        """The failure of each conversation whose last request failed."""
+        self._active: dict[int, ActiveRequest] = {}
+        """The requests under way, in order of arrival. The key is the `id` of the request's journal."""
+        self._refusals: LRU[tuple[str, str], FailedRequest] = LRU(_REFUSALS_KEPT)
+        self._event_logs: WeakKeyDictionary[Conversation, EventLog] = WeakKeyDictionary()
 
-    def diary(self, conversation: Conversation) -> Diary:
-        if (diary := self._diaries.get(conversation)) is None:
-            diary = self._diaries[conversation] = Diary()
-        return diary
+    @property
+    def active_requests(self) -> list[ActiveRequest]:
+        return list(self._active.values())
 
-    def under_way(self) -> Iterator[Underway]:
-        return iter(self._under_way.values())
+    @property
+    def refusals(self) -> list[tuple[str, FailedRequest]]:
+        """The agent and the failure of the latest requests that failed before they got a conversation."""
+        agents = [agent for agent, _error in self._refusals]
+        return list(zip(agents, self._refusals.values(), strict=True))
+
+    def event_log(self, conversation: Conversation) -> EventLog:
+        if conversation not in self._event_logs:
+            self._event_logs[conversation] = EventLog()
+        return self._event_logs[conversation]
 
     def begin(self, job: Job, journal: Journal) -> None:
         job.conversation.requests += 1
-        self._under_way[id(journal)] = Underway(job, journal)
+        self._active[id(journal)] = ActiveRequest(job, journal)
 
     def end(self, outcome: Outcome, failed: FailedRequest | None) -> None:
         if outcome.job is None:
             if failed and failed.status:
                 self.refuse(outcome.agent, failed)
             return
-        del self._under_way[id(outcome.journal)]
+        del self._active[id(outcome.journal)]
         conversation = outcome.job.conversation
         conversation.requests -= 1
         conversation.last_seen = time.time()
         conversation.lineage.awaits_retry = bool(failed) or outcome.cut_off
         earlier = self.failures.pop(conversation, None)
         if failed:
-            self.failures[conversation] = _after(earlier, failed)
-        diary = self.diary(conversation)
+            self.failures[conversation] = _with_count(failed, earlier)
+        event_log = self.event_log(conversation)
         for event in events_of(outcome.job, outcome, failed):
             event.turn = outcome.turn
-            diary.add(event)
+            event_log.add(event)
         ending = ending_of(outcome.job, outcome, failed)
         ending.turn = outcome.turn
-        diary.end_with(ending, outcome.journal.arrived)
+        event_log.set_ending(ending, outcome.journal.arrived)
 
     def refuse(self, agent: str, failed: FailedRequest) -> None:
-        self.refusals[agent, failed.error] = _after(self.refusals.get((agent, failed.error)), failed)
+        """Note a request that failed before it got a conversation."""
+        key = agent, failed.error
+        self._refusals[key] = _with_count(failed, self._refusals.get(key))
 
 
-def _after(earlier: FailedRequest | None, failed: FailedRequest) -> FailedRequest:
-    is_again = earlier and (earlier.status, earlier.error) == (failed.status, failed.error)
-    return replace(failed, count=earlier.count + 1) if earlier and is_again else failed
+def _with_count(failed: FailedRequest, earlier: FailedRequest | None) -> FailedRequest:
+    """Count `failed` as a repeat if the earlier request failed in the same way."""
+    if earlier and (earlier.status, earlier.error) == (failed.status, failed.error):
+        return replace(failed, count=earlier.count + 1)
+    return failed

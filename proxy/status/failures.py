@@ -34,22 +34,21 @@ _SEE_THE_CLIENT = "Its own message went to the client."
 @dataclass(frozen=True, slots=True)
 class FailedRequest:
     status: int | None
-    """The error's own, even if keep-alives had sent 200. None if it had none."""
+    """The error's HTTP status, if it has one, even where keep-alives had already sent 200."""
     error: str
-    """As in the log."""
+    """The error's code, as in the log."""
     cause: str
     time: float = field(default_factory=time.time)
     count: int = 1
-    """How many in a row have failed so."""
+    """How many requests in a row have failed in this way."""
 
     @property
     def is_hang_up(self) -> bool:
         return self.error == "client_left"
 
-    @property
-    def in_words(self) -> str:
-        """To follow a verb such as "Failed"."""
-        return f" with {self.status}. {self.cause}" if self.status else f". {self.cause}"
+    def in_words(self, verb: str) -> str:
+        """Describe the failure in sentences that open with `verb`, such as "Failed with 429. ..."."""
+        return f"{verb} with {self.status}. {self.cause}" if self.status else f"{verb}. {self.cause}"
 
     @classmethod
     def by(cls, failure: Failure) -> "FailedRequest":
@@ -61,6 +60,7 @@ def client_left() -> FailedRequest:
 
 
 def failure_in(result: Result) -> FailedRequest | None:
+    """Say why the request with this result failed, or give None if it did not."""
     match result:
         case Replied(is_spoiled=False):
             return None

@@ -1,7 +1,7 @@
-"""The log's two formats.
+"""The log's two formats, text and JSON.
 
-Whatever a client chose, such as a model's name, stays within its own field, and only a record can start a
-line. An exception is logged as its type and its frames, because its own text could quote a prompt or a key.
+Text that a client chose, such as a model's name, can't leave its field or start a line of its own. An
+exception is logged as its type and its frames, because its message could quote a prompt or a key.
 """
 
 import json
@@ -10,8 +10,8 @@ import re
 import traceback
 from datetime import UTC, datetime
 
-_OURS = "elbowroom"
-_BARE = re.compile(r"[\w.,:/>@\[\]-]+", re.ASCII)
+_OUR_LOGGER = "elbowroom"
+_NEEDS_NO_QUOTES = re.compile(r"[\w.,:/>@\[\]-]+", re.ASCII)
 
 
 class TextFormatter(logging.Formatter):
@@ -19,7 +19,9 @@ class TextFormatter(logging.Formatter):
         when, message = self.formatTime(record, "%Y-%m-%d %H:%M:%S"), _message(record)
         if not message.isprintable():
             message = "\n    ".join(map(_printable, message.splitlines()))
-        facts = "".join([f" {name}={_spelled(fact)}" for name, fact in getattr(record, "facts", {}).items()])
+        facts = "".join(
+            [f" {name}={_field_value(fact)}" for name, fact in getattr(record, "facts", {}).items()]
+        )
         return f"{when} {record.levelname} {message}{facts}"
 
 
@@ -33,16 +35,16 @@ class JsonFormatter(logging.Formatter):
 def configure(log_format: str, level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
-    # The libraries' chatter would show URLs and headers.
+    # Below WARNING, the libraries would log URLs and headers.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.captureWarnings(True)  # or they would be lines that are not JSON
-    logging.getLogger(_OURS).setLevel(level.upper())
+    logging.captureWarnings(True)  # otherwise Python's warnings would bypass the format
+    logging.getLogger(_OUR_LOGGER).setLevel(level.upper())
 
 
 def _message(record: logging.LogRecord) -> str:
     message = record.getMessage()
-    if record.name != _OURS:
-        message = message.strip().partition("\n")[0]  # asyncio goes on to quote the exception
+    if record.name != _OUR_LOGGER:
+        message = message.strip().partition("\n")[0]  # asyncio's later lines quote the exception
     if record.exc_info and (error := record.exc_info[1]):
         message += f": {type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"
     return message
@@ -52,6 +54,6 @@ def _printable(line: str) -> str:
     return line if line.isprintable() else line.encode("unicode_escape").decode()
 
 
-def _spelled(fact: object) -> str:
+def _field_value(fact: object) -> str:
     text = (",".join(fact) or "none") if isinstance(fact, list) else str(fact)
-    return text if _BARE.fullmatch(text) else json.dumps(text)
+    return text if _NEEDS_NO_QUOTES.fullmatch(text) else json.dumps(text)

@@ -25,7 +25,7 @@ _SECONDS = (0.1, 0.5, 1, 5, 15, 60, 300, 1200)
 
 class Metrics:
     def __init__(self, router: Router) -> None:
-        # Or each counter has a second series, which nothing reads.
+        # By default each counter has a second series, `_created`, which nothing reads.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._router = router
         self._registry = registry = CollectorRegistry()
@@ -52,7 +52,7 @@ class Metrics:
         self._error = histogram(
             "estimate_error_ratio", "The estimate's error", (0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
         )
-        # Prometheus sees no increase in a series that first appears at 1, and these are rare.
+        # Prometheus sees no increase in a series that first appears at 1, so rare events start at 0.
         for route in router.routes:
             self._changes.labels(route, "compact")
             self._cut_off.labels(route)
@@ -68,8 +68,9 @@ class Metrics:
         route, journal, usage = outcome.route or "none", outcome.journal, outcome.usage
         self._requests.labels(route, outcome.dialect, outcome.error or "ok").inc()
         self._seconds.labels(route).observe(outcome.seconds)
-        for change in () if journal.is_dry_run else journal.changes:
-            self._changes.labels(route, change.partition(":")[0]).inc()
+        if not journal.is_dry_run:
+            for change in journal.changes:
+                self._changes.labels(route, change.partition(":")[0]).inc()
         for cause in journal.replays:
             self._replays.labels(route, cause).inc()
         for name in journal.mendings:
@@ -94,6 +95,7 @@ class Metrics:
             self._error.labels(route).observe(abs(outcome.estimate / journal.actual - 1))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Give the gauges. The registry calls this at each scrape."""
         running = GaugeMetricFamily(
             "elbowroom_running_requests", "Requests at the upstream", labels=["route"]
         )

@@ -1,83 +1,100 @@
-"""A recorded turn as JSON. Unlike the rest of the status page it holds text, so only its owner gets it."""
+"""A recorded turn as JSON. This is the only part of the status page that holds prompt text.
+
+With client keys, only the key that made a conversation may read it. Without them, the reader must show the
+secret that is kept in the recording's folder.
+"""
 
 import asyncio
-import re
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
-from starlette.types import Scope
-
-from proxy.compactor.clip import one_line
+from proxy.compactor.description import Message, Run
 from proxy.conversation.conversations import Conversation
 from proxy.conversation.cut_history import CutMap
-from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
+from proxy.recording import page_secret
 from proxy.recording.file_format import Unreadable
-from proxy.recording.reading import damage_noticed
-from proxy.recording.recorder import Kept, Recorder
-from proxy.recording.turn import RecordedTurn, prompt_of, text_of, tools_of
-from proxy.settings import Settings
-from proxy.status import cuts
+from proxy.recording.reading import damage_as_unreadable
+from proxy.recording.recorder import Recorder
+from proxy.recording.turn import RecordedTurn, beginning_of, prompt_of, tools_of
+from proxy.status import cuts, schema
 
-_THIS_MACHINE = re.compile(rb"(?:localhost|127\.[\d.]+|\[::1\])(?::\d+)?", re.IGNORECASE)
 _FLUSH_SECONDS = 2
-_BEGINNING = 80  # characters
+_BEGINNING_CHARACTERS = 80
+_NEEDS_THE_SECRET = (
+    "Recorded text is private. Open the link that Elbowroom printed when it started, or add #secret= to this "
+    f"page's address, followed by the contents of the file {page_secret.FILE_NAME} in the recording's folder."
+)
 
 
 @dataclass(frozen=True)
-class Turns:
-    settings: Settings
-    recorder: Recorder
-
-    async def get(self, conversation: Conversation, turn: int, scope: Scope) -> Json:
-        """The last request that was made for this turn. Raises a Failure."""
-        if (kept := self.recorder.kept.get(conversation)) is None:
-            raise _missing(turn)
-        self._refuse_others(kept, scope)
-        return await asyncio.to_thread(self._read, kept, turn)
-
-    def _refuse_others(self, kept: Kept, scope: Scope) -> None:
-        """With no keys, the owner is whoever is at this machine. A page in `allowed_origins` never is."""
-        headers = dict(scope["headers"])
-        is_here = self.settings.is_local and _THIS_MACHINE.fullmatch(headers.get(b"host", b""))
-        if scope["key_name"] != kept.key_name:
-            raise Failure(403, "not_yours", "Only the key that made this conversation may read its text.")
-        if b"origin" in headers or not (kept.key_name or is_here):
-            message = "With no client_keys, only this machine may read a recording. Use elbowroom explain."
-            raise Failure(403, "not_yours", "Other pages may not read a recording." if is_here else message)
-
-    def _read(self, kept: Kept, turn: int) -> Json:
-        self.recorder.flush(_FLUSH_SECONDS)
-        try:
-            with damage_noticed():
-                if found := RecordedTurn.find(kept.folder, turn):
-                    command = f"elbowroom explain {shlex.quote(str(kept.folder))} --turn {turn}"
-                    return _as_json(found[-1]) | {"requests": len(found), "command": command}
-        except (OSError, Unreadable):
-            pass
-        raise _missing(turn)
+class Credentials:
+    key_name: str | None
+    """The name of the reader's client key. It is None only if the proxy has no client keys."""
+    secret: str | None
+    origin: str | None
+    """The Origin header, which the status page itself does not send."""
 
 
-def _missing(turn: int) -> Failure:
+async def read_turn(
+    recorder: Recorder, conversation: Conversation, turn: int, credentials: Credentials
+) -> schema.RecordedTurn:
+    """Give the last request that was made for this turn, or raise a Failure."""
+    if (recording := recorder.recordings.get(conversation)) is None:
+        raise _not_recorded(turn)
+    if credentials.origin is not None:
+        raise Failure(403, "not_yours", "Other pages may not read a recording.")
+    if credentials.key_name != recording.key_name:
+        raise Failure(403, "not_yours", "Only the key that made this conversation may read its text.")
+    if credentials.key_name is None:
+        is_owner = await asyncio.to_thread(page_secret.matches, recorder.root, credentials.secret)
+        if not is_owner:
+            raise Failure(403, "not_yours", _NEEDS_THE_SECRET)
+    await asyncio.to_thread(recorder.flush, _FLUSH_SECONDS)
+    return await asyncio.to_thread(_read, recording.folder, turn)
+
+
+def _read(folder: Path, turn: int) -> schema.RecordedTurn:
+    try:
+        with damage_as_unreadable():
+            if requests := RecordedTurn.find(folder, turn):
+                return _published(requests[-1], len(requests), folder)
+    except (OSError, Unreadable):
+        pass
+    raise _not_recorded(turn)
+
+
+def _not_recorded(turn: int) -> Failure:
     return Failure(404, "not_found", f"Turn {turn} is not in the recording. The oldest turns go first.")
 
 
-def _as_json(turn: RecordedTurn) -> Json:
-    entry, attempt, sent = turn.entry, turn.attempt or {}, turn.sent
-    messages = [cuts.row(row) for row in CutMap.of(turn.messages).rows] if sent else []
-    for message in messages:
-        if message["role"]:
-            message["files"] = turn.paths.get(message["number"], [])
-            message["begins"] = one_line(
-                text_of(turn.request.history, message["number"] - 1)[:400], _BEGINNING
-            )
-    return {
-        **{name: entry[name] for name in ("turn", "time", "error", "reply")},
-        **{name: attempt.get(name) for name in ("server", "retry", "changes", "window", "tokens")},
-        "attempts": len(entry["attempts"]),
-        "difference": turn.difference and turn.difference._asdict(),
-        "files": [{"path": path, "fate": fate.name.lower()} for path, fate in turn.files.items()],
-        "messages": messages,
-        "tools": tools_of(sent) if sent else "",
-        "prompt": [{"role": role, "text": text} for role, text in prompt_of(sent)] if sent else [],
-    }
+def _published(turn: RecordedTurn, requests: int, folder: Path) -> schema.RecordedTurn:
+    entry, attempt, sent = turn.entry, turn.attempt, turn.sent
+    return schema.RecordedTurn(
+        turn=entry.turn,
+        time=entry.time,
+        error=entry.error,
+        reply=entry.reply,
+        server=attempt.server if attempt else None,
+        retry=attempt.retry if attempt else None,
+        changes=attempt.changes if attempt else None,
+        window=attempt.window if attempt else None,
+        tokens=attempt.tokens if attempt else None,
+        requests=requests,
+        attempts=len(entry.attempts),
+        difference=turn.difference,
+        files=[schema.FileFate(path, fate.name.lower()) for path, fate in turn.files.items()],
+        messages=[_message(turn, row) for row in CutMap.of(turn.messages).rows] if sent else [],
+        tools=tools_of(sent) if sent else "",
+        prompt=[schema.PromptMessage(role, text) for role, text in prompt_of(sent)] if sent else [],
+        command=f"elbowroom explain {shlex.quote(str(folder))} --turn {entry.turn}",
+    )
+
+
+def _message(turn: RecordedTurn, row: Message | Run) -> schema.RecordedMessage:
+    message = schema.RecordedMessage(**vars(cuts.message_row(row)))
+    if isinstance(row, Message):
+        message.files = turn.paths.get(row.number, [])
+        message.begins = beginning_of(turn.request.history, row.number - 1, _BEGINNING_CHARACTERS)
+    return message

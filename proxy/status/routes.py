@@ -1,29 +1,35 @@
-"""Everything under `/elbowroom`: the page, its few files, and its JSON. No path here reaches an upstream."""
+"""The proxy's own HTTP routes: `/health`, `/metrics`, and the status page with its JSON.
+
+Every handler is async, because it reads state that belongs to the event loop.
+"""
 
 import json
-import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Annotated, Any, cast
 
-from fastapi import Response
-from starlette.types import Scope
+from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.exceptions import HTTPException
 
+from proxy.conversation.conversations import Conversation, Conversations
 from proxy.dialects import CHAT
-from proxy.dialects.jsontree import Json
 from proxy.errors import Failure
-from proxy.status.recorded_turns import Turns
-from proxy.status.snapshot import Status
+from proxy.recording.recorder import Recorder
+from proxy.status import cuts, schema
+from proxy.status.metrics import CONTENT_TYPE, Metrics
+from proxy.status.recorded_turns import Credentials, read_turn
+from proxy.status.report import Reporter
+from proxy.status.snapshot import Snapshots
 
 ROOT = "/elbowroom"
 CHALLENGE = 'Basic realm="Elbowroom"'
 
-_TURN = re.compile(r"turns/([0-9]+)/([0-9]{1,9})\.json")
 _ASSETS = Path(__file__).with_name("assets")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FILES = {"": _ASSETS / "index.html"} | {
-    file.name: file for file in _ASSETS.iterdir() if file.suffix in (".css", ".js", ".svg")
-}
+_PUBLIC_FILES = {file.name for file in _ASSETS.iterdir() if file.suffix in (".css", ".js", ".svg")}
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -33,7 +39,7 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # so that no name can become markup, even by a slip of ours
+    "require-trusted-types-for 'script'",  # a client's text can't become markup, even by a mistake of ours
 )
 _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
@@ -45,50 +51,143 @@ _HEADERS = {
 
 
 @dataclass(frozen=True)
-class Page:
-    status: Status
-    turns: Turns | None
-    """None unless turns are recorded."""
+class Services:
+    """The parts of the running proxy that the routes read."""
 
-    async def __call__(self, scope: Scope) -> Response:
-        path = scope["path"]
-        if path == ROOT:
-            # Relative, so that it holds behind a reverse proxy's prefix.
-            return Response(status_code=307, headers={"location": f".{ROOT}/"})
-        name = path.removeprefix(f"{ROOT}/")
-        if name == "status.json":
-            return _json(200, await self.status.snapshot() | {"recording": bool(self.turns)})
-        if name == "report.json":
-            return _json(200, self.status.day.report())
-        if name.startswith("report/") and (conversation := self.status.conversation(Path(name).stem)):
-            return _json(200, self.status.day.of(conversation))
-        if (at := _TURN.fullmatch(name)) and self.turns and (conversation := self.status.conversation(at[1])):
-            try:
-                return _json(200, await self.turns.get(conversation, int(at[2]), scope))
-            except Failure as failure:
-                return _json(failure.status, CHAT.error_body(failure))
-        if name.startswith("cuts/") and (cut := self.status.cut(Path(name).stem)):
-            return _json(200, cut)
-        if file := _FILES.get(name):
-            return Response(_read(file), media_type=_MEDIA_TYPES[file.suffix], headers=_HEADERS)
-        return _json(404, CHAT.error_body(Failure(404, "not_found", f"The status page is at {ROOT}/.")))
+    conversations: Conversations
+    snapshots: Snapshots
+    reporter: Reporter
+    metrics: Metrics
+    recorder: Recorder | None
 
 
-def icon() -> Response:
-    return Response(_read(_FILES["icon.svg"]), media_type=_MEDIA_TYPES[".svg"], headers=_HEADERS)
+class _PageJson(JSONResponse):
+    """JSON with the page's security headers."""
+
+    def __init__(self, content: Any, status_code: int = 200, **options: Any) -> None:
+        super().__init__(content, status_code, **options)
+        self.headers.update(_HEADERS)
+
+    def render(self, content: Any) -> bytes:
+        # We write ASCII, since a client's text may hold half a surrogate pair, which UTF-8 can't encode.
+        return json.dumps(content, separators=(",", ":")).encode()
 
 
-def key_needed() -> Response:
-    """What a browser shows once its prompt is dismissed. The stylesheet would ask for the key again."""
-    headers = _HEADERS | {"www-authenticate": CHALLENGE}
-    return Response(_read(_ASSETS / "key.html"), 401, headers, "text/html")
+async def _services(request: Request) -> Services:
+    return cast(Services, request.app.state.services)
 
 
-def _json(status: int, body: Json) -> Response:
-    # ASCII, since a model's name may hold half a surrogate pair, which UTF-8 can't.
-    return Response(json.dumps(body, separators=(",", ":")), status, _HEADERS, "application/json")
+_Services = Annotated[Services, Depends(_services)]
+
+
+async def _conversation(conversation_id: int, services: _Services) -> Conversation:
+    for conversation in services.conversations.latest():
+        if conversation.id == conversation_id:
+            return conversation
+    raise _not_found()
+
+
+async def _credentials(
+    request: Request,
+    x_elbowroom_secret: Annotated[str | None, Header()] = None,
+    origin: Annotated[str | None, Header()] = None,
+) -> Credentials:
+    return Credentials(request.scope["key_name"], x_elbowroom_secret, origin)
+
+
+_Conversation = Annotated[Conversation, Depends(_conversation)]
+_router = APIRouter(default_response_class=_PageJson)
+
+
+@_router.get("/health", response_class=JSONResponse)
+async def health() -> schema.Health:
+    return schema.Health()
+
+
+@_router.get("/metrics")
+async def metrics(services: _Services) -> Response:
+    return Response(services.metrics.exposition(), media_type=CONTENT_TYPE)
+
+
+@_router.get(ROOT + "/status.json")
+async def status(services: _Services) -> schema.Status:
+    return await services.snapshots.take()
+
+
+@_router.get(ROOT + "/report.json")
+async def report(services: _Services) -> schema.Report:
+    return services.reporter.report()
+
+
+@_router.get(ROOT + "/report/{conversation_id}.json")
+async def conversation_report(conversation: _Conversation, services: _Services) -> schema.ConversationReport:
+    return services.reporter.report_on(conversation)
+
+
+@_router.get(ROOT + "/cuts/{cut_id}.json")
+async def cut(cut_id: str, services: _Services) -> schema.CutWithMap:
+    for conversation in services.conversations.latest():
+        for record in conversation.cuts.latest:
+            if record.id == cut_id:
+                return cuts.with_map(record)
+    raise _not_found()
+
+
+@_router.get(ROOT + "/turns/{conversation_id}/{turn}.json")
+async def recorded_turn(
+    conversation: _Conversation,
+    turn: int,
+    credentials: Annotated[Credentials, Depends(_credentials)],
+    services: _Services,
+) -> schema.RecordedTurn:
+    if services.recorder is None:
+        raise _not_found()
+    return await read_turn(services.recorder, conversation, turn, credentials)
+
+
+@_router.get(ROOT)
+async def redirect_to_page() -> Response:
+    return RedirectResponse(f".{ROOT}/")  # relative, so that it works behind a reverse proxy's prefix
+
+
+@_router.get(ROOT + "/")
+async def page() -> Response:
+    return file_response("index.html")
+
+
+@_router.get(ROOT + "/{name}")
+async def asset(name: str) -> Response:
+    if name not in _PUBLIC_FILES:
+        raise _not_found()
+    return file_response(name)
+
+
+def create_status_app(services: Services) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.services = services
+    app.include_router(_router)
+    for error_type in (Failure, HTTPException, RequestValidationError):
+        app.add_exception_handler(error_type, _error_response)
+    return app
+
+
+def file_response(name: str, status_code: int = 200) -> Response:
+    """Serve one of the files in `assets/`."""
+    return Response(_read(name), status_code, _HEADERS, _MEDIA_TYPES[Path(name).suffix])
 
 
 @cache
-def _read(file: Path) -> bytes:
-    return file.read_bytes()
+def _read(name: str) -> bytes:
+    return (_ASSETS / name).read_bytes()
+
+
+async def _error_response(_: Request, error: Exception) -> Response:
+    """Give errors the shape that they have on other paths. A path with an invalid number is not found."""
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        return Response(status_code=405, headers={"allow": "GET, HEAD"})
+    failure = error if isinstance(error, Failure) else _not_found()
+    return _PageJson(CHAT.error_body(failure), failure.status)
+
+
+def _not_found() -> Failure:
+    return Failure(404, "not_found", f"The status page is at {ROOT}/.")

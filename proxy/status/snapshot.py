@@ -1,174 +1,144 @@
-"""The proxy's state at one moment, as the JSON that the status page draws.
-
-It holds numbers and names, and no prompt text or key. Names of agents, models and tools are the clients' own
-text.
-"""
+"""The proxy's state at one moment, as the status.json that the page draws."""
 
 import asyncio
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 
-from proxy.conversation.conversations import Conversation, Conversations, Turn
-from proxy.dialects.jsontree import Json
+from proxy.conversation.conversations import Conversation, Conversations
 from proxy.names import shortened
-from proxy.status import cuts, upstreams
+from proxy.settings import Settings
+from proxy.status import cuts, schema, upstreams
 from proxy.status.activity import Activity
-from proxy.status.failures import FailedRequest
-from proxy.status.phases import Standing, standings
-from proxy.status.report import Day
+from proxy.status.phases import RequestState, states_of
+from proxy.status.report import Reporter
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
 
 CONVERSATIONS_SHOWN = 50
-_LEAST_NEW_SHOWN = 10  # beside those that have continued
+_NEW_CONVERSATIONS_SHOWN = 10  # even if conversations that have continued take all the places
 _TROUBLE_SHOWN = 50
-_LOOK_AGAIN_SECONDS, _QUICK_LOOK_SECONDS = 1, 0.25
+_WINDOW_CHECK_INTERVAL, _WINDOW_CHECK_WAIT = 1, 0.25  # seconds
 
 
-@dataclass(frozen=True)
-class Status:
-    router: Router
-    conversations: Conversations
-    activity: Activity
-    is_dry_run: bool
-    started: float = field(default_factory=time.time)
-    _looks: dict[Server, tuple[float, asyncio.Task[None]]] = field(default_factory=dict)
-    """The latest question about each server's window, and when it was asked."""
+class Snapshots:
+    def __init__(
+        self, settings: Settings, router: Router, conversations: Conversations, activity: Activity
+    ) -> None:
+        self._settings, self._router = settings, router
+        self._conversations, self._activity = conversations, activity
+        self._reporter = Reporter(router, conversations, activity)
+        self._started = time.time()
+        self._window_checks: dict[Server, tuple[float, asyncio.Task[None]]] = {}
+        """When each server was last asked for its window, and the task that asked."""
 
-    @property
-    def day(self) -> Day:
-        return Day(self.router, self.conversations, self.activity)
+    async def take(self) -> schema.Status:
+        await self._router.watch()
+        await self._check_windows()
+        routes, known = self._router.routes.values(), self._conversations.latest()
+        pools = {pool for route in routes for pool in route.pools}
+        requests = states_of(self._activity.active_requests, pools)
+        by_conversation: defaultdict[Conversation, list[RequestState]] = defaultdict(list)
+        for state in requests:
+            by_conversation[state.request.job.conversation].append(state)
+        return schema.Status(
+            time=time.time(),
+            started=round(self._started, 3),
+            dry_run=self._settings.dry_run,
+            upstreams=[upstreams.describe(route, requests) for route in routes],
+            refusals=[schema.Refusal(**asdict(each), agent=agent) for agent, each in self._activity.refusals],
+            conversations_known=len(known),
+            conversations=[self._conversation(each, by_conversation[each]) for each in _shown(known)],
+            trouble=self._reporter.trouble()[:_TROUBLE_SHOWN],
+            recording=bool(self._settings.record),
+        )
 
-    async def snapshot(self) -> Json:
-        await self.router.watch()
-        await self._look_again()
-        routes, known = self.router.routes.values(), self.conversations.latest()
-        requests = standings(self.activity.under_way(), {pool for route in routes for pool in route.pools})
-        own: defaultdict[Conversation, list[Standing]] = defaultdict(list)
-        for standing in requests:
-            own[standing.request.job.conversation].append(standing)
-        refusals = self.activity.refusals
-        return {
-            "time": round(time.time(), 1),
-            "started": round(self.started, 3),
-            "dry_run": self.is_dry_run,
-            "upstreams": [upstreams.describe(route, requests) for route in routes],
-            "refusals": [
-                {"agent": agent} | _failure(failed)
-                for (agent, _), failed in zip(refusals, refusals.values(), strict=True)
-            ],
-            "conversations_known": len(known),
-            "conversations": [self._conversation(one, own[one]) for one in _shown(known)],
-            "trouble": self.day.trouble(_TROUBLE_SHOWN),
-        }
+    async def _check_windows(self) -> None:
+        """Ask the servers for their windows, which a restart may have changed.
 
-    def conversation(self, number: str) -> Conversation | None:
-        return next((one for one in self.conversations.latest() if str(one.id) == number), None)
-
-    def cut(self, cut_id: str) -> Json | None:
-        records = (record for one in self.conversations.latest() for record in one.cuts.latest)
-        return next((cuts.with_map(record) for record in records if record.id == cut_id), None)
-
-    async def _look_again(self) -> None:
-        """A server may have been restarted with another window. A slow answer shows the next time."""
-        now, asked = time.monotonic(), []
-        for route in self.router.routes.values():
+        An answer that is slow to come shows in the next snapshot.
+        """
+        now, tasks = time.monotonic(), []
+        for route in self._router.routes.values():
             for server in route.servers:
-                last = self._looks.get(server)
-                is_due = last is None or (last[1].done() and now - last[0] >= _LOOK_AGAIN_SECONDS)
+                asked_at, task = self._window_checks.get(server, (0.0, None))
+                is_due = task is None or (task.done() and now - asked_at >= _WINDOW_CHECK_INTERVAL)
                 if is_due and server.can_look_again:
-                    asked.append(asyncio.create_task(server.look_again(route.headers([]))))
-                    self._looks[server] = now, asked[-1]
-        if asked:
-            await asyncio.wait(asked, timeout=_QUICK_LOOK_SECONDS)
+                    task = asyncio.create_task(server.look_again(route.headers([])))
+                    self._window_checks[server] = now, task
+                    tasks.append(task)
+        if tasks:
+            await asyncio.wait(tasks, timeout=_WINDOW_CHECK_WAIT)
 
-    def _conversation(self, conversation: Conversation, requests: list[Standing]) -> Json:
-        failed = self.activity.failures.get(conversation)
-        return _conversation(conversation, requests) | {
-            "failure": failed and _failure(failed),
-            "ending": self.day.ending(conversation),
-            "revision": self.activity.diary(conversation).revision,
-        }
+    def _conversation(self, conversation: Conversation, requests: list[RequestState]) -> schema.Conversation:
+        budget, sent, cut_history = conversation.budget, conversation.sent, conversation.cuts
+        active = max(requests, key=lambda state: state.is_running, default=None)
+        failed = self._activity.failures.get(conversation)
+        # The fixed part is an estimate, so it can exceed a prompt that the server has counted.
+        fixed = min(sent.fixed, sent.tokens) if sent else 0
+        place = (active.request.journal.place if active else None) or conversation.place
+        is_on_fallback = place.route != conversation.route
+        return schema.Conversation(
+            id=conversation.id,
+            agent=conversation.agent,
+            route=conversation.route,
+            model=shortened(conversation.model),
+            server=place.server or None,
+            fallback=schema.Fallback(place.route, shortened(place.model)) if is_on_fallback else None,
+            one_shot=conversation.is_one_shot,
+            state="idle" if active is None else "running" if active.is_running else "waiting",
+            request=_request(active) if active else None,
+            advice=conversation.advice.sentence if conversation.advice else None,
+            seconds_ago=0 if active else max(round(time.time() - conversation.last_seen), 0),
+            window=budget.window if budget else sent.window if sent else None,
+            trigger=budget.trigger if budget else None,
+            reserve=budget.reserve if budget else None,
+            prompt=sent.tokens if sent else None,
+            fixed=fixed if sent else None,
+            history=sent.tokens - fixed if sent else None,
+            turn_count=conversation.turn_count,
+            turns=_turns(conversation),
+            cut_count=cut_history.count,
+            cuts=[cuts.listed(cut, in_force=cut is cut_history.in_force) for cut in cut_history.latest],
+            failure=schema.Failure(**asdict(failed)) if failed else None,
+            ending=self._reporter.ending(conversation),
+            revision=self._activity.event_log(conversation).revision,
+        )
 
 
 def _shown(known: list[Conversation]) -> list[Conversation]:
-    """One-shot requests, however many, take no place from a conversation that has continued."""
-    # One that has been in a long prefill is not the latest, and is the one that people look for.
-    known = sorted(known, key=lambda one: not one.requests)
-    continued = [one for one in known if one.has_continued][:CONVERSATIONS_SHOWN]
-    new = sorted((one for one in known if not one.has_continued), key=lambda one: one.is_one_shot)
-    shown = {*continued, *new[: max(CONVERSATIONS_SHOWN - len(continued), _LEAST_NEW_SHOWN)]}
-    return [one for one in known if one in shown]
+    """Choose the conversations to list. One-shot requests take no place from one that has continued."""
+    # Busy conversations come first, because one in a long prefill is no longer among the latest.
+    known = sorted(known, key=lambda each: not each.requests)
+    continued = [each for each in known if each.has_continued][:CONVERSATIONS_SHOWN]
+    new = sorted((each for each in known if not each.has_continued), key=lambda each: each.is_one_shot)
+    places_for_new = max(CONVERSATIONS_SHOWN - len(continued), _NEW_CONVERSATIONS_SHOWN)
+    shown = {*continued, *new[:places_for_new]}
+    return [each for each in known if each in shown]
 
 
-def _conversation(conversation: Conversation, requests: list[Standing]) -> Json:
-    budget, sent, turns, history = (
-        conversation.budget,
-        conversation.sent,
-        conversation.turns,
-        conversation.cuts,
+def _request(state: RequestState) -> schema.Request:
+    journal = state.request.journal
+    return schema.Request(
+        phase=state.phase,
+        seconds=round(time.monotonic() - journal.arrived),
+        waited=round(journal.held + journal.queued),
+        prefill=journal.prefill.look() if journal.prefill and state.phase == "sent" else None,
     )
-    request = max(requests, key=lambda standing: standing.is_running, default=None)
-    # The fixed part is an estimate, and the prompt may be a measurement.
-    fixed = min(sent.fixed, sent.tokens) if sent else 0
-    cut_turns = {record.first_used for record in history.latest if record.before is not None}
-    place = (request and request.request.journal.place) or conversation.place
-    is_on_fallback = place.route != conversation.route
-    return {
-        "id": conversation.id,
-        "agent": conversation.agent,
-        "route": conversation.route,
-        "model": shortened(conversation.model),
-        "server": place.server or None,
-        "fallback": {"route": place.route, "model": shortened(place.model)} if is_on_fallback else None,
-        "one_shot": conversation.is_one_shot,
-        "state": "idle" if request is None else "running" if request.is_running else "waiting",
-        "request": request and _request(request),
-        "advice": conversation.advice and conversation.advice.sentence,
-        "seconds_ago": 0 if request else max(round(time.time() - conversation.last_seen), 0),
-        "window": budget.window if budget else sent and sent.window,
-        "trigger": budget.trigger if budget else None,
-        "reserve": budget.reserve if budget else None,
-        "prompt": sent and sent.tokens,
-        "fixed": sent and fixed,
-        "history": sent and sent.tokens - fixed,
-        "turn_count": conversation.turn_count,
-        "turns": [
-            _turn(turn, number in cut_turns)
-            for number, turn in enumerate(turns, conversation.turn_count - len(turns) + 1)
-        ],
-        "cut_count": history.count,
-        "cuts": [
-            cuts.in_brief(record) | {"in_force": record is history.in_force} for record in history.latest
-        ],
-    }
 
 
-def _request(standing: Standing) -> Json:
-    journal = standing.request.journal
-    prefill = journal.prefill.look() if journal.prefill and standing.phase == "sent" else None
-    return {
-        "phase": standing.phase,
-        "seconds": round(time.monotonic() - journal.arrived),
-        "waited": round(journal.held + journal.queued),
-        "prefill": prefill and asdict(prefill),
-    }
-
-
-def _turn(turn: Turn, follows_a_cut: bool) -> Json:
-    """The request that made a cut may have been interrupted, and then its retry is the turn that has it."""
-    misses = [{"cause": miss.cause, "tokens": miss.tokens, "text": miss.sentence} for miss in turn.misses]
-    compacted = turn.compacted or follows_a_cut
-    return {
-        "time": round(turn.time, 1),
-        "server": turn.place.server,
-        "prompt": turn.prompt,
-        "cached": turn.cached,
-        "compacted": compacted,
-        "misses": misses,
-    }
-
-
-def _failure(failed: FailedRequest) -> Json:
-    return asdict(failed) | {"time": round(failed.time, 1)}
+def _turns(conversation: Conversation) -> list[schema.Turn]:
+    # If the request that made a cut was interrupted, its retry is the first turn to use the cut.
+    first_uses = {cut.first_used for cut in conversation.cuts.latest if cut.before is not None}
+    first_number = conversation.turn_count - len(conversation.turns) + 1
+    return [
+        schema.Turn(
+            time=turn.time,
+            server=turn.place.server,
+            prompt=turn.prompt,
+            cached=turn.cached,
+            compacted=turn.compacted or number in first_uses,
+            misses=[schema.CacheMiss(miss.cause, miss.tokens, miss.sentence) for miss in turn.misses],
+        )
+        for number, turn in enumerate(conversation.turns, first_number)
+    ]

@@ -204,3 +204,21 @@ def test_a_clock_in_the_first_message_is_one_conversation_with_a_cause_and_a_cur
     row.get_by_text("The prompt and the reply of any turn").click()
     expect(row.locator(".got pre")).to_have_text("- The time is 03:09.\n+ The time is 03:11.")
     assert night.proxy.log().count("The agent keeps changing") == 1
+
+
+def test_with_no_keys_the_page_shows_text_once_its_link_has_the_secret(page, tmp_path):
+    with (
+        puppet(script, "qwen3_8", "-c", "4096") as server,
+        elbowroom("--upstream", server.url, "--record", str(tmp_path)) as proxy,
+    ):
+        Agent(Night({}, proxy), "keyless").turn("done")
+        page.goto(f"{proxy.url}/elbowroom/")
+        row = opened(page.locator(".conversation"))
+        row.get_by_text("The prompt and the reply of any turn").click()
+        expect(row.locator(".got")).to_contain_text("Recorded text is private")
+
+        secret = (tmp_path / "page-secret").read_text().strip()
+        page.goto(f"{proxy.url}/elbowroom/#secret={secret}")
+        row.get_by_text("The prompt, in").click()
+        expect(row.locator(".prompt")).to_contain_text("aardvark")
+        assert secret not in page.url + proxy.log() and "page-secret" in proxy.log()

@@ -50,7 +50,7 @@ def test_version_1_opens(explain):
 def test_any_bodies_come_back_as_they_were(pairs):
     turns = [{"turn": 1, "request": one, "attempts": [{"body": other, "cut": one}]} for one, other in pairs]
     packer = Packer()
-    data = packer.opening({}) + b"".join(packer.lines(turn, lambda value: value) for turn in turns)
+    data = packer.header({}) + b"".join(packer.lines(turn, lambda value: value) for turn in turns)
     file = Unpacker(data.split(b"\n"))
     assert json.dumps([file.unpacked(turn) for turn in file.turns]) == json.dumps(turns)
 

@@ -6,19 +6,22 @@ import json
 import os
 import re
 import shlex
+import sys
 import threading
 
 import pytest
 
 from proxy.commands.cli import main
+from proxy.commands.page_link import page_link
 from proxy.errors import SettingsError
-from proxy.recording import recorder
+from proxy.recording import page_secret, recorder
 from proxy.recording.folder import Folder, conversations_in
-from proxy.recording.reading import requests_of
+from proxy.recording.reading import entries
+from proxy.settings import Settings
 from tests.support import acts
 from tests.support.acts import Gate
 from tests.support.proxy import eventually, soon
-from tests.support.wires import CHAT, CHAT_STREAM, TEXT, assistant, user, words
+from tests.support.wires import CHAT, CHAT_STREAM, TEXT, Said, assistant, user, words
 
 
 @pytest.fixture
@@ -36,8 +39,10 @@ def explain(capsys):
 
 
 async def shown(proxy, turn, conversation=1, headers=None):
-    """Asking the page for a turn also waits until all is written."""
+    """Ask the page for a turn, by default as the folder's owner. This also waits until all is written."""
     await eventually(lambda: proxy.is_at_rest)
+    if headers is None and (folder := proxy.server.settings.record):
+        headers = {"x-elbowroom-secret": page_secret.read(folder) or ""}
     return await proxy.get(f"/elbowroom/turns/{conversation}/{turn}.json", headers)
 
 
@@ -59,11 +64,11 @@ async def test_each_turn_comes_back_as_it_was_sent_and_forwarded(wire, serve, up
 
     [conversation] = conversations_in(folder)
     for turn, (count, forwarded) in enumerate(zip(steps, upstream.asked, strict=True), 1):
-        [entry] = requests_of(conversation, turn)
-        assert json.dumps(entry["request"]) == json.dumps(wire.body(wire.work(count)))
-        assert [attempt["body"] for attempt in entry["attempts"]] == [forwarded.json]
-        assert entry["reply"]["text"] == TEXT and "Hm." in json.dumps(entry["reply"])
-        assert [json.loads(call["arguments"]) for call in entry["reply"]["calls"]] == [{"path": "a.py"}]
+        [entry] = entries(conversation, turn)
+        assert json.dumps(entry.request) == json.dumps(wire.body(wire.work(count)))
+        assert [attempt.body for attempt in entry.attempts] == [forwarded.json]
+        assert entry.reply.text == TEXT and "Hm." in repr(entry.reply)
+        assert [json.loads(call.arguments) for call in entry.reply.calls] == [{"path": "a.py"}]
 
 
 async def test_the_pages_command_shows_the_results_that_the_model_got(
@@ -212,19 +217,41 @@ async def test_a_key_sees_only_its_own_text(serve, folder):
         assert "aardvark" not in (await proxy.get(f"/elbowroom/{path}", ann)).text
 
 
-@pytest.mark.parametrize(
-    ("settings", "headers"),
-    [
-        ({"host": "0.0.0.0"}, {}),
-        ({"allowed_origins": "*"}, {"origin": "https://page.test"}),
-        ({"allowed_origins": "*"}, {"host": "page.test"}),
-    ],
-)
-async def test_with_no_keys_only_this_machine_sees_the_text(settings, headers, serve, folder):
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+async def test_with_no_keys_only_the_folders_secret_opens_the_text(host, serve, folder, log):
     """The test's proxy listens on loopback, whatever its settings say."""
-    proxy = await serve(record=folder, **settings)
-    await proxy.ask(CHAT)
-    assert (await shown(proxy, 1, 1, headers)).status_code == 403
+    proxy = await serve(record=folder, host=host, allowed_origins="*")
+    await proxy.ask(CHAT, [user("The aardvark.")])
+    file = folder / "page-secret"
+    right = {"x-elbowroom-secret": (secret := file.read_text().strip())}
+    wrong = [{"x-elbowroom-secret": guess} for guess in ("", secret[:-1], b"\xe9" * 32)]
+    for headers in ({}, *wrong, right | {"origin": "https://page.test"}):
+        answer = await shown(proxy, 1, 1, headers)
+        assert answer.status_code == 403 and not re.search(f"aardvark|{secret}", answer.text)
+    assert "aardvark" in (await shown(proxy, 1, 1, right)).text
+    assert file.stat().st_mode & 0o077 == 0 and secret not in log.text + text_in(folder)
+    file.unlink()
+    assert [(await shown(proxy, 1, 1, headers)).status_code for headers in (right, {})] == [403, 403]
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "is_kept"), [("a" * 32, 0o600, True), ("a" * 32, 0o644, False), ("", 0o600, False)]
+)
+def test_a_secret_lasts_across_starts_unless_others_could_know_it(text, mode, is_kept, tmp_path):
+    (file := tmp_path / "page-secret").write_text(text)
+    file.chmod(mode)
+    page_secret.ensure(tmp_path)
+    assert page_secret.matches(tmp_path, text) == is_kept
+    assert page_secret.read(tmp_path) and list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_the_link_holds_the_secret_only_on_a_terminal(is_terminal, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    page_secret.ensure(tmp_path)
+    link = page_link("http://127.0.0.1:8787", Settings(record=tmp_path))
+    assert (page_secret.read(tmp_path) in link) == is_terminal
+    assert (str(tmp_path / "page-secret") in link) != is_terminal
 
 
 async def test_a_full_disk_fails_no_request_and_damages_no_turn(serve, folder, log, monkeypatch):
@@ -248,7 +275,7 @@ async def test_a_full_disk_fails_no_request_and_damages_no_turn(serve, folder, l
 async def test_a_disk_that_hangs_holds_up_no_request(serve, folder, log, monkeypatch):
     is_back = threading.Event()
     monkeypatch.setattr(Folder, "_list", lambda _: is_back.wait(30))
-    monkeypatch.setattr(recorder, "_MOST_WAITING", 1)
+    monkeypatch.setattr(recorder, "_MOST_QUEUED_BYTES", 1)
     proxy = await serve(record=folder)
     answers = [await proxy.ask(CHAT, CHAT.work(turn)) for turn in (1, 2, 3)]
     await eventually(lambda: proxy.is_at_rest)
@@ -264,6 +291,15 @@ async def test_a_recording_goes_on_after_its_files_are_deleted(serve, folder):
     files(folder)[0].unlink()
     await proxy.ask(CHAT, [*CHAT.work(1), assistant("Half a pair: \ud83d"), user("\x1b[2J")])
     assert (await shown(proxy, 2)).json()["prompt"][-2]["text"] == "Half a pair: \ud83d"
+
+
+async def test_half_a_surrogate_pair_in_a_reply_or_a_fields_name_comes_back(serve, upstream, folder):
+    said = Said("Half: \ud83d", calls=[("read\ud83d", {})])
+    upstream.will(acts.answer(json.dumps(CHAT.reply(said)).encode()))
+    proxy = await serve(record=folder)
+    await proxy.post(CHAT.path, CHAT.body() | {"x\ud83d": 1})
+    reply = (await shown(proxy, 1)).json()["reply"]
+    assert (reply["text"], reply["calls"][0]["name"]) == ("Half: \ud83d", "read\ud83d")
 
 
 async def test_nothing_is_recorded_unless_it_is_asked_for(serve):

@@ -47,6 +47,8 @@ async def test_the_page_is_whole_and_locked_down(client):
         ("GET", "/elbowroom/status.json/", 404),
         ("GET", "/elbowroom/..%2fpage.py", 404),
         ("GET", "/elbowroom/cuts/0123.json", 404),
+        ("GET", "/elbowroom/report/one.json", 404),
+        ("GET", "/elbowroom/turns/1/-1.json", 404),
         ("GET", "/elbowroomy", 404),
         ("GET", "/favicon.ico", 200),
         ("HEAD", "/elbowroom/", 200),

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from proxy.commands.cli import main
-from proxy.commands.report import lines_of_run
+from proxy.commands.report import fetch, layout, of_run
 from proxy.reply import checks
 from proxy.status import event_log, request_events
 from proxy.status import report as status_report
-from proxy.status.event_log import DAY, Diary, Event, Kind
+from proxy.status.event_log import DAY, Event, EventLog
 from proxy.status.request_events import MENDINGS, PROBLEMS
+from proxy.status.schema import EventKind
 from tests.agents import step
 from tests.status.seeing import once, rows, status, the_row
 from tests.status.test_metrics import scrape
@@ -73,7 +74,7 @@ async def test_an_agent_that_finished_one_that_died_and_one_that_was_cut_off_dif
         ("Stopped after a reply that was cut off at the agent's own cap.", True),
         ("Stopped after a reply with no text and no call.", True),
     ]
-    monkeypatch.setattr(status_report, "_GONE_AFTER", 0)
+    monkeypatch.setattr(status_report, "_RESULT_OVERDUE_SECONDS", 0)
     assert [is_trouble for _, is_trouble in await endings()] == [False, True, True, True]
 
 
@@ -240,12 +241,19 @@ async def test_a_run_gets_its_own_lines_and_no_control_codes(serve, upstream):
     upstream.will(acts.reject("No.", 401), acts.reply("", calls=[("read\x1b[2J", {})]))
     await proxy.post(f"/run/pi-1{CHAT.path}", CHAT.body(tools=TOOLS))
     await proxy.post(f"/run/pi-2{CHAT.path}", CHAT.body(tools=TOOLS))
-    first, second, third = [
-        await asyncio.to_thread(lines_of_run, proxy.url, None, f"pi-{n}") for n in (1, 2, 3)
-    ]
+    whole = await asyncio.to_thread(fetch, proxy.url, None)
+    first, second, third = [layout.brief_lines(of_run(whole, f"pi-{n}")) for n in (1, 2, 3)]
     assert "Stopped after a request failed with 401" in first[0] and "1 failed request" in first[1]
     assert len(second) == 1 and "1 turn" in second[0] and "called read?[2J" in second[0]
     assert third == []
+
+
+async def test_the_command_reads_any_name_and_prints_the_proxys_json(serve, report):
+    proxy = await serve()
+    await proxy.post(CHAT.path, CHAT.body() | {"model": "half \ud83d"})
+    await eventually(lambda: proxy.is_at_rest)
+    assert "half ? on default" in await report(proxy)
+    assert json.loads(await report(proxy, "--json"))["conversations"] == [await story(proxy)]
 
 
 async def test_the_command_says_what_it_needs(serve, report, capsys):
@@ -257,14 +265,14 @@ async def test_the_command_says_what_it_needs(serve, report, capsys):
     assert "pi: Refused with 401" in await report(proxy, "--key", "right-secret")
 
 
-def at(time, kind=Kind.CUT, text="", **fields):
+def at(time, kind=EventKind.CUT, text="", **fields):
     return Event(kind, text, time=time, last_time=time, **fields)
 
 
 def test_no_number_of_cuts_pushes_out_trouble_but_a_day_does(monkeypatch):
     monkeypatch.setattr(event_log, "now", lambda: clock)
-    kept, clock = Diary(), 10 * DAY
-    kept.add(failure := at(clock, Kind.FAILED, is_trouble=True))
+    kept, clock = EventLog(), 10 * DAY
+    kept.add(failure := at(clock, EventKind.FAILED, is_trouble=True))
     for number in range(2000):
         kept.add(at(clock := clock + 30, subject=str(number)))
     assert kept.trouble == [failure] and len(kept.events) < 2000 and not kept.is_complete
@@ -274,9 +282,9 @@ def test_no_number_of_cuts_pushes_out_trouble_but_a_day_does(monkeypatch):
 
 def test_waits_that_follow_each_other_are_one_event(monkeypatch):
     monkeypatch.setattr(event_log, "now", lambda: 2000)
-    kept = Diary()
+    kept = EventLog()
     for time in (0, 200, 400, 2000):
-        kept.add(at(time, Kind.QUEUED, seconds=40))
+        kept.add(at(time, EventKind.QUEUED, seconds=40))
     assert [(each.time, each.last_time, each.count, each.seconds) for each in kept.events] == [
         (0, 400, 3, 120),
         (2000, 2000, 1, 40),

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from proxy.compactor.clip import one_line
 from proxy.compactor.description import Message, Run, folded
 from proxy.history.timeline import Timeline
-from proxy.recording.turn import text_of
+from proxy.recording.turn import beginning_of
 
 
 def fates(timeline: Timeline, messages: Sequence[Message], paths: Mapping[int, list[str]]) -> Iterator[str]:
-    """`paths` are the files that each message shows, by its number."""
+    """Yield a table of each message's fate. `paths` has the files that each message shows, by its number."""
     yield _row("Message", "Fate", "Why", "Role", "Tokens", "Begins")
     for row in folded(messages):
         fate = row.fate.name.lower() if row.fate else ""
@@ -17,7 +16,7 @@ def fates(timeline: Timeline, messages: Sequence[Message], paths: Mapping[int, l
             yield _row("...", fate, "", "", row.tokens, f"({row.count} more messages)")
         else:
             files = "".join(f"({path}) " for path in paths.get(row.number, ()))
-            text = one_line(files + text_of(timeline.history, row.number - 1)[:400], 60)
+            text = beginning_of(timeline.history, row.number - 1, 60, prefix=files)
             why = row.reason.name.lower() if row.reason else ""
             yield _row(row.number, fate, why, row.role.name.lower(), row.tokens, text)
 

@@ -1,86 +1,91 @@
-"""The report's JSON as lines for a terminal. Times are in this machine's zone."""
+"""The report as text for a terminal. Times are in this machine's time zone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from proxy.dialects.jsontree import Json
 from proxy.names import printable
+from proxy.status.schema import ConversationReport, Event, Report, Trouble, without_restated
 
 _TROUBLE_IN_BRIEF, _CONVERSATIONS_IN_BRIEF = 4, 3
-_SAME = ("kind", "turn", "count")
 _LATEST_TROUBLE, _LATEST_EVENTS = 30, 10
 
 
-def whole(day: Json, *, in_full: bool) -> list[str]:
-    trouble, agents = day["trouble"], _agents(day)
-    if not (trouble or day["conversations"]):
-        return ["No request has come in the last day."]
-    shown = trouble if in_full else trouble[:_LATEST_TROUBLE]
+def full_text(report: Report, *, all_events: bool) -> str:
+    """Lay out the whole report. Without `all_events`, each list has only its latest events."""
+    trouble, agents = report.trouble, _agents(report)
+    if not (trouble or report.conversations):
+        return "No request has come in the last day."
+    shown = trouble if all_events else trouble[:_LATEST_TROUBLE]
     lines = ["Trouble, the latest first" if trouble else "There was no trouble in the last day."]
-    lines += _indented([*_rows(shown, day["time"]), *_left_out(len(trouble) - len(shown))])
+    lines += _indented([*_rows(shown, report.time), *_left_out(len(trouble) - len(shown))])
     for conversation in agents:
-        lines += ["", _title(conversation), *_indented(list(_story(conversation, day["time"], in_full)))]
-    if others := len(day["conversations"]) - len(agents):
-        lines += [
-            "",
-            f"There {'was' if others == 1 else 'were'} also {_counted(others, 'one-shot request')}.",
-        ]
-    return [printable(line) for line in lines]
+        lines += ["", _title(conversation), *_indented(_details(conversation, report.time, all_events))]
+    if others := len(report.conversations) - len(agents):
+        verb = "was" if others == 1 else "were"
+        lines += ["", f"There {verb} also {_counted(others, 'one-shot request')}."]
+    return "\n".join(map(printable, lines))
 
 
-def brief(day: Json) -> list[str]:
-    trouble = day["trouble"][:_TROUBLE_IN_BRIEF]
-    lines = list(_rows(trouble, day["time"], names_agents=False))
-    if earlier := len(day["trouble"]) - len(trouble):
+def brief_lines(report: Report) -> list[str]:
+    """Give the few lines with which `elbowroom run` ends. There are none if no request has come."""
+    trouble = report.trouble[:_TROUBLE_IN_BRIEF]
+    lines = list(_rows(trouble, report.time, with_agents=False))
+    if earlier := len(report.trouble) - len(trouble):
         lines.append(f"There was more trouble before that ({earlier:,}).")
-    for conversation in _agents(day)[:_CONVERSATIONS_IN_BRIEF]:
-        ending = conversation["ending"]
-        said = f" {ending['text']}" if ending and not ending["is_trouble"] else ""
-        lines.append(f"#{conversation['id']}: {_totals(conversation, day['time'])}{said}")
+    for conversation in _agents(report)[:_CONVERSATIONS_IN_BRIEF]:
+        ending = conversation.ending
+        good_ending = f" {ending.text}" if ending and not ending.is_trouble else ""
+        lines.append(f"#{conversation.id}: {_totals(conversation, report.time)}{good_ending}")
     return [printable(line) for line in lines]
 
 
-def _agents(day: Json) -> list[Json]:
-    """The latest first. One-shot requests are left out, unless there are only a few and nothing else."""
-    latest = sorted(day["conversations"], key=lambda conversation: -conversation["last_seen"])
-    return [one for one in latest if not one["one_shot"]] or latest[:_CONVERSATIONS_IN_BRIEF]
+def _agents(report: Report) -> list[ConversationReport]:
+    """List the conversations, the latest first. One-shot requests show only if there is nothing else."""
+    latest = sorted(report.conversations, key=lambda conversation: -conversation.last_seen)
+    return [each for each in latest if not each.one_shot] or latest[:_CONVERSATIONS_IN_BRIEF]
 
 
-def _title(conversation: Json) -> str:
-    where = f" at {conversation['server']}" if conversation["server"] else ""
-    model = conversation["model"] or "an unnamed model"
-    return f"{conversation['agent']} #{conversation['id']}: {model} on {conversation['route']}{where}"
+def _title(conversation: ConversationReport) -> str:
+    where = f" at {conversation.server}" if conversation.server else ""
+    model = conversation.model or "an unnamed model"
+    return f"{conversation.agent} #{conversation.id}: {model} on {conversation.route}{where}"
 
 
-def _story(conversation: Json, now: float, in_full: bool) -> Iterator[str]:
-    events, ending = conversation["events"], conversation["ending"]
-    if ending and ending["is_trouble"] and events and all(events[-1][name] == ending[name] for name in _SAME):
-        events = events[:-1]  # the ending says the same
-    shown = events if in_full else events[-_LATEST_EVENTS:]
+def _details(conversation: ConversationReport, now: float, all_events: bool) -> Iterator[str]:
+    ending = conversation.ending
+    events = without_restated(conversation.events, ending) if ending else conversation.events
+    shown = events if all_events else events[-_LATEST_EVENTS:]
     yield _totals(conversation, now)
-    if conversation["advice"]:
-        yield conversation["advice"]
-    if not conversation["is_complete"]:
+    if conversation.advice:
+        yield conversation.advice
+    if not conversation.is_complete:
         yield "The day had more events than are kept, so the earliest are missing."
     yield from _left_out(len(events) - len(shown))
     yield from _rows([*shown, ending] if ending else shown, now)
-    if conversation["is_running"]:
+    if conversation.is_running:
         yield "A request is under way."
 
 
-def _totals(conversation: Json, now: float) -> str:
-    turns = _counted(conversation["turn_count"], "turn")
-    when = _span(conversation["began"], conversation["last_seen"], now)
-    return f"{turns} ({when}){conversation['summary'] and ', '}{conversation['summary']}."
+def _totals(conversation: ConversationReport, now: float) -> str:
+    turns = _counted(conversation.turn_count, "turn")
+    when = _span(conversation.began, conversation.last_seen, now)
+    return f"{turns} ({when}), {conversation.summary}." if conversation.summary else f"{turns} ({when})."
 
 
-def _rows(events: Sequence[Json], now: float, *, names_agents: bool = True) -> Iterator[str]:
-    times = [_span(event["time"], event["last_time"], now) for event in events]
+def _rows(events: Sequence[Event], now: float, *, with_agents: bool = True) -> Iterator[str]:
+    times = [_span(event.time, event.last_time, now) for event in events]
     width = max(map(len, times), default=0)
     for when, event in zip(times, events, strict=True):
-        number = f"#{event['conversation']}" if event.get("conversation") else None
-        who = " ".join(filter(None, [event.get("agent") if names_agents else None, number]))
-        yield f"{when:<{width}}  {who and f'{who}: '}{event['text']}"
+        label = _label(event, with_agents) if isinstance(event, Trouble) else ""
+        yield f"{when:<{width}}  {label}{event.text}"
+
+
+def _label(trouble: Trouble, with_agent: bool) -> str:
+    """Say whose trouble it is, as in "pi #1: "."""
+    names = [trouble.agent] if with_agent and trouble.agent else []
+    if trouble.conversation:
+        names.append(f"#{trouble.conversation}")
+    return f"{' '.join(names)}: " if names else ""
 
 
 def _span(start: float, end: float, now: float) -> str:
@@ -98,8 +103,8 @@ def _left_out(count: int) -> list[str]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _indented(lines: Sequence[str]) -> list[str]:
+def _indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" for line in lines]

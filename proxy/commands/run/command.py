@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 from proxy.commands.connect.clients import AGENTS, Agent, client_called
 from proxy.commands.connect.endpoint import Endpoint, checked_key
 from proxy.commands.doctor.capacity import Room
-from proxy.commands.report import lines_of_run, report
+from proxy.commands.page_link import page_link
+from proxy.commands.report import fetch, layout, of_run
 from proxy.commands.run.discovery import Wish
 from proxy.commands.run.lease import Tenancy
 from proxy.commands.run.log_files import new_log
@@ -85,7 +86,7 @@ def _introduce(name: str, endpoint: Endpoint, tenancy: Tenancy, settings: Settin
     window = None if route and route.advertised_window else endpoint.window
     say(f"starting {name} on {endpoint.model}" + (f", with a window of {window:,} tokens" if window else ""))
     log = f", and the log is {tenancy.state.log}" if tenancy.state else ""
-    say(f"the status page is {tenancy.url}/elbowroom/{log}")
+    say(f"the status page is {page_link(tenancy.url, settings)}{log}")
     if not (route and window):
         return
     if (room := Room(name, route, window)).is_too_little:
@@ -125,12 +126,13 @@ def _no_web_proxy(endpoint: Endpoint) -> dict[str, str]:
 def _report(url: str, key: str | None, run_name: str) -> None:
     """The proxy keeps its report only in memory, so the whole of it is saved before the proxy stops."""
     try:
-        if not (lines := lines_of_run(url, key, run_name)):
+        report = of_run(fetch(url, key), run_name)
+        if not (lines := layout.brief_lines(report)):
             return say("it sent no request to the model")
         for line in lines:
             say(line)
-        whole, path = report(url, key, run=run_name), new_log(f"{run_name}-report.txt")
-        path.write_text(whole + "\n", "utf-8")
+        path = new_log(f"{run_name}-report.txt")
+        path.write_text(layout.full_text(report, all_events=True) + "\n", "utf-8")
         return say(f"the whole report is {path}")
     except (CommandError, OSError) as error:  # which must not replace the agent's exit code
         return say(f"no report: {error}")

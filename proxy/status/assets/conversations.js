@@ -72,14 +72,14 @@ function requestInWords(state, { phase, seconds, waited }) {
   return `${PHASES[phase]}, ${time}${phase === "paused" ? " in all" : ""}`;
 }
 
-/** That a working agent is between two turns goes without saying. */
+/** The line that says how a conversation ended. It is left out while an agent is merely between two turns. */
 function endingLine({ ending, one_shot, seconds_ago }) {
   const isUsual = !ending?.is_trouble && (one_shot || (ending?.kind === "called" && seconds_ago < 60));
   if (!ending || isUsual) return null;
   return keyed("ending", h(ending.is_trouble ? "p.failure.grave" : "p.ending.quiet", h("b", minute(ending.time)), ` ${ending.text}`));
 }
 
-/** A client that leaves is no fault of anything that the page shows. */
+/** Whether a request failed for any reason other than its client hanging up. */
 const isFault = (failure) => Boolean(failure) && failure.error !== "client_left";
 
 function failureLine(failure) {
@@ -99,7 +99,7 @@ function prefillOf({ total, read, cached }) {
   return h("div.prefill", progress, h("p.quiet", words));
 }
 
-/** The window that its server has now, which a restart may have changed since the last prompt. */
+/** The window that the conversation's server has now, which a restart may have changed since the last prompt. */
 function currentWindow({ route, model, fallback, server }) {
   const place = fallback ?? { route, model };
   const models = latest.upstreams.find((upstream) => upstream.route === place.route)?.models ?? [];
@@ -132,7 +132,7 @@ function hitsOf({ turns }) {
   return h("div.hits", h("b", reported.length ? percent(share) : "–"), h("p.quiet", "cache hits"));
 }
 
-/** The latest turn first, and of a turn's misses the dearest. */
+/** A conversation's cache misses: the latest turn first, and within a turn the largest first. */
 function missesOf(conversation) {
   const first = firstTurn(conversation);
   const all = conversation.turns.flatMap(({ misses }, index) => misses.map((miss) => ({ ...miss, turn: first + index })));

@@ -59,7 +59,7 @@ function cutBody(cut) {
   ];
 }
 
-/** `tools` is null for all those that are too rare to list. */
+/** The label of a message or a group of messages. Null `tools` stands for the tools that are too rare to list. */
 function kindOf({ role, tools, count }) {
   if (role === null) return counted(count, "more message");
   if (tools?.length === 0) return role;

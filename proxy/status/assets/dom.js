@@ -31,7 +31,7 @@ const keyed = (key, element) => set(element, { "data-key": key });
 // A name is isolated, so that right-to-left marks in it can't reorder its neighbours.
 const named = (text) => h("bdi", text || "unnamed");
 
-/** Whether the user has each fold open, by its key. One that is not here is as it was at first. */
+/** Whether the user has each fold open, by its key. A fold that is not listed has its default state. */
 const folds = new Map();
 
 /** A `details` element. Its content is built only while it is open. */
@@ -42,7 +42,7 @@ function fold(key, selector, summary, content, isOpenAtFirst = false) {
   return element;
 }
 
-/** By a path: the answer for one version of it, as `{ version, json }` or `{ version, error }`. */
+/** The latest answer from each path, as `{ version, json }` or `{ version, error }`. */
 const fetched = new Map();
 
 /** The latest answer at this path, or nothing yet. Another `version` asks again, and redraws when that is done. */
@@ -59,7 +59,7 @@ function fetchedAt(path, version) {
   return asked;
 }
 
-/** A heading that starts with "#" is that of a column of numbers, and with "=" of words that must not break. */
+/** Builds a table. A heading that starts with "#" marks a column of numbers, and "=" a column that must not wrap. */
 function table(headings, rows) {
   const kinds = headings.map((heading) => ({ "#": ".number", "=": ".word" })[heading[0]] ?? "");
   const cell = (tag) => (content, column) => h(tag + kinds[column], content);
@@ -67,7 +67,7 @@ function table(headings, rows) {
   return h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", row.map(cell("td"))))));
 }
 
-/** Changes only what differs, so that focus and a selection outlive a poll. */
+/** Gives `parent` these children. It changes only what differs, so that focus and a selection outlive a poll. */
 function fill(parent, children) {
   const keyOf = (node) => node.dataset?.key ?? node.nodeName;
   const spare = [...parent.childNodes];
@@ -105,7 +105,7 @@ function duration(seconds) {
   return counted(Math.floor(seconds / 86400), "day");
 }
 
-/** Coarse, so that a row at rest is not redrawn. */
+/** A rough age, so that an idle row is not redrawn at each poll. */
 const ago = (seconds) => (seconds < 60 ? "just now" : `${duration(seconds)} ago`);
 
 /** A time in seconds since 1970, with its date unless that is today. */
@@ -115,7 +115,7 @@ function clock(time) {
   return date.toLocaleString([], isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** To the minute, with the day unless that is today. */
+/** A time to the minute, with the day unless that is today. */
 function minute(time) {
   const date = new Date(1000 * time);
   const day = date.toDateString() === new Date().toDateString() ? {} : { weekday: "short" };

@@ -9,7 +9,7 @@ function eventRow({ time, last_time, is_trouble, text }, before, after) {
   return h(is_trouble ? "li.trouble" : "li", h("time", when), h("p", before, text, after));
 }
 
-/** The first few, and the rest in a fold. */
+/** Lists the first `most` events, and puts the rest in a fold. */
 function eventList(key, events, most, row) {
   const list = (some) => h("ol.events", some.map(row));
   const earlier = events.slice(most);

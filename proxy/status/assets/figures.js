@@ -48,7 +48,7 @@ function turnInWords({ time, server, prompt, cached, compacted, misses }, turnNu
   ];
 }
 
-/** It has a line of its own under the row, so that it covers nothing. */
+/** The picked turn's figures, on a line under the row so that they cover nothing. */
 function readout(conversation) {
   const picked = pickedTurn(conversation);
   const [first, ...rest] = turnInWords(conversation.turns[picked - firstTurn(conversation)], picked);

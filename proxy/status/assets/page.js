@@ -9,8 +9,20 @@ const here = location.origin + location.pathname;
 
 let latest = null;
 
+/** Moves the recording's secret from a link that ends in `#secret=...` into this tab's storage. */
+function takeSecretFromLink() {
+  const secret = location.hash.match(/^#secret=(\w+)/)?.[1];
+  if (!secret) return;
+  sessionStorage.setItem("secret", secret);
+  history.replaceState(null, "", "#");
+  fetched.clear(); // turns that were refused can now be read
+  redraw();
+}
+
 async function fetchJson(path) {
-  const response = await fetch(new URL(path, here), { headers: { accept: "application/json" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const secret = path.startsWith("turns/") && sessionStorage.getItem("secret");
+  const headers = { accept: "application/json", ...(secret && { "x-elbowroom-secret": secret }) };
+  const response = await fetch(new URL(path, here), { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw response;
   return response.json();
 }
@@ -32,7 +44,7 @@ function redraw() {
   if (document.activeElement !== focused) focused.focus({ preventScroll: true }); // its row has moved
 }
 
-/** What a key has shown goes with the key, from the screen and from memory. */
+/** Clears the screen and the fetched data, for when the key is no longer accepted. */
 function forgetEverything() {
   latest = null;
   fetched.clear();
@@ -40,7 +52,7 @@ function forgetEverything() {
   document.querySelector("main").hidden = true;
 }
 
-/** `trouble` is with the proxy itself. A screen reader announces each write, so only changes are written. */
+/** Shows `trouble` with the proxy, or else the servers' outages. Only changes are written, since a screen reader announces each write. */
 function showHealth(trouble) {
   const servers = trouble ? [] : latest.upstreams.flatMap((upstream) => upstream.servers);
   const down = [...new Map(servers.filter((server) => server.health === "down").map((server) => [server.url, server])).values()];
@@ -77,13 +89,13 @@ async function poll() {
   showHealth(`Elbowroom is not answering.${since} The page keeps trying.`);
 }
 
-/** A tab in the background costs the proxy nothing. */
+/** Polls as soon as the tab is visible, so that a tab in the background costs the proxy nothing. */
 function pollWhenSeen() {
   if (document.hidden) document.addEventListener("visibilitychange", pollWhenSeen, { once: true });
   else poll();
 }
 
-/** The page may stay open for weeks. */
+/** Drops what is remembered of conversations and cuts that are no longer listed, since the page may stay open for weeks. */
 function forgetWhatIsGone() {
   const ids = new Set(latest.conversations.flatMap(({ id, cuts }) => [String(id), ...cuts.map((cut) => cut.id)]));
   for (const remembered of [folds, pickedTurns, shownTurns]) {
@@ -94,7 +106,7 @@ function forgetWhatIsGone() {
   for (const path of fetched.keys()) if (!ids.has(path.split(/[/.]/)[1])) fetched.delete(path);
 }
 
-/** The folds around this one stay open too, even if they would have closed by themselves. */
+/** Opens or closes the fold that was clicked, and keeps the folds around it open. */
 function onFold(event) {
   const element = event.target.closest("[data-key] > summary")?.parentNode;
   if (!element) return;
@@ -107,7 +119,7 @@ function onFold(event) {
 
 const conversationAt = (element) => latest.conversations.find(({ id }) => id === Number(element.closest("[data-id]").dataset.id));
 
-/** The readout stays until Escape or another chart's, so nothing moves under a pointer that has left the chart. */
+/** Picks a turn in a chart. Its readout stays until Escape or a pick in another chart, so that rows don't move under the pointer. */
 function onChart(event) {
   if (event.key === "Escape") {
     readoutOf = null;
@@ -126,7 +138,7 @@ function onChart(event) {
   }
 }
 
-/** A button names its turn, and the field holds one. */
+/** Shows the recorded turn that a button or the number field asks for. */
 function onTurn(event) {
   const element = event.target.closest(event.type === "click" ? "button[data-turn]" : ".turn input");
   const turn = element && Number(element.dataset.turn ?? element.value);
@@ -145,4 +157,6 @@ for (const type of ["click", "change"]) document.addEventListener(type, onTurn);
 for (const type of ["keydown", "pointerdown", "pointermove", "focusin"]) document.addEventListener(type, onChart);
 byId("to-terms").addEventListener("click", () => (byId("terms").open = true));
 byId("base-url").textContent = new URL("../v1", here);
+window.addEventListener("hashchange", takeSecretFromLink);
+takeSecretFromLink();
 poll();

@@ -4,7 +4,7 @@
 /** The number of the turn that is shown of each conversation. It stays while later turns come. */
 const shownTurns = new Map();
 
-/** A request that has failed is recorded as the turn that it was to be. */
+/** The number of the last recorded turn. A request that failed is recorded as the turn that it would have been. */
 const lastTurn = ({ turn_count, ending }) => Math.max(turn_count, ending?.turn ?? 1);
 
 function showTurn({ id }, turn) {
