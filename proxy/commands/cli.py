@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from pydantic import PositiveInt, TypeAdapter
 
@@ -17,6 +18,9 @@ from proxy.settings.values import Window
 
 _FLAGS = [name for name in Settings.model_fields if name != "routes"]
 
+_Commands: TypeAlias = "argparse._SubParsersAction[_Parser]"
+_Handler = Callable[[argparse.Namespace, Settings], int]
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -25,12 +29,14 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: list[str] | None = None) -> int:
     try:
-        ours, theirs = _split(sys.argv[1:] if argv is None else argv)
-        args, strays = _parser().parse_known_args(ours, argparse.Namespace(for_the_agent=theirs))
-        if strays:
-            stray = strays[0].partition("=")[0]
+        ours, agent_arguments = _split(sys.argv[1:] if argv is None else argv)
+        args, unknown_flags = _parser().parse_known_args(
+            ours, argparse.Namespace(agent_arguments=agent_arguments)
+        )
+        if unknown_flags:
+            flag = unknown_flags[0].partition("=")[0]
             hint = " (the agent's own arguments go after --)" if args.run is _run else ""
-            raise CommandError(f"{stray}: {unknown(stray, map(_flag, _FLAGS))}{hint}")
+            raise CommandError(f"{flag}: {unknown(flag, map(_flag, _FLAGS))}{hint}")
         flags = {name: value for name, value in vars(args).items() if name in _FLAGS}
         status = int(args.run(args, load_settings(flags, args.config)))
         sys.stdout.flush()
@@ -38,14 +44,14 @@ def main(argv: list[str] | None = None) -> int:
     except CommandError as error:
         print(f"elbowroom: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         # Python flushes stdout again as it exits, which would print the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """Our own words, and those that `run` passes to its agent."""
+    """Split the arguments into our own and those that `run` passes to its agent."""
     if words[:1] != ["run"]:
         return words, []
     end = words.index("--") if "--" in words else len(words)
@@ -63,7 +69,7 @@ def _run(args: argparse.Namespace, settings: Settings) -> int:
         )
     from proxy.commands.run.command import Options, run
 
-    options = Options(args.agent, args.for_the_agent, args.model, args.llama_args, args.url, args.key)
+    options = Options(args.agent, args.agent_arguments, args.model, args.llama_args, args.url, args.key)
     return run(options, settings)
 
 
@@ -103,6 +109,7 @@ def _report(args: argparse.Namespace, settings: Settings) -> int:
 
 
 def _print(text: str) -> None:
+    """Print text, with a question mark for each character that the terminal's encoding lacks."""
     print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
@@ -118,29 +125,41 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"elbowroom {version('elbowroom')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, run: Any, purpose: str, settings: list[str]) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        sub.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
-        sub.set_defaults(run=run)
-        for setting in settings:
-            _add_setting(sub, setting)
-        return sub
+    _add_run(commands)
+    _add_command(commands, "serve", _serve, "run the proxy", _FLAGS)
+    _add_command(commands, "doctor", _doctor, "check the settings and each upstream", _FLAGS)
+    _add_explain(commands)
+    _add_connect(commands)
+    _add_report(commands)
+    return parser
 
-    run = command("run", _run, "start llama-server, the proxy and an agent", [])
+
+def _add_command(
+    commands: _Commands, name: str, run: _Handler, purpose: str, settings: list[str]
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    parser.set_defaults(run=run)
+    for setting in settings:
+        _add_setting(parser, setting)
+    return parser
+
+
+def _add_run(commands: _Commands) -> None:
+    run = _add_command(commands, "run", _run, "start llama-server, the proxy and an agent", [])
     run.usage = "%(prog)s AGENT [--model MODEL] [OPTIONS] [-- THE AGENT'S ARGUMENTS]"
     run.add_argument("agent", metavar="AGENT", help="such as opencode, pi, codex or claude")
     run.add_argument("--model", help="a GGUF file, a Hugging Face name, or a model of --upstream")
     run.add_argument("--llama-args", default="", metavar="FLAGS", help='more flags, such as "-ngl 20 -fa on"')
-    run.add_argument("--url", help="where a proxy runs already")
-    run.add_argument("--key", default=os.environ.get(f"{PREFIX}KEY"), help=f"a client key (or {PREFIX}KEY)")
+    _add_address(run)
     for setting in _FLAGS:
         _add_setting(run, setting)
 
-    command("serve", _serve, "run the proxy", _FLAGS)
-    command("doctor", _doctor, "check the settings and each upstream", _FLAGS)
 
+def _add_explain(commands: _Commands) -> None:
     budget = ["completion_reserve_tokens", "compaction_threshold", "max_output_tokens", "tokenizer"]
-    explain = command("explain", _explain, "show what the model got in a recorded turn, or would get", budget)
+    purpose = "show what the model got in a recorded turn, or would get"
+    explain = _add_command(commands, "explain", _explain, purpose, budget)
     explain.add_argument("path", type=Path, metavar="PATH", help="a recording's folder, or a request's JSON")
     explain.add_argument("--turn", type=ordinal, metavar="N", help="the recorded turn to show")
     explain.add_argument("--request", type=ordinal, metavar="N", help="if the agent sent it more than once")
@@ -151,22 +170,25 @@ def _parser() -> argparse.ArgumentParser:
     )
     explain.add_argument("--json", action="store_true", help="print the forwarded request itself")
 
-    connect = command(
-        "connect", _connect, "print the configuration that points a client at the proxy", ["port"]
-    )
+
+def _add_connect(commands: _Commands) -> None:
+    purpose = "print the configuration that points a client at the proxy"
+    connect = _add_command(commands, "connect", _connect, purpose, ["port"])
     connect.add_argument("client", metavar="CLIENT", help="such as opencode, codex or aider")
     _add_address(connect)
     connect.add_argument("--model", help="the model to use, if there are several")
 
-    report = command("report", _report, "say what happened to each conversation in the last day", ["port"])
+
+def _add_report(commands: _Commands) -> None:
+    purpose = "say what happened to each conversation in the last day"
+    report = _add_command(commands, "report", _report, purpose, ["port"])
     _add_address(report)
     report.add_argument("--all", action="store_true", help="list every event, and not only the latest")
     report.add_argument("--json", action="store_true", help="print the report as JSON")
-    return parser
 
 
 def _add_address(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--url", help="where the proxy runs")
+    parser.add_argument("--url", help="where the proxy is running")
     parser.add_argument(
         "--key", default=os.environ.get(f"{PREFIX}KEY"), help=f"a client key (or {PREFIX}KEY)"
     )
@@ -183,6 +205,7 @@ def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument(_flag(name), default=argparse.SUPPRESS, help=f"{field.description}{default}", **kind)
 
 
+# argparse puts the names of these two functions in its messages, as in "invalid window value".
 def window(text: str) -> int:
     return int(TypeAdapter(Window).validate_python(text))
 

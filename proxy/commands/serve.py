@@ -1,4 +1,4 @@
-"""Running the application: listening, the start-up log, and a graceful end."""
+"""`elbowroom serve`: the web server, its start-up log, and its graceful shutdown."""
 
 import asyncio
 import gc
@@ -12,8 +12,9 @@ from typing import cast
 
 import uvicorn
 
+from proxy.commands.listening import listen
 from proxy.commands.page_link import page_link
-from proxy.errors import Failure, SettingsError
+from proxy.errors import Failure
 from proxy.gateway.app import Middleware, create_app
 from proxy.gateway.connection import IDLE_SECONDS, Connection
 from proxy.settings import Settings
@@ -46,20 +47,9 @@ def run_server(server: "WebServer", listener: socket.socket) -> None:
 
 def _tune_interpreter() -> None:
     gc.freeze()  # spares each collection a walk through all that was imported
-    gc.set_threshold(20_000)  # a history is many objects and no cycles
+    gc.set_threshold(20_000)  # collect rarely, since a history is many objects with no cycles
     # While a thread works on a large history, each read and write of a stream waits this long for its turn.
     sys.setswitchinterval(0.0005)
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        reason = (error.strerror or "").partition(" (")[0]
-        raise SettingsError(f"host, port: cannot listen on {host}:{port}: {reason}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # only uvloop sets it by itself
-    return listener
 
 
 class WebServer(uvicorn.Server):
@@ -92,12 +82,12 @@ class WebServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
-        if interrupted := self.server_state.tasks:  # each has an error to send before the process ends
+        if interrupted := self.server_state.tasks:  # each has an error to send to its client
             await asyncio.wait(interrupted, timeout=_LAST_ERROR_SECONDS)
 
 
 def _is_probed_at_start(route: Route) -> bool:
-    """A provider that is there for some models hears nothing from us until one of them is asked for."""
+    """A provider that serves only some models is not called until one of them is asked for."""
     settings = route.settings
     return "*" in settings.models or not (settings.secrets or settings.forward_authorization)
 

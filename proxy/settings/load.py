@@ -16,7 +16,7 @@ from proxy.errors import SettingsError
 from proxy.settings.schema import RouteSettings, Settings
 
 PREFIX = "ELBOWROOM_"
-_OTHER_VARIABLES = {"config", "key"}  # of the command line, not of the proxy
+_OTHER_VARIABLES = {"config", "key"}  # these stand for the flags --config and --key, which are not settings
 
 
 class _Sources(Settings, BaseSettings):
@@ -52,7 +52,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _normalised(table: Any) -> Any:
-    """Names of settings in any letter case, and with the dashes that their flags have."""
+    """Accept a setting's name in any letter case, and with dashes as in its flag."""
     if not isinstance(table, dict):
         return table
     normalised: dict[str, Any] = {}
@@ -64,7 +64,7 @@ def _normalised(table: Any) -> Any:
 
 
 def _merged(*sources: Mapping[str, Any]) -> dict[str, Any]:
-    """Later sources win. Tables are merged, so a variable can change one setting of one route."""
+    """Merge the sources, with later ones winning. Tables are merged too, so one route setting can change."""
     merged: dict[str, Any] = {}
     for source in sources:
         for name, value in source.items():
@@ -74,6 +74,7 @@ def _merged(*sources: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_variables(settings: Settings) -> None:
+    """Refuse an `ELBOWROOM_*` variable that names no setting, since it is probably misspelt."""
     keys = {route.api_key_env for route in settings.all_routes.values()}
     for variable, value in os.environ.items():
         if variable.upper().startswith(PREFIX) and variable not in keys and value:
@@ -96,5 +97,6 @@ def _described(error: ErrorDetails) -> str:
 
 
 def unknown(name: str, known: Iterable[str]) -> str:
+    """Give the message for an unknown setting, with the closest known name."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f"no such setting; did you mean {close[0]}?" if close else "no such setting"

@@ -1,6 +1,6 @@
-"""The settings that can't have their way on a window, each in a sentence that says what holds instead.
+"""Warnings for settings that can't apply on a given window. Each says which value is used instead.
 
-The log, `doctor`, `explain` and `run` all say these. A default that gives way is no news, and is left out.
+The log, `doctor`, `explain` and `run` all print these. There is no warning for a default that is lowered.
 """
 
 from proxy.budget.reserve import Budget, Policy
@@ -8,7 +8,7 @@ from proxy.settings.schema import RouteSettings
 
 
 def overruled(route: RouteSettings, window: int, fixed: int = 0) -> dict[str, str]:
-    """By the setting's name. `fixed` is the size of an agent's system prompt and tools, where it is known."""
+    """Give the warnings by setting. `fixed` is the size of the agent's system prompt and tools, if known."""
     reserve, threshold = route.completion_reserve_tokens, route.compaction_threshold
     policy = Policy(reserve, threshold)
     budget = Budget.of(policy, window, fixed, None)

@@ -31,6 +31,7 @@ from proxy.settings.values import (
 
 DEFAULT_ROUTE = "default"
 _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+# The top-level settings that every route inherits.
 _INHERITED = {
     "completion_reserve_tokens",
     "compaction_threshold",
@@ -41,7 +42,7 @@ _INHERITED = {
 
 
 class UpstreamSettings(BaseModel):
-    """What can be said of one upstream, at the top level or in a route."""
+    """The settings of one upstream, which may stand at the top level or in a route."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
@@ -69,6 +70,7 @@ class UpstreamSettings(BaseModel):
 
     @cached_property
     def key(self) -> SecretStr | None:
+        """The upstream's key, from whichever of the three settings gives it."""
         if sum(source is not None for source in (self.api_key, self.api_key_env, self.api_key_file)) > 1:
             raise ValueError("set only one of api_key, api_key_env and api_key_file")
         name = "api_key_env" if self.api_key_env else "api_key_file"
@@ -89,12 +91,13 @@ class UpstreamSettings(BaseModel):
 
     @property
     def secrets(self) -> list[str]:
+        """Every credential of this upstream: its key, and any in its headers or its URLs."""
         named = [value for name, value in self.headers.items() if _CREDENTIAL_HEADER.search(name)]
         in_urls = [secret for url in self.upstream for secret in values.secrets_in(url)]
         return [*(secret.get_secret_value() for secret in (self.key, *named) if secret), *in_urls]
 
     @model_validator(mode="after")
-    def _has_its_key(self) -> Self:
+    def _check_key(self) -> Self:
         _ = self.key  # read it now, so that a missing key is an error at the start
         return self
 
@@ -105,7 +108,7 @@ class RouteSettings(UpstreamSettings):
 
     @property
     def named_models(self) -> list[str]:
-        """Those of `models` that are names, and not patterns."""
+        """The entries of `models` that are exact names, and not patterns."""
         return [name for name in self.models if set(name).isdisjoint("*?[")]
 
 
@@ -139,14 +142,14 @@ class Settings(UpstreamSettings):
     @cached_property
     def all_routes(self) -> dict[str, RouteSettings]:
         """The routes with what they inherit. A top-level upstream is a route that takes every other name."""
-        routes = {name: self._inheriting(route) for name, route in self.routes.items()}
+        routes = {name: self._with_inherited(route) for name, route in self.routes.items()}
         if not routes or "upstream" in self.model_fields_set:
             chosen = (self.model_fields_set | {"upstream"}) & UpstreamSettings.model_fields.keys()
             own = {name: getattr(self, name) for name in chosen}
             routes[DEFAULT_ROUTE] = RouteSettings(**own, models=("*",))
         return routes
 
-    def _inheriting(self, route: RouteSettings) -> RouteSettings:
+    def _with_inherited(self, route: RouteSettings) -> RouteSettings:
         chosen = (_INHERITED & self.model_fields_set) - route.model_fields_set
         inherited = {name: getattr(self, name) for name in chosen}
         return route.model_copy(
@@ -154,7 +157,7 @@ class Settings(UpstreamSettings):
         )
 
     def route_for(self, model: str) -> str | None:
-        """The route that takes this name: by alias or name, then by pattern, then by `*`."""
+        """Name the route for a model: one that has its alias or name, or else a pattern, or else `*`."""
         routes = self.all_routes.items()
         exact = (name for name, route in routes if model in route.aliases or model in route.models)
         matching = (
@@ -200,15 +203,15 @@ class Settings(UpstreamSettings):
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.routes and "upstream" not in self.model_fields_set:
-            if homeless := self.model_fields_set & (UpstreamSettings.model_fields.keys() - _INHERITED):
-                raise ValueError(f"{min(homeless)}: belongs to one upstream, so set it in a route")
+            if misplaced := self.model_fields_set & (UpstreamSettings.model_fields.keys() - _INHERITED):
+                raise ValueError(f"{min(misplaced)}: belongs to one upstream, so set it in a route")
         elif DEFAULT_ROUTE in self.routes:
             raise ValueError(f"routes.{DEFAULT_ROUTE}: this name is taken by the top-level upstream")
-        if len(takers := [name for name, route in self.all_routes.items() if "*" in route.models]) > 1:
-            second = "the top-level upstream" if takers[1] not in self.routes else takers[1]
-            raise ValueError(f"routes: both {takers[0]} and {second} take every model")
+        if len(catch_alls := [name for name, route in self.all_routes.items() if "*" in route.models]) > 1:
+            second = "the top-level upstream" if catch_alls[1] not in self.routes else catch_alls[1]
+            raise ValueError(f"routes: both {catch_alls[0]} and {second} take every model")
         if len({key.get_secret_value() for key in self.client_keys.values()}) < len(self.client_keys):
             raise ValueError("client_keys: two agents have the same key")
         if (
@@ -222,7 +225,7 @@ class Settings(UpstreamSettings):
         return self
 
     @model_validator(mode="after")
-    def _routes_can_be_reached(self) -> Self:
+    def _check_routes(self) -> Self:
         routes = self.all_routes
         for name, route in routes.items():
             table = f"routes.{name}." if name in self.routes else ""

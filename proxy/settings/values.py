@@ -1,4 +1,4 @@
-"""Kinds of value, in the forms in which people type them."""
+"""The types of the settings' values. Each accepts the forms that people type, such as `32k` or `a,b`."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def _urls(written: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _split_urls(text: str) -> list[str]:
-    """At each comma, but for one that is part of a URL's query."""
+    """Split a list of URLs at each comma, except for a comma in a URL's query."""
     if _JSON_LIST.match(text):
         return list(map(str, json.loads(text)))
     urls: list[str] = []
@@ -87,7 +87,7 @@ def _url(value: str) -> str:
 
 
 def secrets_in(url: str) -> list[str]:
-    """The values in a URL's query whose names are those of keys."""
+    """Give the values of the fields in a URL's query that are named like keys, such as `token`."""
     return [
         found[1] for field in urlsplit(url).query.split("&") if (found := _SECRET_IN_A_QUERY.fullmatch(field))
     ]

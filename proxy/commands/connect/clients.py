@@ -23,7 +23,7 @@ class Agent(Client):
     program: str
     how_to_install: str
     fixed: int
-    """The tokens of its instructions and tools, roughly, once the descriptions are at their shortest."""
+    """The rough size of the agent's system prompt and tools, with the tool descriptions at their shortest."""
 
 
 _NPM, _UV = "npm install -g", "uv tool install"
@@ -57,7 +57,7 @@ _ALIASES = {agent.program: name for name, agent in AGENTS.items()} | {
 
 
 def client_called(typed: str, among: Collection[str] = CLIENTS) -> str:
-    """The table's name for a client, which may be typed as its program or as in prose."""
+    """Find a client's name in the table. The user may type its program, or any case and spacing."""
     name = "-".join(typed.lower().replace("_", " ").split())
     if (name := _ALIASES.get(name, name)) in among:
         return name

@@ -13,7 +13,7 @@ from proxy.errors import CommandError
 
 # hermes-agent and Continue expand ${NAME} in their configuration, and opencode {env:NAME} and {file:PATH}.
 _REFERENCE = re.compile(r"\$\{|\{(env|file):")
-_MOST_MODELS = 500  # they go into one variable for opencode, and Linux starts no program with one of 128 KiB
+_MOST_MODELS = 500  # opencode gets them all in one variable, which Linux limits to 128 KiB
 
 
 class ConnectError(CommandError):
@@ -29,7 +29,7 @@ class Endpoint:
     root: str
     key: str | None
     models: tuple[ListedModel, ...]
-    """The chosen one is first."""
+    """The models to offer, with the chosen one first."""
 
     @property
     def model(self) -> str:
@@ -49,7 +49,7 @@ class Endpoint:
 
     @property
     def token(self) -> str:
-        """Most clients refuse to start with no key, even where none is checked."""
+        """The key to give a client. Most refuse to start without one, even where none is checked."""
         return self.key or "unused"
 
 
@@ -86,7 +86,7 @@ def client_for(url: str, key: str | None, seconds: float | None) -> httpx.Client
         timeout=seconds,
         # An HTTP_PROXY in the environment cannot reach this machine's loopback, and must not see the key.
         trust_env=not _is_local(url),
-        # Loading the certificates takes longer than a request on loopback. No redirect is followed.
+        # Plain HTTP on loopback needs no certificates, and loading them takes longer than the request.
         verify=httpx.URL(url).scheme == "https" or not _is_local(url),
     )
 
@@ -105,6 +105,7 @@ def _is_plain(text: str) -> bool:
 
 
 def root_of(url: str) -> str:
+    """Check a proxy's URL as the user typed it, and give it with a scheme and without `/v1`."""
     url = url.strip()
     root = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
     try:
@@ -119,7 +120,7 @@ def root_of(url: str) -> str:
 
 
 def ask_proxy(root: str, key: str | None, path: str) -> object:
-    """The JSON at this path."""
+    """Fetch the JSON at this path of the proxy, or raise a ConnectError that says what to do."""
     try:
         response = ask("GET", f"{root}{path}", key)
     except httpx.HTTPError as error:

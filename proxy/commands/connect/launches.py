@@ -1,7 +1,7 @@
-"""How each agent takes its recipe for one run only.
+"""How each agent is given its recipe for one run only.
 
-The user's own configuration stays in force and is never written to. Where it could name another model or
-server, the recipe goes in by a way that outranks it. Otherwise the prompts would go elsewhere in silence.
+The user's own configuration stays in force and is never written to. That configuration may name another model
+or server, so each launch passes the recipe in a way that takes precedence over it.
 """
 
 import json
@@ -22,11 +22,14 @@ _HERMES_POLICY = "/etc/hermes"
 class Launch:
     variables: Mapping[str, str]
     arguments: tuple[str, ...] = ()
-    """These come before the user's."""
+    """Arguments that go before the user's own."""
     files: Mapping[Path, str] = field(default_factory=dict)
-    """They are in the run's temporary folder, which only its owner can read."""
+    """The text of each file to write in the run's private temporary folder."""
     defaults: Mapping[tuple[str, ...], str] = field(default_factory=dict)
-    """Values by the spellings of their option, for an agent that fails if it gets one twice."""
+    """Options to add unless the user gave them, for an agent that fails on a repeated option.
+
+    Each key lists the spellings of one option.
+    """
 
     def with_arguments(self, theirs: Sequence[str]) -> list[str]:
         given = {word.partition("=")[0] for word in theirs}
@@ -35,12 +38,12 @@ class Launch:
 
 
 def aider(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """A `.env` file outranks the variables."""
+    """Use arguments, because a `.env` file takes precedence over the variables."""
     return Launch(recipe.variables, ("--model", f"openai/{at.model}", "--openai-api-base", at.base_url))
 
 
 def claude_code(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """The `env` of the user's settings outranks the variables, and a file on the command line outranks it."""
+    """Use a settings file, because the `env` in the user's settings takes precedence over the variables."""
     no_cloud = {f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")}
     variables = {"ANTHROPIC_API_KEY": "", "ANTHROPIC_AUTH_TOKEN": "", **no_cloud, **recipe.variables}
     path = folder / "settings.json"
@@ -48,7 +51,7 @@ def claude_code(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
 
 
 def cline(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """By default it works in a daemon, which would outlive the run and keep the variables of another."""
+    """Turn off Cline's daemon, which would outlive the run and keep another run's variables."""
     path = folder / (file := _file(recipe)).name
     variables = {**recipe.variables, str(file.named_by): str(path), "CLINE_SESSION_BACKEND_MODE": "local"}
     return Launch(variables, files={path: file.text})
@@ -65,7 +68,7 @@ def continue_cli(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
 
 
 def hermes_agent(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """A profile would hide the user's skills and memory. A managed folder is laid over their own settings."""
+    """Use a managed folder, which overlays the user's settings. A profile would hide skills and memory."""
     if (policy := Path(os.environ.get("HERMES_MANAGED_DIR") or _HERMES_POLICY)).is_dir():
         raise ConnectError(
             f"hermes-agent is managed by {policy}, which a run would replace; use `elbowroom connect hermes`"
@@ -76,7 +79,7 @@ def hermes_agent(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
 
 
 def mini_swe_agent(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """A model in its configuration file outranks the variable."""
+    """Use an argument, because a model in the configuration file takes precedence over the variable."""
     return Launch(recipe.variables, ("--model", f"openai/{at.model}"))
 
 
@@ -89,20 +92,21 @@ def opencode(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
         theirs = dict(json.loads(os.environ.get(name) or "{}"))
     except (ValueError, TypeError):
         raise ConnectError(f"{name} is not a JSON object, so nothing can be added to it") from None
-    config = _laid_over(theirs, ours)
+    config = _merged(theirs, ours)
     # A list of the only providers to use would leave ours out.
     if "enabled_providers" in theirs or any(b'"enabled_providers"' in text for text in _opencode_files()):
         config["enabled_providers"] = list(config["provider"])
     return Launch({name: json.dumps(config, ensure_ascii=False)})
 
 
-def _laid_over(theirs: Any, ours: Any) -> Any:
+def _merged(theirs: Any, ours: Any) -> Any:
     if not (isinstance(theirs, dict) and isinstance(ours, dict)):
         return ours
-    return theirs | {name: _laid_over(theirs.get(name), value) for name, value in ours.items()}
+    return theirs | {name: _merged(theirs.get(name), value) for name, value in ours.items()}
 
 
 def _opencode_files() -> Iterator[bytes]:
+    """Yield the contents of each configuration file that opencode would read."""
     own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "opencode")
     projects = [each / inner for each in (Path.cwd(), *Path.cwd().parents) for inner in ("", ".opencode")]
     folders = [own, Path(os.environ.get("OPENCODE_CONFIG_DIR") or own), *projects]
@@ -113,7 +117,7 @@ def _opencode_files() -> Iterator[bytes]:
 
 
 def pi(recipe: Recipe, at: Endpoint, folder: Path) -> Launch:
-    """The provider has a name of its own, or the extension that `connect` installs would replace it."""
+    """Give the provider another name, or the extension that `connect` installs would replace it."""
     path = folder / (file := _file(recipe)).name
     text = file.text.replace('registerProvider("elbowroom"', 'registerProvider("elbowroom-run"', 1)
     arguments = ("--extension", str(path), "--provider", "elbowroom-run", "--model", "elbowroom")

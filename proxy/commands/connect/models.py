@@ -7,7 +7,7 @@ from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.upstream.kinds.base import card_of, holds
 
-# For lists that don't say what a model is for, as OpenAI's doesn't.
+# Some lists, such as OpenAI's, don't say what a model is for, so its name must tell.
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|tts|dall-e|moderation", re.IGNORECASE)
 
 
@@ -21,7 +21,7 @@ class ListedModel:
 
 
 def models_in(listing: object) -> list[ListedModel]:
-    """The best default first, and otherwise in the order of the list."""
+    """Read the models in a list. The best default comes first, and equals keep their order."""
     entries = {text_at(entry, "id"): entry for entry in objects(at(listing, "data")) if text_at(entry, "id")}
     return [
         ListedModel(

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from proxy.commands.connect.endpoint import Endpoint
 from proxy.commands.connect.models import ListedModel
 
-# hermes-agent does not start on less than the first number, so it is then told the second.
+# hermes-agent refuses a window below the least one, so in that case it is told the roomy one.
 _HERMES_LEAST_WINDOW, _HERMES_ROOMY_WINDOW = 64_000, 262_144
-# pi requires both numbers of an extension. These are what it assumes of a model in models.json.
+# pi requires an extension to give both limits. These are pi's defaults for a model in models.json.
 _PI_LIMITS = {"contextWindow": 128_000, "maxTokens": 16_384}
 
 
@@ -25,7 +25,7 @@ class File:
     name: str
     text: str
     named_by: str | None = None
-    """The variable that tells the client where it is."""
+    """The variable that tells the client where the file is."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Recipe:
     variables: Mapping[str, str] = field(default_factory=dict)
     file: File | None = None
     command: str | None = None
-    """How to start the client; a library has none."""
+    """The command that starts the client. A library has none."""
     notes: tuple[str, ...] = ()
 
 
@@ -161,8 +161,8 @@ def claude_code(at: Endpoint) -> Recipe:
 
 def cline(at: Endpoint) -> Recipe:
     name = "openai-compatible"
-    able = ["streaming", "tools", *["vision"] * at.models[0].takes_images]
-    settings = {"provider": name, "baseUrl": at.base_url, "model": at.model, "capabilities": able}
+    capabilities = ["streaming", "tools", "vision"] if at.models[0].takes_images else ["streaming", "tools"]
+    settings = {"provider": name, "baseUrl": at.base_url, "model": at.model, "capabilities": capabilities}
     provider = {"settings": settings, "updatedAt": "1970-01-01T00:00:00.000Z"}
     config = {"version": 1, "lastUsedProvider": name, "providers": {name: provider}}
     # A file of its own, because `cline auth` would replace the user's provider and write the key to disk.
@@ -180,7 +180,7 @@ def continue_cli(at: Endpoint) -> Recipe:
             f"    model: {_json(model.name)}",
             f"    apiBase: {_json(at.base_url)}",
             f"    apiKey: {'${{ secrets.ELBOWROOM_KEY }}' if at.key else at.token}",
-            f"    capabilities: [tool_use{', image_input' * model.takes_images}]",
+            f"    capabilities: [tool_use{', image_input' if model.takes_images else ''}]",
         ]
     file = File("$HOME/.continue/assistants", "elbowroom.yaml", "\n".join(lines))
     notes = ("The editor extension reads ELBOWROOM_KEY from ~/.continue/.env.",) if at.key else ()
@@ -199,10 +199,10 @@ def _inputs(model: ListedModel) -> list[str]:
 
 
 def _key_variable(at: Endpoint) -> dict[str, str]:
-    """A file names this variable, so that the key is not written to disk."""
+    """Put the key in a variable, which a file can name without the key being written to disk."""
     return {"ELBOWROOM_KEY": at.key} if at.key else {}
 
 
 def _json(value: object) -> str:
-    """Also a TOML or YAML string, given printable text. Those two reject JSON's surrogate escapes."""
+    """Write JSON that is also valid TOML or YAML for printable text, which rules out surrogate escapes."""
     return json.dumps(value, indent=2, ensure_ascii=False)

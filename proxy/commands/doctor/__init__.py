@@ -1,12 +1,12 @@
-"""`elbowroom doctor`: what the settings and the upstreams are like, and what to change.
+"""`elbowroom doctor`: checks the settings and each upstream, and says what to change.
 
-It has no token generated, has no model loaded, and prints no key and no upstream's error text.
+The doctor makes no server generate a token or load a model. It prints no key and no upstream's error text.
 
     findings   what a check says, and how that is printed
     listener   the proxy's own address
     queries    the requests that try a key and a template
     upstream   the checks of one server of a route, in order
-    capacity   what a window and a number of slots are good for
+    capacity   the checks of the window and the slots
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""What a window and a number of slots are good for. Nothing here asks the upstream."""
+"""The checks of a window and a number of slots. Nothing here asks the upstream."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,14 +10,14 @@ from proxy.settings import RouteSettings
 from proxy.settings.overruled import overruled
 from proxy.upstream.kinds import ServerKind
 
-_LEAST_ROOM = 4000  # one file of some 300 lines, and a few steps beside it
+_LEAST_ROOM = 4000  # tokens: one file of some 300 lines, and a few steps beside it
 
 
 def check_windows(
-    route: RouteSettings, found: Mapping[str, int | None], kind: ServerKind
+    route: RouteSettings, windows: Mapping[str, int | None], kind: ServerKind
 ) -> Iterator[Finding]:
-    """`found` holds the window that the upstream gives for each model."""
-    known = {name: window for name, window in found.items() if window}
+    """Check the windows that the upstream gives for its models against the settings and the agents."""
+    known = {name: window for name, window in windows.items() if window}
     configured = route.context_window
     if configured and (smaller := [name for name, window in known.items() if window < configured]):
         least = min(known.values())
@@ -31,7 +31,7 @@ def check_windows(
     else:
         if known:
             yield ok(f"The window is {_span(known)} tokens.")
-        if unknown := [name for name in found if name not in known] or ([] if found else ["its models"]):
+        if unknown := [name for name in windows if name not in known] if windows else ["its models"]:
             yield note(
                 f"The upstream gives no window for {in_words(unknown)}, so nothing is compacted until it "
                 "reports an overflow.",
@@ -72,12 +72,12 @@ def _check_room(route: RouteSettings, window: int, remedy: str) -> Iterator[Find
             f"{remedy.format(f'{max(crowded.values())} tokens')}.",
         )
     for name, sentence in overruled(route, window).items():
-        if name != "context_window":  # which is a thing to fix, and has been said
+        if name != "context_window":  # check_windows has reported that already
             yield note(f"{sentence}.", "Lower it, or enlarge the window.")
 
 
 def check_slots(slots: int, kv_cache: CacheKind) -> Finding:
-    """The server doesn't say whether its slots share a cache, and only running requests can show it."""
+    """Describe the slots. Only running requests can show whether they share a cache."""
     if slots == 1:
         return ok("There is 1 slot, so requests take turns and none can abort another.")
     if kv_cache != "auto":

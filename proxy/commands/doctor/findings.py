@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
+from proxy.names import printable
+
 _WIDTH = 100
 _INDENT = " " * 8
 _NAMES_SHOWN = 6
@@ -13,9 +15,9 @@ _NAMES_SHOWN = 6
 class Level(Enum):
     OK = "ok"
     NOTE = "note"
-    """It works, but may not be what the user wants."""
+    """The setup works, but may not be what the user wants."""
     FIX = "FIX"
-    """Agents will fail until it changes."""
+    """Agents will fail until this is changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +40,7 @@ def fix(fact: str, advice: str) -> Finding:
 
 
 def in_words(names: Iterable[str], most: int = _NAMES_SHOWN) -> str:
-    """Such as "a, b and c", or "a, b and 40 more"."""
+    """Join names, as in "a, b and c" or "a, b and 40 more"."""
     *first, last = names
     if len(first) >= most:
         first, last = first[: most - 1], f"{len(first) + 2 - most} more"
@@ -53,15 +55,14 @@ def report(sections: Mapping[str, list[Finding]]) -> str:
             lines += _wrapped(finding.fact, f"  {finding.level.value:6}") + _wrapped(finding.advice, _INDENT)
             to_fix += finding.level is Level.FIX
         lines.append("")
-    lines.append(f"{to_fix} thing{'s' * (to_fix > 1)} to fix." if to_fix else "Nothing to fix.")
+    lines.append(f"{to_fix} thing{'s' if to_fix > 1 else ''} to fix." if to_fix else "Nothing to fix.")
     return "\n".join(lines)
 
 
 def _wrapped(text: str, opening: str) -> list[str]:
-    # Names of models come from the upstream, and must not drive the terminal.
-    printable = "".join(character if character.isprintable() else "?" for character in text)
+    # Names of models come from the upstream, and may hold control codes.
     return textwrap.wrap(
-        printable,
+        printable(text),
         _WIDTH,
         initial_indent=opening,
         subsequent_indent=_INDENT,

@@ -1,10 +1,9 @@
-"""The proxy's own side: whether it can listen where it is told to, and who could then call it."""
+"""The checks of the proxy's own address: whether it can listen there, and who could then call it."""
 
 import asyncio
-import errno
-import socket
 
 from proxy.commands.doctor.findings import Finding, fix, in_words, note, ok
+from proxy.commands.listening import CannotListen, listen
 from proxy.dialects.jsontree import try_parse
 from proxy.errors import Failure
 from proxy.settings import Settings
@@ -26,12 +25,11 @@ async def check_listener(settings: Settings) -> list[Finding]:
 async def _port(settings: Settings) -> Finding:
     host, port = settings.host, settings.port
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            reason = (error.strerror or "").partition(" (")[0]
+        listen(host, port).close()
+    except CannotListen as error:
+        if not error.is_port_taken:
             return fix(
-                f"Elbowroom can't listen on {host}:{port}: {reason}.",
+                f"Elbowroom can't listen on {host}:{port}: {error.reason}.",
                 "Set host to an address of this machine, and port to one above 1023.",
             )
         if await _is_elbowroom(settings.url):
@@ -43,7 +41,7 @@ async def _port(settings: Settings) -> Finding:
 
 
 async def _is_elbowroom(url: str) -> bool:
-    """Asked with no key, since it may well be someone else."""
+    """Ask whether Elbowroom listens at `url`. No key is sent, since another program may be there."""
     link = Link(url)
     try:
         async with asyncio.timeout(_ASK_SECONDS):

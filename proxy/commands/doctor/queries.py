@@ -1,4 +1,4 @@
-"""The requests with which the doctor tries a key and a template. None of them can have a token generated."""
+"""The requests with which the doctor tries a key and a template. None of them generates a token."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from proxy.upstream.route import Route
 from proxy.upstream.template import has_no_calls
 
 ASK_SECONDS = 10
-_OF_A_KEY = re.compile(rb"api.?key", re.IGNORECASE)
+_MENTIONS_A_KEY = re.compile(rb"api.?key", re.IGNORECASE)
 
 
 class Key(Enum):
@@ -38,7 +38,7 @@ class Queries:
     kind: ServerKind
 
     async def ask(self, path: str, body: Json | None = None, *, lend_key: bool = True) -> Answer:
-        """Raises a Failure, Dropped or TimeoutError if there is no answer."""
+        """GET the path, or POST `body` to it. Raises a Failure, Dropped or TimeoutError without an answer."""
         headers = self.route.headers([], lend_key=lend_key)
         async with asyncio.timeout(ASK_SECONDS):
             if body is None:
@@ -46,7 +46,7 @@ class Queries:
             return await self.link.fetch("POST", path, [*headers, JSON], encode(body))
 
     async def empty_chat(self, *, lend_key: bool = True) -> Answer:
-        """A chat request that has no model and no messages, and so can only be rejected."""
+        """Send a chat request with no model and no messages, which can only be rejected."""
         return await self.ask("/v1/chat/completions", {}, lend_key=lend_key)
 
     async def models(self, *, lend_key: bool = True) -> Answer:
@@ -54,18 +54,18 @@ class Queries:
         return await self.kind.listing(Probe(self.link, headers, seconds=ASK_SECONDS))
 
     async def key(self) -> Key:
-        """Only a request that is refused with no key can test one, and many model lists are public."""
+        """Test the route's key, on a request that is refused without one. Many model lists are public."""
         for request in (self.empty_chat, self.models):
             if _wants_a_key(await request(lend_key=False)):
                 return Key.REFUSED if _wants_a_key(await request()) else Key.ACCEPTED
         return Key.NOT_ASKED_FOR
 
     async def props(self, model: str | None) -> Json:
-        """Of a llama-server, or of one loaded model behind a router or llama-swap."""
+        """Fetch `/props` of a llama-server, or of one loaded model behind a router or llama-swap."""
         return try_parse((await self.ask(self._path("/props", model))).body) or {}
 
     async def tools(self, model: str | None, props: Json) -> Tools:
-        """llama-server reports what its template can do even under --no-jinja, so it is also tried."""
+        """Find out whether tools work. `/props` claims so even under --no-jinja, so they are also tried."""
         listing = await self._render(model, TOOL_LIST, TOOL_LIST.pair[0])
         if listing.status != 200 and b"--jinja" in listing.body:
             return Tools.NEED_JINJA
@@ -77,6 +77,7 @@ class Queries:
         return Tools.SUPPORTED if history.status == 200 else Tools.FAIL_IN_THE_TEMPLATE
 
     async def leaves_out(self, model: str | None, drop: Drop) -> bool:
+        """Whether the template renders two requests alike that differ only in what `drop` names."""
         one, other = [await self._render(model, drop, body) for body in drop.pair]
         return one.status == other.status == 200 and one.body == other.body
 
@@ -88,5 +89,5 @@ class Queries:
 
 
 def _wants_a_key(answer: Answer) -> bool:
-    """Some providers call a wrong key a bad request."""
-    return answer.status in (401, 403) or (answer.status == 400 and bool(_OF_A_KEY.search(answer.body)))
+    """Whether the answer refuses the key. Some providers use status 400 for that."""
+    return answer.status in (401, 403) or (answer.status == 400 and bool(_MENTIONS_A_KEY.search(answer.body)))

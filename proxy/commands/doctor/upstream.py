@@ -1,4 +1,4 @@
-"""The checks of one server of a route, in order. One that fails ends those that would only repeat it."""
+"""The checks of one server, in order. If one fails, those that depend on it are skipped."""
 
 import difflib
 from collections.abc import AsyncIterator, Iterator
@@ -89,7 +89,7 @@ class _ServerCheck:
         yield (key := self._judge_key(await self._queries.key()))
         if key.level is not Level.OK:
             return
-        if isinstance(kind, LlamaServer):  # which answers to any name
+        if isinstance(kind, LlamaServer):  # it answers to any model name, so names are not checked
             findings = await self._check_llama(None)
         else:
             listed = await kind.cards(probe)
@@ -142,7 +142,7 @@ class _ServerCheck:
         return fix("It needs a key, and this route has none.", f"Set {_SET_A_KEY}.")
 
     def _wanted(self) -> list[str]:
-        """The models that the settings name outright."""
+        """List the models that the settings name exactly, rather than by a pattern."""
         own = self._route.settings
         named = [name for name in own.named_models if name not in own.aliases]
         as_fallback = [

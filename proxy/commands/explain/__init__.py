@@ -1,4 +1,4 @@
-"""`elbowroom explain`: what the model got in a recorded turn, or would get of a saved request."""
+"""`elbowroom explain`: what the model got in a recorded turn, or would get for a saved request."""
 
 from pathlib import Path
 

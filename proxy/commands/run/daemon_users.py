@@ -1,6 +1,6 @@
-"""Who still uses a host: the runs that hold it, and the guests, which are clients that no launcher started.
+"""Who still uses a daemon: the runs that have a lease, and other clients, which no launcher started.
 
-A guest can't say that it has finished, so it counts while a request of its own runs and for a while after.
+Another client can't say that it has finished. It counts as a user during its requests and for a while after.
 """
 
 import asyncio
@@ -12,43 +12,45 @@ from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.commands.run.protocol import LINGER_MINUTES, PATH, Parting, State
+from proxy.commands.run.protocol import LINGER_MINUTES, PATH, DaemonState, RemainingUsers
 
 
-class Tenants:
-    def __init__(self, state: State, clock: Callable[[], float] = time.monotonic) -> None:
+class DaemonUsers:
+    def __init__(self, state: DaemonState, clock: Callable[[], float] = time.monotonic) -> None:
         self._state, self._clock = state, clock
-        self._holds: dict[str, asyncio.Event] = {}
-        """By the run's name. The event is set to end the hold."""
-        self._guests_running = 0
-        self._guests_until = -math.inf
+        self._leases: dict[str, asyncio.Event] = {}
+        """The lease of each run, by its name. Setting the event ends the lease."""
+        self._other_requests = 0
+        self._other_clients_until = -math.inf
 
     @property
     def are_gone(self) -> bool:
-        return not (self._holds or self._has_guests)
+        return not (self._leases or self._has_other_clients)
 
     @property
-    def _has_guests(self) -> bool:
-        is_recent = bool(self._guests_running) or self._clock() < self._guests_until
+    def _has_other_clients(self) -> bool:
+        is_recent = bool(self._other_requests) or self._clock() < self._other_clients_until
         return is_recent and self._state.phase != "failed"
 
-    def turn_out(self) -> None:
-        """End every hold and take no more, so that the web server has no request to wait for."""
+    def stop(self) -> None:
+        """End every lease and grant no more, so that the web server has no request to wait for."""
         self._state.phase = "stopping"
-        for released in self._holds.values():
+        for released in self._leases.values():
             released.set()
 
-    def around(self, app: ASGIApp) -> ASGIApp:
+    def middleware(self, app: ASGIApp) -> ASGIApp:
+        """Wrap the proxy, to answer the launchers and to count the requests of other clients."""
+
         async def counting(scope: Scope, receive: Receive, send: Send) -> None:
             if scope.get("path") == PATH:
                 await self._answer(scope, receive, send)
             elif scope.get("method") == "POST" and not scope["run"]:
-                self._guests_running += 1
+                self._other_requests += 1
                 try:
                     await app(scope, receive, send)
                 finally:
-                    self._guests_running -= 1
-                    self._guests_until = self._clock() + 60 * LINGER_MINUTES
+                    self._other_requests -= 1
+                    self._other_clients_until = self._clock() + 60 * LINGER_MINUTES
             else:
                 await app(scope, receive, send)
 
@@ -58,18 +60,20 @@ class Tenants:
         match scope["method"], scope["run"]:
             case "GET", _:
                 response = _json(self._state)
-            case "POST", str(run) if self._state.phase != "stopping" and run not in self._holds:
-                return await self._hold(run, receive, send)
+            case "POST", str(run) if self._state.phase != "stopping" and run not in self._leases:
+                return await self._hold_lease(run, receive, send)
             case "DELETE", str(run):
-                if released := self._holds.pop(run, None):
+                if released := self._leases.pop(run, None):
                     released.set()
-                response = _json(Parting(runs=len(self._holds), has_guests=self._has_guests))
+                response = _json(
+                    RemainingUsers(runs=len(self._leases), has_other_clients=self._has_other_clients)
+                )
             case _:
                 response = Response(status_code=409)
         return await response(scope, receive, send)
 
-    async def _hold(self, run: str, receive: Receive, send: Send) -> None:
-        released = self._holds[run] = asyncio.Event()
+    async def _hold_lease(self, run: str, receive: Receive, send: Send) -> None:
+        released = self._leases[run] = asyncio.Event()
 
         async def watch() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -83,7 +87,7 @@ class Tenants:
             await send({"type": "http.response.body", "body": b""})
         finally:
             watcher.cancel()
-            self._holds.pop(run, None)
+            self._leases.pop(run, None)
 
 
 def _json(body: BaseModel) -> Response:

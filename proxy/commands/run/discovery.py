@@ -1,10 +1,9 @@
-"""Finding an Elbowroom that serves what a run wants, or else a port for a new one.
+"""Finding a running proxy that serves what a run needs, or else a port for a new one.
 
-A run never gets a model that it did not ask for. Nor does it load a second model unasked, since two may not
-fit in memory together.
+A run never gets a model that it did not ask for. It also loads no second model unless the user chose another
+port, since two models may not fit in memory together.
 """
 
-import errno
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ import httpx
 from pydantic import ValidationError
 
 from proxy.commands.connect.endpoint import ConnectError, ask, discover
+from proxy.commands.listening import CannotListen, listen
 from proxy.commands.run.model import Model
-from proxy.commands.run.protocol import PATH, State
+from proxy.commands.run.protocol import PATH, DaemonState
 from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, text_at, try_parse
 from proxy.errors import CommandError
@@ -23,17 +23,15 @@ from proxy.settings import Settings
 from proxy.upstream.health import LOADING
 from proxy.upstream.link import links_to
 
-_PORTS = 5  # the default one and those after it, for when another program has taken that
-_ANSWER_SECONDS = 15  # a host that another run is starting has its port before it can answer
+_PORTS = 5  # the default port and the next ones, in case another program has taken it
+_ANSWER_SECONDS = 15  # a daemon that is starting takes its port before it can answer
 
 
 @dataclass(frozen=True)
-class Running:
-    """An Elbowroom that answers."""
-
+class RunningProxy:
     url: str
-    state: State | None
-    """It is None if `elbowroom serve` started it."""
+    state: DaemonState | None
+    """The daemon's state, or None for a proxy that `elbowroom serve` started."""
 
     @property
     def model(self) -> Model | None:
@@ -41,12 +39,12 @@ class Running:
 
 
 @dataclass(frozen=True)
-class Wish:
-    """What a run asks of an Elbowroom."""
+class ProxyNeeds:
+    """What a run needs of a proxy, from its options and settings."""
 
     settings: Settings
     key: str | None
-    typed: str | None
+    model_option: str | None
     """The value of `--model`."""
     llama_args: str = ""
     url: str | None = None
@@ -57,60 +55,73 @@ class Wish:
 
     @property
     def model(self) -> Model | None:
-        return Model.named(self.typed) if self.typed else None
+        return Model.named(self.model_option) if self.model_option else None
 
     def name_among(self, listed: list[str]) -> str | None:
-        """What a server that lists these names calls the model."""
-        if self.typed in listed:
-            return self.typed
+        """Find the model's name in a server's list."""
+        if self.model_option in listed:
+            return self.model_option
         return self.model.among(listed) if self.model else None
 
-    def is_met_by(self, running: Running) -> bool:
+    def are_met_by(self, running: RunningProxy) -> bool:
         if self.has_upstream:
             routes = self.settings.all_routes.values()
             wanted = {link.root for route in routes for link in links_to(route.upstream)}
             return wanted == servers_of(running.url, self.key)
-        if not self.typed:
+        if not self.model_option:
             return True
         if running.model and self.model:
             return running.model == self.model
         return bool(self.name_among(_models_of(running.url, self.key)))
 
 
-def find(wish: Wish) -> Running | socket.socket | None:
-    """An Elbowroom to share, or a new one's socket. None means that one is coming or going: look again."""
-    settings = wish.settings
+def find(needs: ProxyNeeds) -> RunningProxy | socket.socket | None:
+    """Give a proxy to share, or else the listening socket for a new one.
+
+    None means that a daemon is starting or stopping just now, so the caller should try again.
+    """
+    settings = needs.settings
     ports = _ports(settings)
-    others: list[Running] = []
+    others: list[RunningProxy] = []
     unused: list[int] = []
     for port in ports:
-        url = settings.model_copy(update={"port": port}).url
+        url = _url_at(settings, port)
         if not _is_listening(url):
             unused.append(port)
-        elif running := meet(url, wish.key):
+        elif running := identify_proxy(url, needs.key):
             if running.state and running.state.phase == "stopping":
                 return None
-            if wish.is_met_by(running):
+            if needs.are_met_by(running):
                 return running
             others.append(running)
         elif not _is_listening(url):
             return None
-    if others and not (wish.has_upstream and unused):
-        raise _serves_another(others[0], wish, unused[0] if unused else ports[-1] + 1)
+    if others and not (needs.has_upstream and unused):
+        raise _serves_another(others[0], needs, unused[0] if unused else ports[-1] + 1)
     for port in unused:
-        if listener := _bound(settings.host, port):
-            return listener
-        if _is_listening(settings.model_copy(update={"port": port}).url):
-            return None  # another run took it just now
+        try:
+            return listen(settings.host, port)
+        except CannotListen as error:
+            if not error.is_port_taken:
+                raise
+        if _is_listening(_url_at(settings, port)):
+            return None  # another run took the port just now
     raise CommandError(f"port: another program is using port {settings.port}; choose another with --port")
+
+
+def _url_at(settings: Settings, port: int) -> str:
+    return settings.model_copy(update={"port": port}).url
 
 
 def _ports(settings: Settings) -> list[int]:
     return [settings.port + step for step in range(1 if "port" in settings.model_fields_set else _PORTS)]
 
 
-def meet(url: str, key: str | None) -> Running | None:
-    """None if what listens there is not Elbowroom. Only then is the key kept from it."""
+def identify_proxy(url: str, key: str | None) -> RunningProxy | None:
+    """Describe the proxy at `url`, or give None if another program listens there.
+
+    The key is sent only after the answer to a request without it has named Elbowroom.
+    """
     try:
         answer = ask("GET", url + PATH, None, _ANSWER_SECONDS)
         if "Elbowroom" not in answer.headers.get("www-authenticate", ""):
@@ -123,8 +134,8 @@ def meet(url: str, key: str | None) -> Running | None:
     except httpx.HTTPError:
         return None
     with suppress(ValidationError):
-        return Running(url, State.model_validate_json(answer.content))
-    return Running(url, None) if servers_of(url, key) else None
+        return RunningProxy(url, DaemonState.model_validate_json(answer.content))
+    return RunningProxy(url, None) if servers_of(url, key) else None
 
 
 def servers_of(url: str, key: str | None) -> set[str]:
@@ -150,12 +161,12 @@ def _models_of(url: str, key: str | None) -> list[str]:
         return []
 
 
-def _serves_another(running: Running, wish: Wish, free_port: int) -> CommandError:
-    if wish.has_upstream:
-        served, flag = ", ".join(sorted(servers_of(running.url, wish.key))), "--upstream"
+def _serves_another(running: RunningProxy, needs: ProxyNeeds, free_port: int) -> CommandError:
+    if needs.has_upstream:
+        served, flag = ", ".join(sorted(servers_of(running.url, needs.key))), "--upstream"
     else:
-        own = running.model.identity if running.model else None
-        served, flag = own or ", ".join(_models_of(running.url, wish.key)[:5]) or "no model now", "--model"
+        loaded = [running.model.identity] if running.model else _models_of(running.url, needs.key)[:5]
+        served, flag = ", ".join(loaded) or "no model now", "--model"
     return CommandError(
         f"the Elbowroom at {running.url} serves {served}. Leave out {flag} to share it, or add "
         f"--port {free_port} to start another beside it"
@@ -167,13 +178,3 @@ def _is_listening(url: str) -> bool:
     with suppress(OSError), socket.create_connection((parts.hostname, parts.port or 80), timeout=2):
         return True
     return False
-
-
-def _bound(host: str, port: int) -> socket.socket | None:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            return None
-        reason = (error.strerror or "").partition(" (")[0]
-        raise CommandError(f"host, port: cannot listen on {host}:{port}: {reason}") from None

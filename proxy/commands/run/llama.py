@@ -1,4 +1,4 @@
-"""The host's llama-server. It is started again if it dies, while the proxy keeps the requests waiting."""
+"""The daemon's llama-server. If it dies, it is started again while the proxy keeps requests waiting."""
 
 import asyncio
 import logging
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import httpx
 
+from proxy.commands.run.messages import exit_in_words
 from proxy.commands.run.model import llama_environment
-from proxy.commands.run.protocol import State
-from proxy.commands.run.watchdog import Guard
+from proxy.commands.run.protocol import DaemonState
+from proxy.commands.run.watchdog import Watchdog
 
 log = logging.getLogger("elbowroom")
 
@@ -26,8 +27,8 @@ _LOG_PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
 _LINES_SHOWN = 8
 
 
-async def keep_running(command: Sequence[str], url: str, state: State, log_path: Path) -> None:
-    """Keep `state` up to date until cancelled, or until the server can't be brought up."""
+async def keep_running(command: Sequence[str], url: str, state: DaemonState, log_path: Path) -> None:
+    """Run the server and keep `state` up to date, until cancelled or until the server fails to start."""
     pauses: Iterator[int] = iter(())
     while True:
         state.phase = "loading"
@@ -38,12 +39,12 @@ async def keep_running(command: Sequence[str], url: str, state: State, log_path:
         except OSError as error:
             state.phase, state.failure = "failed", f"cannot run {command[0]}: {error.strerror}"
             return
-        ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        ending = exit_in_words(code)
         log.error("llama-server %s; see %s", ending, log_path)
         if was_ready:
             pauses = iter(_RESTART_PAUSES)
         if (pause := next(pauses, None)) is None:
-            lines = [f"llama-server {ending} before it was ready.", *_last_words(log_path, start)]
+            lines = [f"llama-server {ending} before it was ready.", *_error_lines(log_path, start)]
             if code == -signal.SIGKILL:
                 lines.append("The system may have run out of memory.")
             state.phase, state.failure = "failed", "\n".join(lines)
@@ -52,9 +53,9 @@ async def keep_running(command: Sequence[str], url: str, state: State, log_path:
         await asyncio.sleep(pause)
 
 
-async def _run_once(command: Sequence[str], url: str, state: State, log_path: Path) -> tuple[int, bool]:
-    """Give the exit code, and whether the server was ever ready."""
-    guard, process = Guard(), None
+async def _run_once(command: Sequence[str], url: str, state: DaemonState, log_path: Path) -> tuple[int, bool]:
+    """Run the server to its end. Give its exit code, and whether it was ever ready."""
+    watchdog, process = Watchdog(), None
     try:
         with log_path.open("ab") as errors, _progress_into(state) as screen:
             process = await asyncio.create_subprocess_exec(
@@ -65,18 +66,18 @@ async def _run_once(command: Sequence[str], url: str, state: State, log_path: Pa
                 stderr=errors,
                 start_new_session=True,
             )
-            guard.watch(process.pid)
+            watchdog.watch(process.pid)
             if was_ready := await _becomes_ready(process, url):
                 state.phase, state.downloads = "ready", {}
             return await process.wait(), was_ready
     finally:
-        await asyncio.to_thread(guard.finish)
+        await asyncio.to_thread(watchdog.finish)
         if process:
             await process.wait()
 
 
 async def _becomes_ready(process: asyncio.subprocess.Process, url: str) -> bool:
-    async with httpx.AsyncClient(trust_env=False, verify=False) as client:  # it is plain HTTP on loopback
+    async with httpx.AsyncClient(trust_env=False, verify=False) as client:  # plain HTTP on loopback
         while process.returncode is None:
             with suppress(httpx.HTTPError):
                 if (await client.get(f"{url}/health")).status_code == 200:
@@ -86,8 +87,8 @@ async def _becomes_ready(process: asyncio.subprocess.Process, url: str) -> bool:
 
 
 @contextmanager
-def _progress_into(state: State) -> Iterator[int]:
-    """A pseudo-terminal for the server's output, since it draws a download's progress on nothing else."""
+def _progress_into(state: DaemonState) -> Iterator[int]:
+    """Yield a pseudo-terminal for the server's output, since it shows downloads only on a terminal."""
     ours, theirs = os.openpty()
 
     def read() -> None:
@@ -104,8 +105,8 @@ def _progress_into(state: State) -> Iterator[int]:
         os.close(theirs)
 
 
-def _last_words(log_path: Path, start: int) -> list[str]:
-    """The first errors since `start`, because later ones only follow from them, or else the last lines."""
+def _error_lines(log_path: Path, start: int) -> list[str]:
+    """Give the log's first errors after `start`, which caused any later ones, or else its last lines."""
     with log_path.open("rb") as file:
         file.seek(start)
         lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]

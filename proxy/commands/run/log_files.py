@@ -12,7 +12,7 @@ _DAYS_KEPT = 14
 
 
 def new_log(name: str) -> Path:
-    """An empty file that only its owner can read, with the time before `name`. Old ones are deleted."""
+    """Create an empty private file whose name is the time and `name`, and delete the expired ones."""
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "elbowroom").absolute()
     path = folder / f"{datetime.now():%Y-%m-%d-%H%M%S}-{name}"
     try:

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
-from proxy.commands.run.protocol import State
+from proxy.commands.run.protocol import DaemonState
 from proxy.names import printable
 
 _ERASE_LINE = "\r\x1b[K"
@@ -15,14 +15,19 @@ def say(text: str) -> None:
     _write(f"elbowroom: {printable(text)}\n")
 
 
+def exit_in_words(code: int) -> str:
+    """Say how a process ended. A negative code is the number of the signal that ended it."""
+    return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+
+
 class Progress:
-    """The download and the load: a line that is redrawn on a terminal, and one for each tenth elsewhere."""
+    """Shows the download and the load. A terminal gets one redrawn line, and a file a line for each 10%."""
 
     def __init__(self) -> None:
         self._began, self._shown = time.monotonic(), ""
         self._redraws = sys.stderr.isatty()
 
-    def show(self, state: State) -> None:
+    def show(self, state: DaemonState) -> None:
         step = 1 if self._redraws else 10
         unfinished = [(name, percent) for name, percent in state.downloads.items() if percent < 100]
         downloads = ", ".join(f"{name} {percent - percent % step}%" for name, percent in unfinished)
@@ -43,5 +48,5 @@ class Progress:
 
 
 def _write(text: str) -> None:
-    with suppress(OSError):  # the terminal may have been closed, and the run must still be cleared up
+    with suppress(OSError):  # the terminal may have been closed, and the run must still clean up
         print(text, end="", file=sys.stderr, flush=True)

@@ -11,33 +11,33 @@ from pathlib import Path
 from proxy.errors import CommandError
 
 DEFAULT_WINDOW = 32768
-_ON_THE_HUB = re.compile(
+_HUGGING_FACE_NAME = re.compile(
     r"(?:hf:(?://)?|(?:https://)?(?:hf|huggingface)\.co/)?(?P<repository>\w[\w.-]*/\w[\w.-]*)"
     r"(?:(?P<quantisation>:[\w.-]+)|/(?:blob|resolve)/main/(?P<file>[^?]+\.gguf)(?:\?.*)?|/tree/main|/)?"
 )
 # The launcher must know where llama-server listens, how to call it, and which model it runs.
-_OURS_TO_SET = {"--host", "--port", "--api-prefix", "--api-key", "--api-key-file"}
-_OURS_TO_SET |= {"-m", "--model", "-hf", "-hfr", "--hf-repo"}
-_OUR_VARIABLES = {"LLAMA_API_KEY", "LLAMA_ARG_API_PREFIX", "LLAMA_ARG_MODEL", "LLAMA_ARG_MODEL_URL"}
-_OUR_VARIABLES |= {"LLAMA_ARG_HF_REPO", "LLAMA_ARG_HF_FILE"}
+_RESERVED_FLAGS = {"--host", "--port", "--api-prefix", "--api-key", "--api-key-file"}
+_RESERVED_FLAGS |= {"-m", "--model", "-hf", "-hfr", "--hf-repo"}
+_RESERVED_VARIABLES = {"LLAMA_API_KEY", "LLAMA_ARG_API_PREFIX", "LLAMA_ARG_MODEL", "LLAMA_ARG_MODEL_URL"}
+_RESERVED_VARIABLES |= {"LLAMA_ARG_HF_REPO", "LLAMA_ARG_HF_FILE"}
 
 
 @dataclass(frozen=True)
 class Model:
     identity: str
-    """It is the same however the model was typed."""
+    """The file's real path or the name on Hugging Face, which is the same however it was typed."""
     name: str = field(compare=False)
-    """What llama-server calls it."""
+    """The name under which llama-server lists the model."""
     flags: tuple[str, ...] = field(compare=False)
 
     @classmethod
     def named(cls, typed: str) -> "Model | None":
-        """None if it is neither a file nor a name on Hugging Face."""
-        # A link is passed on as it is, since the parts of a split model are found by their names.
-        path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (Path's own raises on `~nobody`)
-        if os.path.isfile(path):  # noqa: PTH113 (and this one on a name that is too long)
+        """Read the value of `--model`. Give None if it is neither a file nor a name on Hugging Face."""
+        # A symbolic link is not resolved, since the parts of a split model are found by their names.
+        path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 (pathlib raises on `~nobody`)
+        if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
             return cls(str(path.resolve()), path.name, ("--model", str(path)))
-        found = _ON_THE_HUB.fullmatch(typed)
+        found = _HUGGING_FACE_NAME.fullmatch(typed)
         if not found or found["repository"].lower().endswith(".gguf") or path.is_dir():
             return None
         name = found["repository"] + (found["quantisation"] or "")
@@ -46,7 +46,7 @@ class Model:
         return cls(name.lower(), name, ("--hf-repo", name))
 
     def among(self, listed: Iterable[str]) -> str | None:
-        """Its name in the list of a server that we did not start."""
+        """Find this model's name in the list of a server that we did not start."""
         names = (self.name.lower(), self.identity.lower())
         return next((name for name in listed if name.lower() in names), None)
 
@@ -59,15 +59,15 @@ def no_such_model(typed: str) -> CommandError:
 
 
 def llama_command(model: Model, window: int | None, extra: str, port: int) -> tuple[str, ...]:
-    """The flags that docs/cache.md recommends, but for those that the user has set in llama-server's way."""
+    """Build the command, with each flag that docs/cache.md recommends unless the user has set it."""
     if not (program := shutil.which("llama-server")):
         raise CommandError(
             "llama-server is not on PATH. Get it with `brew install llama.cpp` or `conda install -c "
             "conda-forge llama.cpp`, or from https://github.com/ggml-org/llama.cpp/releases"
         )
-    theirs = _words(extra)
-    given = {word.replace("_", "-") for word in theirs}
-    if taken := given & _OURS_TO_SET:
+    user_flags = _words(extra)
+    given = {word.replace("_", "-") for word in user_flags}
+    if taken := given & _RESERVED_FLAGS:
         raise CommandError(
             f"--llama-args: {min(taken)} is set by Elbowroom; for a server of your own, use --upstream"
         )
@@ -83,11 +83,11 @@ def llama_command(model: Model, window: int | None, extra: str, port: int) -> tu
         flags += ["--slot-prompt-similarity", "0.9"]
     if not given & {"--jinja", "--no-jinja", "LLAMA_ARG_JINJA"}:
         flags.append("--jinja")  # older builds take no tools without it
-    return (program, *flags, *theirs)
+    return (program, *flags, *user_flags)
 
 
 def llama_environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if name not in _OUR_VARIABLES}
+    kept = {name: value for name, value in os.environ.items() if name not in _RESERVED_VARIABLES}
     return kept | {"LLAMA_LOG_COLORS": "off"}
 
 

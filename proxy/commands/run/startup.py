@@ -1,4 +1,4 @@
-"""From what the user has asked for to a proxy whose model is ready."""
+"""Getting a proxy for a run, and waiting until its model is ready."""
 
 import hashlib
 import socket
@@ -7,8 +7,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from proxy.commands.connect.endpoint import Endpoint, UpstreamNotReady, discover, root_of
-from proxy.commands.run.discovery import Running, Wish, find, is_loading, meet, servers_of
-from proxy.commands.run.lease import Tenancy, start_host
+from proxy.commands.run.discovery import (
+    ProxyNeeds,
+    RunningProxy,
+    find,
+    identify_proxy,
+    is_loading,
+    servers_of,
+)
+from proxy.commands.run.lease import Lease, start_daemon
 from proxy.commands.run.messages import Progress, say
 from proxy.commands.run.model import no_such_model
 from proxy.commands.run.protocol import LINGER_MINUTES
@@ -16,98 +23,101 @@ from proxy.errors import CommandError
 
 
 @contextmanager
-def tenancy_for(wish: Wish, run_name: str) -> Iterator[Tenancy]:
-    """An Elbowroom that is shared or started for this run, and is left when the block ends."""
-    choices = _choices(wish)
+def leased_proxy(needs: ProxyNeeds, run_name: str) -> Iterator[Lease]:
+    """Share a running proxy or start one, and release it when the block ends."""
+    option_digests = _option_digests(needs)
     while True:
-        found = _at_url(wish.url, wish.key) if wish.url else find(wish)
-        if isinstance(found, Running):
-            tenancy = Tenancy(found, run_name, wish.key)
+        found = _at_url(needs.url, needs.key) if needs.url else find(needs)
+        if isinstance(found, RunningProxy):
+            lease = Lease(found, run_name, needs.key)
         elif found:
             with found:
-                tenancy = _new_host(found, wish, run_name, choices)
+                lease = _start_daemon(found, needs, run_name, option_digests)
         else:
-            time.sleep(0.2)
+            time.sleep(0.2)  # a daemon is starting or stopping
             continue
         with ExitStack() as stack:
-            stack.callback(_leave, tenancy)
-            if tenancy.hold():
-                if not tenancy.is_founder:
-                    _say_what_is_shared(tenancy, choices)
-                yield tenancy
+            stack.callback(_release, lease)
+            if lease.acquire():
+                if not lease.started_daemon:
+                    _say_what_is_shared(lease, option_digests)
+                yield lease
                 return
 
 
-def _at_url(url: str, key: str | None) -> Running:
-    if running := meet(root := root_of(url), key):
-        return running
+def _at_url(url: str, key: str | None) -> RunningProxy:
+    if proxy := identify_proxy(root := root_of(url), key):
+        return proxy
     raise CommandError(f"--url: no Elbowroom answers at {root}; for a model's server, use --upstream")
 
 
-def _new_host(listener: socket.socket, wish: Wish, run_name: str, choices: dict[str, str]) -> Tenancy:
-    model = None if wish.has_upstream else wish.model
-    if wish.typed and not (model or wish.has_upstream):
-        raise no_such_model(wish.typed)
-    if wish.llama_args and not model:
+def _start_daemon(
+    listener: socket.socket, needs: ProxyNeeds, run_name: str, option_digests: dict[str, str]
+) -> Lease:
+    model = None if needs.has_upstream else needs.model
+    if needs.model_option and not (model or needs.has_upstream):
+        raise no_such_model(needs.model_option)
+    if needs.llama_args and not model:
         raise CommandError("--llama-args: no llama-server is started without --model, or with an upstream")
-    keys = [key.get_secret_value() for key in wish.settings.client_keys.values()]
-    if keys and wish.key not in keys:
+    keys = [key.get_secret_value() for key in needs.settings.client_keys.values()]
+    if keys and needs.key not in keys:
         raise CommandError("client_keys: give the one that this agent is to use in ELBOWROOM_KEY")
-    running, host = start_host(wish.settings, listener, model, wish.llama_args, choices)
-    return Tenancy(running, run_name, wish.key, host)
+    proxy, process = start_daemon(needs.settings, listener, model, needs.llama_args, option_digests)
+    return Lease(proxy, run_name, needs.key, process)
 
 
-def _choices(wish: Wish) -> dict[str, str]:
-    """A digest of each choice that only the run which starts a host can make."""
-    settings = wish.settings
+def _option_digests(needs: ProxyNeeds) -> dict[str, str]:
+    """Give a digest of each option that takes effect only if this run starts the daemon."""
+    settings = needs.settings
     names = settings.model_fields_set - {"host", "port", "upstream"}
     chosen = {name: repr(getattr(settings, name)) for name in names}
-    chosen |= {"--llama-args": wish.llama_args} if wish.llama_args else {}
+    if needs.llama_args:
+        chosen["--llama-args"] = needs.llama_args
     if secrets := [secret for route in settings.all_routes.values() for secret in route.secrets]:
-        chosen["the upstream's key"] = repr(secrets)  # which the settings' own text leaves out
+        chosen["the upstream's key"] = repr(secrets)  # a setting's repr hides its keys
     return {name: hashlib.sha256(ascii(text).encode()).hexdigest()[:8] for name, text in chosen.items()}
 
 
-def _say_what_is_shared(tenancy: Tenancy, choices: dict[str, str]) -> None:
-    say(f"sharing the Elbowroom that is running at {tenancy.url}")
-    theirs = tenancy.state.choices if tenancy.state else {}
-    if unheeded := sorted(name for name, digest in choices.items() if theirs.get(name) != digest):
-        say(f"it keeps the settings that it started with, so these are not applied: {', '.join(unheeded)}")
+def _say_what_is_shared(lease: Lease, option_digests: dict[str, str]) -> None:
+    say(f"sharing the Elbowroom that is running at {lease.url}")
+    theirs = lease.state.option_digests if lease.state else {}
+    if ignored := sorted(name for name, digest in option_digests.items() if theirs.get(name) != digest):
+        say(f"it keeps the settings that it started with, so these are not applied: {', '.join(ignored)}")
 
 
-def ready_endpoint(tenancy: Tenancy, wish: Wish) -> Endpoint:
+def wait_for_model(lease: Lease, needs: ProxyNeeds) -> Endpoint:
     """Wait for the model, and give what the agent must be told about it."""
     with closing(Progress()) as progress:
-        tenancy.wait_until_ready(progress.show)
-        while not (endpoint := _listed(tenancy, wish)):
+        lease.wait_until_ready(progress.show)
+        while not (endpoint := _listed(lease, needs)):
             progress.tell("waiting for the upstream to load its model")
             time.sleep(0.5)
-    if not wish.typed or (tenancy.state and wish.model and tenancy.state.model == wish.model):
+    if not needs.model_option or (lease.state and needs.model and lease.state.model == needs.model):
         return endpoint
-    name = wish.name_among([model.name for model in endpoint.models]) or wish.typed
-    return discover(tenancy.run_url, wish.key, name)
+    name = needs.name_among([model.name for model in endpoint.models]) or needs.model_option
+    return discover(lease.run_url, needs.key, name)
 
 
-def _listed(tenancy: Tenancy, wish: Wish) -> Endpoint | None:
-    """None while the upstream says that it is loading."""
+def _listed(lease: Lease, needs: ProxyNeeds) -> Endpoint | None:
+    """Ask the proxy for its models. Give None while its upstream says that it is loading."""
     with suppress(UpstreamNotReady):
-        return discover(tenancy.run_url, wish.key, None)
-    if is_loading(tenancy.url, wish.key):
+        return discover(lease.run_url, needs.key, None)
+    if is_loading(lease.url, needs.key):
         return None
-    with suppress(UpstreamNotReady):  # it may have finished just now
-        return discover(tenancy.run_url, wish.key, None)
-    if not tenancy.is_founder:
-        raise CommandError(f"the Elbowroom at {tenancy.url} is running, but its upstream is not")
-    advice = "check --upstream" if wish.has_upstream else "name a model to load with --model"
-    servers = ", ".join(sorted(servers_of(tenancy.url, wish.key)))
+    with suppress(UpstreamNotReady):  # the model may have finished loading between the two questions
+        return discover(lease.run_url, needs.key, None)
+    if not lease.started_daemon:
+        raise CommandError(f"the Elbowroom at {lease.url} is running, but its upstream is not")
+    advice = "check --upstream" if needs.has_upstream else "name a model to load with --model"
+    servers = ", ".join(sorted(servers_of(lease.url, needs.key)))
     raise CommandError(f"no model's server answers at {servers}; {advice}")
 
 
-def _leave(tenancy: Tenancy) -> None:
-    parting, state = tenancy.leave(), tenancy.state
-    if parting and parting.runs:
-        say(f"the server keeps running for {parting.runs} other agent{'s' * (parting.runs > 1)}")
-    elif parting and state:
+def _release(lease: Lease) -> None:
+    remaining, state = lease.release(), lease.state
+    if remaining and remaining.runs:
+        say(f"the server keeps running for {remaining.runs} other agent{'s' if remaining.runs > 1 else ''}")
+    elif remaining and state:
         say(
             f"another client has used the server, so it stays until that has been quiet for {LINGER_MINUTES} "
             f"minutes; `kill {state.pid}` stops it now"

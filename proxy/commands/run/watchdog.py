@@ -1,7 +1,7 @@
-"""A small process that ends a child's process group once the parent lets go of it, or is killed.
+"""A small process that ends a child's process group when the parent has finished with it, or is killed.
 
-It waits for the end of a pipe that only the parent holds. It runs this file with nothing but the standard
-library, and in a session of its own, so that no signal to the parent's group reaches it.
+The watchdog waits for the end of a pipe that only the parent holds. It runs this file with nothing but the
+standard library. It has a session of its own, so that no signal to the parent's group reaches it.
 """
 
 import os
@@ -16,9 +16,9 @@ from pathlib import Path
 _GRACE_SECONDS = 5
 
 
-class Guard:
+class Watchdog:
     def __init__(self, folder: Path | None = None) -> None:
-        """`folder` is removed at the end."""
+        """Start the watchdog. It also removes the temporary `folder` at the end."""
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, *([str(folder)] if folder else [])],
             stdin=subprocess.PIPE,
@@ -40,10 +40,10 @@ class Guard:
 def _end(group: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGTERM)
-        os.killpg(group, signal.SIGCONT)  # a suspended process would not act on it
+        os.killpg(group, signal.SIGCONT)  # a suspended process would not act on SIGTERM
         deadline = time.monotonic() + _GRACE_SECONDS
         while time.monotonic() < deadline:
-            os.killpg(group, 0)
+            os.killpg(group, 0)  # raises once the group is gone
             time.sleep(0.02)
         os.killpg(group, signal.SIGKILL)
 

@@ -12,9 +12,9 @@ from proxy.commands.connect.clients import AGENTS
 from proxy.commands.connect.endpoint import ConnectError, Endpoint
 from proxy.commands.connect.models import ListedModel
 from proxy.commands.run import discovery
-from proxy.commands.run.daemon_users import Tenants
+from proxy.commands.run.daemon_users import DaemonUsers
 from proxy.commands.run.model import Model, llama_command
-from proxy.commands.run.protocol import LINGER_MINUTES, State
+from proxy.commands.run.protocol import LINGER_MINUTES, DaemonState
 from proxy.settings import Settings
 
 AT = Endpoint("http://127.0.0.1:1/run/a-1", "sk-secret", (ListedModel("org/m:Q4", 16384, False, False),))
@@ -121,23 +121,23 @@ def test_a_port_that_the_user_chose_must_be_free_and_its_owner_gets_no_key(desk,
 
 def test_a_busy_default_port_is_passed_over(desk, stranger, monkeypatch):
     monkeypatch.setattr(discovery, "_ports", lambda _: [stranger[0], desk.port])
-    with discovery.find(discovery.Wish(Settings(), None, "org/repo")) as listener:
+    with discovery.find(discovery.ProxyNeeds(Settings(), None, "org/repo")) as listener:
         assert isinstance(listener, socket.socket) and listener.getsockname()[1] == desk.port
 
 
 async def test_a_guest_counts_while_its_request_runs_and_for_a_while_after(desk):
     now, seen = [0.0], []
-    tenants = Tenants(State(log=desk.home, choices={}), lambda: now[0])
+    users = DaemonUsers(DaemonState(log=desk.home, option_digests={}), lambda: now[0])
 
     async def slow_reply(*_):
         now[0] += 1e6
-        seen.append(tenants.are_gone)
+        seen.append(users.are_gone)
 
     for method, run in (("GET", None), ("POST", "pi-1"), ("POST", None)):
-        await tenants.around(slow_reply)({"method": method, "path": "/v1/x", "run": run}, None, None)
-    assert seen == [True, True, False] and not tenants.are_gone
+        await users.middleware(slow_reply)({"method": method, "path": "/v1/x", "run": run}, None, None)
+    assert seen == [True, True, False] and not users.are_gone
     now[0] += 60 * LINGER_MINUTES
-    assert tenants.are_gone
+    assert users.are_gone
 
 
 def launch_of(name, folder):

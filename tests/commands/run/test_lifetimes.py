@@ -1,4 +1,4 @@
-"""Real launchers and hosts, with stand-ins for the agent and llama-server."""
+"""Real launchers and daemons, with stand-ins for the agent and llama-server."""
 
 import os
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 import httpx
 
 from lab.processes import elbowroom, free_port, running
-from proxy.commands.run.protocol import PATH, State
+from proxy.commands.run.protocol import PATH, DaemonState
 from tests.support.desk import is_running, wait_for
 
 
 def state_of(desk):
     answer = httpx.get(f"http://127.0.0.1:{desk.port}{PATH}", trust_env=False, verify=False)
-    return State.model_validate_json(answer.content)
+    return DaemonState.model_validate_json(answer.content)
 
 
 def test_a_run_from_start_to_end(desk):
@@ -48,7 +48,7 @@ def test_two_agents_share_one_server_which_stops_with_the_last(desk):
     runs = [desk.start("--model", desk.model), desk.start("--model", "my models/../my models/small.gguf")]
     for run in runs:
         run.started()
-    host, reply = state_of(desk).pid, f"I am {desk.llama_pid}."
+    daemon, reply = state_of(desk).pid, f"I am {desk.llama_pid}."
     assert [run.tell("ask") for run in runs] == [reply, reply]
     founder, second = sorted(runs, key=lambda run: "sharing" in run.process.stderr.readline())
 
@@ -65,12 +65,12 @@ def test_two_agents_share_one_server_which_stops_with_the_last(desk):
     second.process.terminate()
     assert second.process.wait() == 128 + signal.SIGTERM
     assert not is_running(desk.llama_pid)
-    wait_for(lambda: not is_running(host))
+    wait_for(lambda: not is_running(daemon))
 
 
 def test_a_server_that_dies_is_started_again_and_a_killed_launcher_leaves_nothing(desk):
     run = desk.start("--model", desk.model)
-    agent, child, host, first = (
+    agent, child, daemon, first = (
         run.started()["pid"],
         int(run.tell("spawn")),
         state_of(desk).pid,
@@ -82,22 +82,22 @@ def test_a_server_that_dies_is_started_again_and_a_killed_launcher_leaves_nothin
     assert run.tell("ask") == f"I am {desk.llama_pid}." and desk.llama_pid != first
 
     os.killpg(run.process.pid, signal.SIGKILL)
-    wait_for(lambda: not any(map(is_running, (agent, child, host, desk.llama_pid))))
+    wait_for(lambda: not any(map(is_running, (agent, child, daemon, desk.llama_pid))))
     wait_for(lambda: not any((desk.home / "tmp").iterdir()))
 
 
 def test_a_client_that_no_launcher_started_keeps_the_server_and_a_killed_host_does_not(desk):
     run = desk.start("--model", desk.model)
     run.started()
-    host, url = state_of(desk).pid, f"http://127.0.0.1:{desk.port}/v1/chat/completions"
+    daemon, url = state_of(desk).pid, f"http://127.0.0.1:{desk.port}/v1/chat/completions"
     body = {"model": "any", "messages": [{"role": "user", "content": "Hi"}]}
     try:
         assert httpx.post(url, json=body, trust_env=False, verify=False, timeout=30).status_code == 200
-        assert run.end("exit 0\n") == 0 and f"`kill {host}` stops it" in run.said
+        assert run.end("exit 0\n") == 0 and f"`kill {daemon}` stops it" in run.said
         assert "it sent no request to the model" in run.said
         assert httpx.post(url, json=body, trust_env=False, verify=False, timeout=30).status_code == 200
     finally:
-        os.kill(host, signal.SIGKILL)
+        os.kill(daemon, signal.SIGKILL)
     wait_for(lambda: not is_running(desk.llama_pid))
 
 
