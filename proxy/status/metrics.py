@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from proxy.cache_misses import Cause
 from proxy.pipeline.outcome import Outcome
-from proxy.status.request_events import MENDINGS, PROBLEMS
+from proxy.reply.checks import DESCRIPTIONS, PROBLEM_DESCRIPTIONS
 from proxy.upstream.router import Router
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
@@ -56,9 +56,9 @@ class Metrics:
         for route in router.routes:
             self._changes.labels(route, "compact")
             self._cut_off.labels(route)
-            for name in MENDINGS:
+            for name in DESCRIPTIONS:
                 self._mendings.labels(route, name)
-            for problem in PROBLEMS:
+            for problem in PROBLEM_DESCRIPTIONS:
                 self._unmended.labels(route, problem)
             for cause in Cause:
                 self._misses.labels(route, cause)

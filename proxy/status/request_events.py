@@ -1,13 +1,13 @@
 """The sentences that the report gives for a request that has ended. Every function here is pure."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from proxy.conversation.conversations import Conversation
 from proxy.dialects.events import Stop
 from proxy.names import shortened
 from proxy.pipeline.attempt import Job
 from proxy.pipeline.outcome import Journal, Outcome
+from proxy.reply.checks import DESCRIPTIONS, PROBLEM_DESCRIPTIONS, PROBLEM_OF
 from proxy.status.event_log import Event
 from proxy.status.failures import FailedRequest
 from proxy.status.schema import EventKind
@@ -16,65 +16,19 @@ _LEAST_HELD, _LEAST_QUEUED = 1, 30  # seconds; a shorter wait is not reported
 _TOOLS_NAMED, _LONGEST_TOOL_NAME = 3, 40
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
-
-class Mending(NamedTuple):
-    problem: str
-    kind: EventKind
-    text: str
-    is_trouble: bool = False
-
-
-_CONTINUED = "A reply met the window, and was taken up after a cut."
-MENDINGS = {
-    "window": Mending("window", EventKind.CONTINUED, _CONTINUED),
-    "trigger": Mending("window", EventKind.CONTINUED, _CONTINUED),
-    "long_thought": Mending("window", EventKind.CONTINUED, "A thought grew too long, and was ended."),
-    "in_parts": Mending(
-        "window", EventKind.MENDED, "A call did not fit, and the model was told to do it in parts."
-    ),
-    "empty": Mending("empty", EventKind.MENDED, "A reply was empty, and the model was made to go on."),
-    "announcement": Mending(
-        "announcement", EventKind.MENDED, "The model named a step, and was made to take it."
-    ),
-    "circle": Mending("circle", EventKind.MENDED, "A thought went in circles, and was ended."),
-    "stray_call": Mending(
-        "stray_call", EventKind.MENDED, "A call was written as plain text, and was put right."
-    ),
-    "unparsed": Mending(
-        "unparsed", EventKind.MENDED, "The server could not parse a reply, so it was asked again."
-    ),
-    "arguments": Mending(
-        "arguments", EventKind.MENDED, "A call had invalid arguments, and went back to the model."
-    ),
-    "types": Mending("", EventKind.MENDED, "An argument had the wrong type, and was converted."),
-    "copies": Mending("", EventKind.MENDED, "A reply held copies of a call, and one was passed on."),
-    "loop": Mending(
-        "loop", EventKind.LOOP, "The model was going in a loop, and was told so.", is_trouble=True
-    ),
-    "text_back": Mending(
-        "overwrite",
-        EventKind.WRITE_STOPPED,
-        "A write over a file that a cut had hidden was stopped, and the model got the text back.",
-    ),
-    "overwrite": Mending(
-        "overwrite",
-        EventKind.WRITE_STOPPED,
-        "A write that would have damaged a file was stopped.",
-        is_trouble=True,
-    ),
+# A mending is reported as MENDED and as no trouble, and a problem as UNMENDED, unless it is listed here.
+_KIND_OF_MENDING = {
+    "window": EventKind.CONTINUED,
+    "trigger": EventKind.CONTINUED,
+    "long_thought": EventKind.CONTINUED,
+    "loop": EventKind.LOOP,
+    "text_back": EventKind.WRITE_STOPPED,
+    "overwrite": EventKind.WRITE_STOPPED,
 }
-PROBLEMS = {
-    "window": "a reply that was cut off for want of room",
-    "empty": "an empty reply",
-    "announcement": "a reply that named a next step and made no call",
-    "circle": "a reply that went in circles",
-    "stray_call": "a call that was written as plain text, and so was not run",
-    "unparsed": "a reply that the server could not parse",
-    "arguments": "a call with invalid arguments",
-    "loop": "a call that goes on with a loop, although the model was told of it",
-    "overwrite": "a write that would have damaged a file, and so was not run",
-}
+_TROUBLING_MENDINGS = {"loop", "overwrite"}
 _KIND_OF_PROBLEM = {"loop": EventKind.LOOP, "overwrite": EventKind.WRITE_STOPPED}
+
+# The changes that mean that the model did not see a part of its prompt.
 _LOSSES = {
     "dropped": "The server drops the request's tools or results, so the model does not see them.",
     "overflow": "The prompt was too long for the window, and the server read only a part of it.",
@@ -82,6 +36,7 @@ _LOSSES = {
 
 
 def events_of(job: Job, outcome: Outcome, failed: FailedRequest | None) -> Iterator[Event]:
+    """Yield everything about a request that is worth a line in the report."""
     journal = outcome.journal
     if journal.held >= _LEAST_HELD:
         yield Event(
@@ -94,13 +49,8 @@ def events_of(job: Job, outcome: Outcome, failed: FailedRequest | None) -> Itera
         yield from _moves(job.conversation)
         yield from _cuts(job.conversation)
     if not journal.is_dry_run:
-        named = {change.partition(":")[0] for change in journal.changes}
-        yield from (
-            Event(EventKind.DROPPED, _LOSSES[name], is_trouble=True) for name in _LOSSES if name in named
-        )
-    for problem, kind, text, is_trouble in dict.fromkeys(map(_mending, journal.mendings)):
-        if problem != journal.unmended and (not failed or kind is EventKind.WRITE_STOPPED):
-            yield Event(kind, text, is_trouble)
+        yield from _losses(journal)
+    yield from _mendings(journal, has_failed=bool(failed))
     if failed and failed.is_hang_up:
         yield Event(EventKind.HUNG_UP, failed.cause)
     elif failed:
@@ -131,8 +81,24 @@ def ending_of(job: Job, outcome: Outcome, failed: FailedRequest | None) -> Event
     return Event(EventKind.ANSWERED, "Ended with the model's answer.")
 
 
-def _mending(name: str) -> Mending:
-    return MENDINGS.get(name) or Mending(name, EventKind.MENDED, f"A reply was mended ({name}).")
+def _losses(journal: Journal) -> Iterator[Event]:
+    changes = {change.partition(":")[0] for change in journal.changes}
+    for change, text in _LOSSES.items():
+        if change in changes:
+            yield Event(EventKind.DROPPED, text, is_trouble=True)
+
+
+def _mendings(journal: Journal, *, has_failed: bool) -> Iterator[Event]:
+    """Report the mendings that worked. A write that was stopped is reported even if the request failed."""
+    events: dict[str, Event] = {}  # by their text, which two mendings may share
+    for name in journal.mendings:
+        kind = _KIND_OF_MENDING.get(name, EventKind.MENDED)
+        was_in_vain = journal.unmended and PROBLEM_OF.get(name) == journal.unmended
+        if was_in_vain or (has_failed and kind is not EventKind.WRITE_STOPPED):
+            continue
+        text = DESCRIPTIONS.get(name, f"A reply was mended ({name}).")
+        events[text] = Event(kind, text, is_trouble=name in _TROUBLING_MENDINGS)
+    yield from events.values()
 
 
 def _fault(job: Job, outcome: Outcome) -> str | None:
@@ -143,9 +109,9 @@ def _fault(job: Job, outcome: Outcome) -> str | None:
         times = sum(each is not None and each.name == problem for each in found)
         if problem == "empty" and times > 1:
             return f"{_NUMBERS[times] if times < len(_NUMBERS) else times} empty replies"
-        return PROBLEMS.get(problem, f"an unusable reply ({problem})")
+        return PROBLEM_DESCRIPTIONS.get(problem, f"an unusable reply ({problem})")
     if outcome.cut_off:
-        return PROBLEMS["window"]
+        return PROBLEM_DESCRIPTIONS["window"]
     # A one-shot request often asks for a few tokens on purpose, as for a title.
     if outcome.stop is Stop.LIMIT and not (job.conversation.is_one_shot or job.request.wants_no_reply):
         return "a reply that was cut off at the agent's own cap"

@@ -13,7 +13,6 @@ from proxy.reply import checks
 from proxy.status import event_log, request_events
 from proxy.status import report as status_report
 from proxy.status.event_log import DAY, Event, EventLog
-from proxy.status.request_events import MENDINGS, PROBLEMS
 from proxy.status.schema import EventKind
 from tests.agents import step
 from tests.status.seeing import once, rows, status, the_row
@@ -95,8 +94,8 @@ async def test_empty_replies_are_counted_whether_or_not_they_are_mended(serve, u
 
 def test_every_mending_and_problem_has_its_words():
     source = "".join(path.read_text() for path in Path(checks.__file__).parent.glob("*.py"))
-    assert {*re.findall(r'Retry\(\s*"(\w+)"', source), "copies", "types"} == MENDINGS.keys()
-    assert set(re.findall(r'Problem\(\s*"(\w+)"', source)) == PROBLEMS.keys()
+    assert {*re.findall(r'Retry\(\s*"(\w+)"', source), "copies", "types"} == checks.DESCRIPTIONS.keys()
+    assert set(re.findall(r'Problem\(\s*"(\w+)"', source)) == checks.PROBLEM_DESCRIPTIONS.keys()
 
 
 async def test_every_cut_of_the_day_is_listed_with_its_time(serve, upstream, report):
