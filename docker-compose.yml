@@ -32,7 +32,7 @@ services:
       ELBOWROOM_CLIENT_KEYS:
     ports:
       - 127.0.0.1:${ELBOWROOM_PORT:-8787}:8787
-    # It need not wait for a healthy server: until the model is loaded it answers 503 with Retry-After.
+    # The proxy need not wait for a healthy server. It answers 503 with Retry-After until the server listens.
     depends_on: [llama]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
