@@ -1,6 +1,9 @@
-"""Sharing one KV cache: which request starts when, and which reply is paused. Nothing here has a clock or a
-socket.
+"""The scheduler for one server's KV cache. It decides which request starts when, and which reply is paused.
 
-`claim` says what a request holds, `cache_kind` whether the server's slots share their cache, `recency` whose
-prompt is in it, and `pool` keeps the queue.
+It has no clock and no socket: `pipeline/admit/` brings it the time and the server's answers.
+
+    claim       what one request holds of the slots and the cache
+    pool        the queue, and the rules for starting and pausing
+    cache_kind  whether the server's slots share one cache
+    recency     whose prompt is probably cached, and whether the server loses prompts
 """

@@ -4,55 +4,63 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 NO_CONVERSATION = 0
-_TOKENS_IN_AN_EVENT = 1.25  # at most, on average; markup and a part of a character come with no event
+_TOKENS_IN_AN_EVENT = 1.25  # at most, on average: markup and parts of a character come with no event
 
 
 @dataclass(eq=False, slots=True)
 class Claim:
     conversation: int
     prompt: int
-    """The most that its prompt may count."""
+    """The largest size that the prompt may have."""
     room: int
-    """The most that each choice of the reply can have."""
+    """The largest size that each choice of the reply can reach."""
     choices: int = 1
     least_prompt: int = 0
-    """The least that its prompt may count."""
+    """The smallest size that the prompt may have."""
     opening: int | None = None
-    """It is the same for prompts with the same system prompt and tools."""
+    """A digest of the system prompt and the tools, or None if the request has neither."""
     has_tools: bool = False
     is_watched: bool = False
-    """The pool is told how its reply grows."""
+    """The pool is told how the reply grows."""
     is_streamed: bool = False
-    """If we hang up, the server stops at the next token. Any other request may run on for long."""
+    """The server stops a stream at the next token after a hang-up. Any other request may run on for long."""
     can_pause: bool = False
-    """Its reply can be stopped and taken up again."""
+    """The reply can be stopped and taken up again."""
     resumes_from: float | None = None
-    """For a reply that goes on after a pause, when its request arrived. It keeps that place in line."""
+    """For a reply that goes on after a pause, when its request first arrived. It keeps that place in line."""
     owner: object = None
     """The attempt that owns this claim."""
 
+    # Set while the claim is in the pool
+
     written: int = 0
-    """The least that it has written, which is a token for each event of its stream."""
+    """How many events the reply has had. Each is at least one token."""
     must_pause: bool = False
-    """Set by the pool when the others need its room."""
+    """The other replies need this one's room."""
     saves_idle_slots: bool = False
-    """Set by the pool if the server must first be made to save the prompts in its idle slots."""
+    """Before this request is sent, the server must be made to save the prompts in its idle slots."""
+    tests_restoring: bool = False
+    """Before this request is sent is a harmless moment to test whether the server restores saved prompts."""
     arrived: float = 0
     started: float = 0
+    """When the claim left the queue, or 0 until then."""
     first_token: float = 0
-    """These three are times, and the last two are 0 until then."""
+    """When the reply began, or 0 until then."""
     passed: int = 0
-    """How many requests have gone ahead of it while it was first in line."""
+    """How many requests have gone ahead of this one while it was first in line."""
+
+    # Called by the pool
+
     wake: Callable[[], object] = lambda: None
-    """Called once a claim that had to wait is running, or is turned away."""
+    """Tells a waiting request that it is running now, or has been turned away."""
     recount: Callable[[], object] = lambda: None
-    """Called when room is short, so that it has its prompt counted exactly."""
+    """Asks the request to have its prompt counted exactly, because room is short."""
     nudge: Callable[[], object] = lambda: None
-    """Called when it is first in line and the pool has changed, so that it looks at the server again."""
+    """Tells the first request in line that the pool has changed, so that it looks at the server again."""
 
     @property
     def tokens(self) -> int:
-        """The most that it can ever hold."""
+        """The most that the request can ever hold."""
         return self.prompt + self.choices * self.room
 
     @property
@@ -60,7 +68,7 @@ class Claim:
         return int(_TOKENS_IN_AN_EVENT * self.written)
 
     def held(self, ahead: int = 0) -> int:
-        """What it holds once it has written so many more tokens. One that is not watched may hold it all."""
+        """What the request will hold after `ahead` more tokens. An unwatched one counts at its largest."""
         if not self.is_watched:
             return self.tokens
         return min(self.prompt + self.most_written + self.choices * ahead, self.tokens)

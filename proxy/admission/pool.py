@@ -1,11 +1,13 @@
 """The queue for one server's slots and KV cache.
 
-- A claim starts when a slot is free and, on a shared cache, when its prompt fits beside what the others hold.
-- Before a shared cache fills, the youngest reply is paused. It waits in the place that it had when it came.
+- A request starts when a slot is free. On a shared cache, its prompt must also fit beside the running
+  requests.
+- Before a shared cache fills, the youngest reply is paused. It keeps the place in line that it had on
+  arrival.
 - Replies that can't be paused run together only if they would fit at their longest.
-- One that fits goes ahead of one that doesn't.
-- One whose prompt is cached goes first, where the cache is shared or the server may lose a prompt that is
-  displaced. Elsewhere that would only make the others wait longer.
+- A request that fits goes ahead of one that doesn't.
+- A request whose prompt is cached goes first, if the cache is shared or the server loses displaced prompts.
+  On any other server, that would only make the others wait longer.
 - The first in line is passed at most MOST_PASSES times, and not at all after it has waited PATIENCE seconds.
 """
 
@@ -20,10 +22,10 @@ from proxy.admission.recency import Recency
 MOST_PASSES = 12
 PATIENCE = 60
 LAG = 96
-"""Tokens by which the server may be ahead of what we have read of a reply, or write before it stops."""
+"""How many tokens the server may write beyond what we have read of a reply, before a hang-up stops it."""
 LEAST_RUN = 128
-"""Tokens for which each reply must have room when another starts, so that no pause follows at once."""
-_TRAVEL_SECONDS = 1
+"""How many tokens each reply must have room for when another starts, so that no pause follows at once."""
+_TRAVEL_SECONDS = 1  # a request that started less long ago may not have reached the server yet
 
 
 class QueueFull(Exception):
@@ -42,7 +44,6 @@ class Pool:
         """Claims whose request may still be running on the server, and when we hung up on each."""
         self.closed = False
         self._max_queue = max_queue
-        self._has_lost_a_prompt = False
         self._has_overlapped = False
         self._process: int | None = None
         self._recency = Recency()
@@ -84,41 +85,45 @@ class Pool:
     # What the server shows
 
     def resize(self, capacity: int | None, slots: int | None, shares_cache: bool | None = None) -> None:
-        """`shares_cache` is None for a server that doesn't tell."""
+        """Take in the size of the cache. `shares_cache` is None for a server that doesn't tell."""
         if (capacity, slots, shares_cache) != (self.capacity, self.slots, self.cache.stated):
             self.capacity, self.cache = capacity, CacheEvidence(self.cache.configured, slots, shares_cache)
             self.forget_server()
 
     def note_process(self, mark: int | None) -> None:
-        """`mark` differs each time that the server is started."""
+        """Notice a restart. `mark` differs each time that the server is started."""
         if None not in (mark, self._process) and mark != self._process:
             self.forget_server()
         self._process = mark or self._process
 
     def forget_server(self) -> None:
-        """It may have been restarted with other flags, which it doesn't show."""
+        """Drop what the server has shown, since it may have been restarted with other flags."""
         self.cache = CacheEvidence(self.cache.configured, self.slots, self.cache.stated)
-        self.can_continue, self._has_lost_a_prompt = None, False
+        self.can_continue = None
+        self._recency.forget_losses()
         self.abandoned.clear()
         self._nudge()
 
     def exhausted(self) -> None:
+        """The server has aborted requests because they filled its cache together."""
         self.cache.was_exhausted = True
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
         """A reply has shown whether the server still had the conversation's last prompt."""
-        self._has_lost_a_prompt |= was_read_again
         self._recency.answered(conversation, was_read_again)
 
+    def tested_restoring(self, *, restores_prompts: bool) -> None:
+        self._recency.note_return(is_restored=restores_prompts)
+
     def counted(self, claim: Claim, tokens: int, now: float) -> None:
-        """The prompt is so long. A reply that only the window bounds gets the room that this frees."""
+        """Take in a prompt's exact size. A reply that has no cap gets the room that this frees."""
         if claim.tokens >= (self.capacity or 0):
             claim.room += max(claim.prompt - tokens, 0)
         claim.prompt = claim.least_prompt = tokens
         self.advance(now)
 
     def wrote(self, claim: Claim, tokens: int) -> None:
-        """The claim's reply is now so long. This may set `must_pause` on any running claim."""
+        """Take in how long a reply has grown. This may set `must_pause` on any running claim."""
         claim.written = tokens
         if len(self.running) < 2 or not self.capacity:
             return
@@ -139,9 +144,8 @@ class Pool:
                 youngest.must_pause = True
 
     def observe(self, busy_slots: int | None, asked_at: float, now: float) -> None:
-        """Advance with how many slots the server says are at work, which is None if it doesn't say."""
+        """Release the abandoned claims that have stopped. `busy_slots` is None if the server doesn't say."""
         for claim, since in list(self.abandoned.items()):
-            # A request that has only just started may not have reached the server yet.
             settled = max(since, asked_at - _TRAVEL_SECONDS)
             there = [each for each in self.running if each.written or each.started <= settled]
             is_gone = (
@@ -153,7 +157,7 @@ class Pool:
                 del self.abandoned[claim]
         self.advance(now)
 
-    # The way of a claim
+    # A claim's life in the pool
 
     def arrive(self, claim: Claim, now: float) -> None:
         """Start the claim, or queue it."""
@@ -171,7 +175,7 @@ class Pool:
         return self._nudge()
 
     def leave(self, claim: Claim, now: float) -> None:
-        """End the claim, running or waiting. Ending it again does nothing."""
+        """End a claim, whether it is running or waiting. Ending it again does nothing."""
         if claim in self.running:
             self.running.remove(claim)
             if self.is_limited:
@@ -181,13 +185,13 @@ class Pool:
         self._nudge()
 
     def abandon(self, claim: Claim, now: float) -> None:
-        """We have hung up on a request, and the server may not have noticed. Call it before `leave`."""
+        """Keep the room of a request that we hung up on, until the server notices. Call it before `leave`."""
         if claim in self.running and self.cache.may_be_shared:
             room = min(claim.room, claim.most_written + LAG) if claim.is_streamed else claim.room
             self.abandoned[replace(claim, room=room, is_watched=False, can_pause=False)] = now
 
     def advance(self, now: float) -> None:
-        """Start all that can start."""
+        """Start every waiting claim that can start."""
         if self.abandoned:
             self.abandoned = {
                 claim: since
@@ -206,11 +210,11 @@ class Pool:
             self._recount()
 
     def held_until(self, now: float) -> float | None:
-        """When room that is kept for a conversation's next turn is given up, and `advance` is due."""
+        """When the room that is kept for an agent's next turn is given up. `advance` is due then."""
         return min(self._recency.expected(now).values(), default=None) if self._favours_cached else None
 
     def close(self) -> None:
-        """Turn away all that wait, but for replies that have begun."""
+        """Turn away every waiting request, except for paused replies."""
         self.closed = True
         for claim in [claim for claim in self.waiting if claim.resumes_from is None]:
             del self.waiting[claim]
@@ -222,9 +226,10 @@ class Pool:
         return self.is_shared or self._recency.loses_prompts
 
     def _next(self, first: Claim, now: float) -> Claim | None:
+        """The waiting claim that is to start now, if any. `first` is the first in line."""
         if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
             return first if self._fits(first, []) else None
-        if not self._favours_cached or (not self.is_shared and self._recency.would_show_losses(first)):
+        if not self._favours_cached:
             return next((claim for claim in self.waiting if self._fits(claim, [])), None)
         is_cached, expected = self._recency.is_cached, list(self._recency.expected(now))
         for claim in sorted(self.waiting, key=lambda claim: not is_cached(claim)):
@@ -233,7 +238,7 @@ class Pool:
         return None
 
     def _fits(self, claim: Claim, expected: list[Claim]) -> bool:
-        """Whether it can start now and leave the expected prompts cached."""
+        """Whether the claim can start now without displacing the prompts of the `expected` agents."""
         working = [claim, *self.running, *self.abandoned]
         if len(everyone := [*working, *expected]) == 1:
             return True
@@ -248,25 +253,31 @@ class Pool:
         return claim.can_pause and bool(self.can_continue)
 
     def _must_share(self, claims: Collection[Claim]) -> bool:
-        """A cache that seems split is put to the test only by replies that would survive an abort."""
+        """Whether these must fit one window together. In doubt, only pausable replies risk an abort."""
         return self.is_shared or (self.cache.may_be_shared and not all(map(self._can_pause, claims)))
 
     def _start(self, claim: Claim, now: float) -> None:
         claim.started, self._has_overlapped = now, bool(self.running)
         self.running.add(claim)
-        if self.is_shared and (idle := self._recency.idle_slots_before(claim)):
-            is_crowded = _held(idle, 0) + self.claimed > (self.capacity or 0)
-            would_overwrite = claim.opening is not None and any(
-                each.opening == claim.opening for each in idle
-            )
-            is_at_risk = bool(self.cache.known) and (is_crowded or would_overwrite)
-            claim.saves_idle_slots = is_at_risk or self._has_lost_a_prompt
+        if self.is_shared:
+            claim.saves_idle_slots = self._endangers_idle_slots(claim)
+        elif self.slots == 1 and claim.arrived < now:
+            claim.tests_restoring = self._recency.take_chance_to_test(claim)
         self._recency.started(
             claim, self.running, self.slots or DEFAULT_SLOTS, self.capacity if self.is_shared else None
         )
 
+    def _endangers_idle_slots(self, claim: Claim) -> bool:
+        """Whether restoring this claim's prompt before the idle slots are saved would lose a prompt."""
+        if not (idle := self._recency.idle_slots_before(claim)):
+            return False
+        is_crowded = _held(idle, 0) + self.claimed > (self.capacity or 0)
+        would_overwrite = claim.opening is not None and any(each.opening == claim.opening for each in idle)
+        is_foreseen = bool(self.cache.known) and (is_crowded or would_overwrite)
+        return is_foreseen or self._recency.has_lost_a_prompt
+
     def _recount(self) -> None:
-        """A prompt's size is claimed with a wide margin for doubt, which matters only when room is short."""
+        """Have the prompts counted exactly. An estimate is claimed with a wide margin, which wastes room."""
         for claim in (*self.running, *self.waiting):
             claim.recount()
 
@@ -284,10 +295,10 @@ def _slots_of(*claims: Claim) -> int:
 
 
 def _usual_time_to_stop(abandoned: Claim) -> float:
-    """In seconds. Until it has something to send, llama-server looks for its client only once a second."""
+    """Seconds from a hang-up. Before a reply begins, llama-server looks for its client once a second."""
     return 0.1 if abandoned.written else 1.1
 
 
 def _longest_time_to_stop(abandoned: Claim) -> float:
-    """A slot that is busy for longer is taken to be another client's."""
+    """The seconds after which a slot that is still busy is taken to be working for another client."""
     return 10 if abandoned.written else PATIENCE

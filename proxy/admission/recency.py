@@ -1,9 +1,10 @@
-"""Whose prompt a server is likely to have in its cache, and who is about to come back for it.
+"""Whose prompt a server probably has in its cache, and which agent is about to come back for it.
 
-Some servers save a prompt that loses its slot, and restore it later. Their replies show that.
+A prompt is displaced when another request takes its slot or its room. Most servers save such a prompt to RAM
+and restore it later. This module also keeps the one record of whether this server loses them instead.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -11,51 +12,73 @@ from proxy.admission.claim import NO_CONVERSATION, Claim
 from proxy.lru import LRU
 
 LONGEST_HOLD = 0.5  # seconds for which room is kept for a conversation's next turn
+RETURNS_TO_TRUST = 8  # after a loss, so many displaced prompts must come back whole
 _JITTER = 0.1
 _CONVERSATIONS = 512
-RETURNS_WEIGHED = 8
 
 
 @dataclass(slots=True)
 class _Habit:
+    """How one conversation has been coming and going."""
+
     left: float | None = None
-    """When its last turn ended, if the next has not come."""
+    """When its last turn ended, or None if the next turn has arrived."""
     pause: float | None = None
-    """Between its last two turns."""
+    """The seconds between its last two turns."""
     was_displaced: bool = False
     """Whether other prompts had taken its place when its latest turn started."""
 
 
 class Recency:
     def __init__(self) -> None:
-        self._cached: OrderedDict[int, Claim] = OrderedDict()
-        """The last claim of each conversation that is not running, the oldest first."""
+        self.has_lost_a_prompt = False
+        self._returns_owed = 0
+        """How many more displaced prompts must come back whole before the server is trusted again."""
+        self._is_tested = False
+        """A test or a returning prompt has shown whether the server restores prompts."""
         self._habits: LRU[int, _Habit] = LRU(_CONVERSATIONS)
-        self._losses: deque[bool] = deque(maxlen=RETURNS_WEIGHED)
-        """For each of the latest prompts to be displaced, whether it had to be read again."""
+        self._cached: OrderedDict[int, Claim] = OrderedDict()
+        """The last prompt of each conversation that is idle and not displaced, the oldest first."""
         self._in_idle_slots: dict[int, Claim] = {}
-        """The prompts of those that have ended since the last start, which clears the idle slots."""
+        """The prompts of the requests that have ended since the last start, which clears the idle slots."""
         self._awaits_new_agents = True
         """An agent is expected straight back from its first turn, unless the last one kept us waiting."""
 
+    # Whether the server loses prompts
+
     @property
     def loses_prompts(self) -> bool:
-        """It is assumed until a displaced prompt has come back, since each loss costs a prefill."""
-        return any(self._losses) or not self._losses
-
-    def would_show_losses(self, claim: Claim) -> bool:
-        """Until a displaced prompt has come back, a new agent's first turn is the way to find out."""
-        return not self._losses and claim.conversation not in self._habits
+        return self._returns_owed > 0
 
     def answered(self, conversation: int, was_read_again: bool) -> None:
+        self.has_lost_a_prompt |= was_read_again
         if (habit := self._habits.get(conversation)) and habit.was_displaced:
-            self._losses.append(was_read_again)
+            self.note_return(is_restored=not was_read_again)
+
+    def note_return(self, *, is_restored: bool) -> None:
+        """A prompt that was displaced has been sent again."""
+        self._is_tested = True
+        self._returns_owed = max(self._returns_owed - 1, 0) if is_restored else RETURNS_TO_TRUST
+
+    def forget_losses(self) -> None:
+        self.has_lost_a_prompt, self._returns_owed, self._is_tested = False, 0, False
+
+    def take_chance_to_test(self, claim: Claim) -> bool:
+        """True once, when an agent displaces one with another system prompt. A test then costs neither."""
+        others = [each for each in self._in_idle_slots.values() if each.conversation != claim.conversation]
+        is_chance = claim.has_tools and any(each.opening not in (None, claim.opening) for each in others)
+        if self._is_tested or not is_chance:
+            return False
+        self._is_tested = True
+        return True
+
+    # Whose prompt is where
 
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
     def idle_slots_before(self, claim: Claim) -> list[Claim]:
-        """The prompts that others have in idle slots, if this claim's last prompt is in the server's RAM."""
+        """The prompts that others have in idle slots, if this claim's own has to come back from RAM."""
         has_run = claim.conversation in self._habits or claim.resumes_from is not None
         is_in_ram = has_run and claim.conversation not in self._in_idle_slots
         return list(self._in_idle_slots.values()) if is_in_ram else []
@@ -66,7 +89,7 @@ class Recency:
             self._awaits_new_agents = habit.pause < LONGEST_HOLD
 
     def started(self, claim: Claim, running: Collection[Claim], slots: int, capacity: int | None) -> None:
-        """The server makes room by dropping the prompts that have been idle longest."""
+        """Follow the server, which makes room for a request by dropping the prompts that are idle longest."""
         self._in_idle_slots.clear()
         was_cached = self._cached.pop(claim.conversation, None)
         if habit := self._habits.get(claim.conversation):
@@ -79,15 +102,17 @@ class Recency:
 
     def ended(self, claim: Claim, now: float) -> None:
         if claim.must_pause:
-            return  # it goes to the server's RAM, and its agent is not between two turns
-        self._in_idle_slots[claim.conversation] = Claim(
-            claim.conversation, claim.prompt + claim.written, room=0, opening=claim.opening
+            return  # a paused reply goes to the server's RAM, and its agent is not between two turns
+        conversation = claim.conversation
+        self._in_idle_slots[conversation] = Claim(
+            conversation, claim.prompt + claim.written, room=0, opening=claim.opening
         )
-        if claim.conversation != NO_CONVERSATION:
-            self._cached[claim.conversation] = Claim(claim.conversation, claim.prompt, room=0)
-            if claim.has_tools and self._awaits_new_agents and claim.conversation not in self._habits:
-                self._habits[claim.conversation], self._awaits_new_agents = _Habit(pause=0), False
-            self._habits.get_or_add(claim.conversation, _Habit).left = now
+        if conversation == NO_CONVERSATION:
+            return
+        self._cached[conversation] = Claim(conversation, claim.prompt, room=0)
+        if claim.has_tools and self._awaits_new_agents and conversation not in self._habits:
+            self._habits[conversation], self._awaits_new_agents = _Habit(pause=0), False
+        self._habits.get_or_add(conversation, _Habit).left = now
 
     def expected(self, now: float) -> dict[Claim, float]:
         """The cached prompts of agents that came straight back last time, and until when each is awaited."""

@@ -7,7 +7,7 @@ the request itself then meets the same fault and can report it.
 import asyncio
 from dataclasses import dataclass
 
-from proxy.dialects.jsontree import Json, at, count_at, encode, text_at, try_parse
+from proxy.dialects.jsontree import Json, at, encode, text_at, try_parse
 from proxy.errors import Failure
 from proxy.upstream.link import Answer, Dropped, Headers, Link
 from proxy.upstream.probe import JSON, escaped
@@ -70,10 +70,10 @@ class LlamaApi:
         slots = await self.slots()
         return sum(at(slot, "is_processing") is not False for slot in slots) if slots else None
 
-    async def slot_that_answers(self, prompt: str) -> int | None:
-        """Have the model write one token after this prompt, and give the number of the slot that did it."""
+    async def write_one_token(self, prompt: str) -> Json | None:
+        """Have the model write one token after this prompt. The answer shows the slot and what was cached."""
         answer = await self.ask("/completion", {"prompt": prompt, "n_predict": 1})
-        return count_at(answer and try_parse(answer.body), "id_slot")
+        return try_parse(answer.body) if answer else None
 
 
 def tokens_in(answer: Answer | None) -> int | None:

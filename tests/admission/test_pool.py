@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from proxy.admission.claim import Claim
 from proxy.admission.pool import LAG, MOST_PASSES, PATIENCE, Pool, QueueFull
-from proxy.admission.recency import RETURNS_WEIGHED
+from proxy.admission.recency import RETURNS_TO_TRUST
 
 CLOCK = itertools.count(-(10**6))  # long ago, a second at a time
 
@@ -38,13 +38,11 @@ def come_back(pool, was_read_again, displaced=True):
     pool.answered(8, was_read_again)
 
 
-def between_two_turns(pause, returns=((True, True),), is_other_new=True):
+def between_two_turns(pause, returns=((True, True),)):
     """Conversation 1 has ended its second turn at 100 s, on one slot for which another request waits."""
     pool = pool_of(slots=1)
     for was_read_again, displaced in returns:
         come_back(pool, was_read_again, displaced)
-    if not is_other_new:
-        pool.leave(arrive(pool, 10, 2, now=70), 71)
     pool.leave(arrive(pool, 10, 1, now=80), 99 - pause)
     turn, other = arrive(pool, 10, 1, now=99), arrive(pool, 10, 2, now=99)
     pool.leave(turn, 100)
@@ -201,9 +199,30 @@ def test_room_is_kept_after_a_first_turn_only_for_an_agent(has_tools):
     assert (other in pool.waiting) == has_tools
 
 
-def test_a_new_agent_is_not_kept_waiting_for_a_loss_that_is_only_assumed():
-    pool, new_agent = between_two_turns(0.01, returns=[])
-    assert pool.running == {new_agent}
+@pytest.mark.parametrize(
+    ("slots", "openings", "tests"),
+    [(1, (1, 2, 3), [False, True, False]), (1, (1, 1, 1), [False] * 3), (2, (1, 2, 3), [False] * 3)],
+    ids=[
+        "unrelated agents",
+        "alike agents would lose their shared start",
+        "it would displace a second prompt",
+    ],
+)
+def test_restoring_is_tested_once_and_only_where_that_costs_no_prompt(slots, openings, tests):
+    pool = pool_of(slots)
+    claims = [arrive(pool, 10, n + 1, opening=opening, has_tools=True) for n, opening in enumerate(openings)]
+    for now, claim in enumerate(claims, 1):
+        pool.leave(claim, now)
+    assert [claim.tests_restoring for claim in claims] == tests
+
+
+@pytest.mark.parametrize("restores", [True, False])
+def test_a_slot_is_kept_for_an_agent_once_the_test_has_shown_that_prompts_are_lost(restores):
+    pool = pool_of(slots=1)
+    pool.tested_restoring(restores_prompts=restores)
+    turn, other = arrive(pool, 10, 1, has_tools=True), arrive(pool, 10, 2)
+    pool.leave(turn, 1)
+    assert (other in pool.running) == restores
 
 
 def test_once_a_new_agent_was_awaited_in_vain_the_next_is_not():
@@ -233,17 +252,17 @@ def test_no_room_is_kept_for_an_agent_that_pauses():
 @pytest.mark.parametrize(
     ("returns", "is_kept"),
     [
-        ([], True),
+        ([], False),
         ([(False, True)], False),
         ([(False, True), (True, False)], False),
-        ([(True, True), *[(False, True)] * (RETURNS_WEIGHED - 1)], True),
-        ([(True, True), *[(False, True)] * RETURNS_WEIGHED], False),
-        ([(True, True), *[(False, False)] * RETURNS_WEIGHED], True),
+        ([(True, True), *[(False, True)] * (RETURNS_TO_TRUST - 1)], True),
+        ([(True, True), *[(False, True)] * RETURNS_TO_TRUST], False),
+        ([(True, True), *[(False, False)] * RETURNS_TO_TRUST], True),
     ],
     ids=["unknown", "restored", "lost in its slot", "lost lately", "restored since", "not displaced since"],
 )
 def test_a_slot_is_kept_only_where_the_server_loses_displaced_prompts(returns, is_kept):
-    pool, other = between_two_turns(0.01, returns, is_other_new=False)
+    pool, other = between_two_turns(0.01, returns)
     assert (other in pool.waiting) == is_kept
 
 

@@ -18,6 +18,9 @@ from lab.processes import elbowroom
 from lab.puppet import puppet
 from lab.soak import interruptions
 from lab.soak.scripted import Model, Task
+from proxy.pipeline.admit.idle_slots import restores_prompts
+from proxy.upstream.link import Link
+from proxy.upstream.llama import LlamaApi
 from tests.agents import assistant, prose, user
 from tests.live.logs import log_of
 
@@ -133,6 +136,14 @@ async def test_agents_that_are_too_large_for_the_cache_together_keep_their_promp
     assert max(read[3:]) < 100, read
 
 
+@pytest.mark.parametrize(("saved_mib", "restores"), [("8192", True), ("0", False)])
+async def test_three_tiny_requests_show_whether_a_server_restores_prompts(saved_mib, restores):
+    with llama_server("noise", "qwen2_5", "-c", "4096", *ONE_SLOT, "--cache-ram", saved_mib) as server:
+        link = Link(server.url)
+        assert await restores_prompts(LlamaApi(link, "", "any", [], set())) is restores
+        await link.close()
+
+
 @pytest.mark.parametrize(("saved_mib", "most_read_again"), [("8192", 0.03), ("0", 0.7)])
 def test_agents_on_one_slot_keep_their_cache_even_if_the_server_saves_no_prompts(saved_mib, most_read_again):
     """In plain turns, a server with no saved prompts would read all of them again."""
@@ -144,8 +155,13 @@ def test_agents_on_one_slot_keep_their_cache_even_if_the_server_saves_no_prompts
 
 @pytest.mark.parametrize(
     ("flags", "is_shown_shared"),
-    [((), True), (("-np", "4", "-c", "16384"), False), (("--cache-ram", "0"), False)],
-    ids=["shared", "split", "shared, and shows it only when it is full"],
+    [
+        ((), True),
+        (("-np", "4", "-c", "16384"), False),
+        (("--cache-ram", "0"), False),
+        (("--spec-type", "ngram-simple"), True),
+    ],
+    ids=["shared", "split", "shared, and shows it only when it is full", "speculative decoding"],
 )
 def test_replies_that_outgrow_one_window_together_come_whole_in_each_api(flags, is_shown_shared):
     """Each has its bulk in another place: the thinking, the text or a call."""

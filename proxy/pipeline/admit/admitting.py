@@ -10,7 +10,12 @@ from weakref import WeakKeyDictionary
 from proxy.admission.claim import Claim
 from proxy.admission.pool import Pool
 from proxy.errors import Failure
-from proxy.pipeline.admit.idle_slots import SLOTS_TO_TEST, clears_idle_slots, save_idle_slots
+from proxy.pipeline.admit.idle_slots import (
+    SLOTS_TO_TEST,
+    clears_idle_slots,
+    restores_prompts,
+    save_idle_slots,
+)
 from proxy.pipeline.admit.queueing import holding, until_abandoned_stop
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.outcome import Journal
@@ -37,12 +42,20 @@ async def admit(
         with _counted_on_demand(job, server, attempt, claim):
             async with holding(model.pool, claim, llama, should_leave) as waited:
                 journal.queued += waited
-                if llama and claim.saves_idle_slots:
-                    await save_idle_slots(llama, model)
+                if llama:
+                    await _prepare_slots(llama, model, claim)
                 yield claim
     finally:
         if not claim.started:
             journal.queued += time.monotonic() - since
+
+
+async def _prepare_slots(llama: LlamaApi, model: Model, claim: Claim) -> None:
+    """Do what the pool wants done between a claim's start and the sending of its request."""
+    if claim.saves_idle_slots:
+        await save_idle_slots(llama, model)
+    if claim.tests_restoring and (restores := await restores_prompts(llama)) is not None:
+        model.pool.tested_restoring(restores_prompts=restores)
 
 
 def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
