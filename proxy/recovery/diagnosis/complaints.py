@@ -1,6 +1,6 @@
 """Reads the sentences in which an upstream refuses a parameter. It knows nothing of the request.
 
-A sentence has up to three parts, and what it names means something else in each:
+A sentence has up to three parts, and a field that it names means something else in each:
 
     logprobs is not supported    with tools + stream    , use ... instead
     the subject                  the circumstances      advice, which is dropped
@@ -63,7 +63,7 @@ _CIRCUMSTANCES = wording(
 )
 _NEEDS = wording(r"\b(?:only|without|unless|requires)\b")
 
-# Notations that keep a field's path apart from the complaint, or paraphrase it, and the same in plain form.
+# Some upstreams split a field's path, or paraphrase its name. Each row rewrites one such notation plainly.
 _PATH = r"([\w.\[\]]{1,200})"
 _NOTATIONS = [
     (re.compile(pattern, re.MULTILINE), plain)
@@ -85,13 +85,20 @@ _PYTHON_LOCATION = re.compile(r"'loc': [(\[](.{1,300}?)[)\]], 'msg': ")
 
 @dataclass(frozen=True)
 class Complaint:
+    """One sentence that finds fault with a parameter."""
+
     subject: str
     circumstances: str
-    refuses: bool  # and doesn't just call something invalid
+    refuses: bool
+    """Whether it refuses its subject, and does not merely call it invalid."""
     of_one_value: bool
+    """Whether only the value that was sent is refused."""
     of_a_pair: bool
+    """Whether two fields are refused only together."""
     of_the_role: bool
-    needs: bool  # the subject needs the circumstances, instead of clashing with them
+    """Whether a message's role is refused."""
+    needs: bool
+    """Whether the subject needs the circumstances. Otherwise it clashes with them."""
 
     @property
     def text(self) -> str:

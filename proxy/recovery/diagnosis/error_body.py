@@ -18,7 +18,7 @@ _MAX_DEPTH = 12
 _MAX_NODES = 2000
 _MAX_MESSAGE = 500
 
-# In order of how much they tell a person. OpenRouter's `metadata.raw` is the provider's own error.
+# The most informative keys come first. OpenRouter's `metadata.raw` is the provider's own error.
 _PROSE_KEYS = (
     *("metadata", "raw", "response", "error", "errors", "Error", "innererror", "base_resp"),
     *("message", "Message", "msg", "status_msg", "error_msg", "error_message", "errorMessage"),
@@ -29,22 +29,22 @@ _SIZE_KEYS = ("n_ctx", "n_prompt_tokens")
 
 _DECODER = json.JSONDecoder(strict=False)
 _JSON_START = re.compile(r'(?:\[\s{0,8})?\{\s{0,16}"')
-_CUT_OFF_FIELD = re.compile(r'"(message|msg|error|detail|type|code|param)"\s{0,4}:\s{0,4}"((?:[^"\\]|\\.)*+)')
 _PAGE_TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,500})", re.IGNORECASE)
 
 
 @dataclass
 class ErrorBody:
-    """What an error says. Codes are in lower case; `params` are the fields that its envelope blames."""
-
     messages: list[str] = field(default_factory=list)
     codes: set[str] = field(default_factory=set)
+    """The codes, types and statuses of all its envelopes, in lower case."""
     params: list[str] = field(default_factory=list)
+    """The fields of the request that an envelope blames."""
     sizes: dict[str, int] = field(default_factory=dict)
+    """The token counts that llama-server gives in fields of their own."""
 
 
 def read_error_body(payload: bytes, is_quotation: Callable[[str, str], bool] = lambda *_: False) -> ErrorBody:
-    """`is_quotation(before, text)` tells JSON that a message merely quotes from an envelope to open."""
+    """Read an error. JSON inside a message is opened as an envelope unless `is_quotation(before, json)`."""
     reader = _EnvelopeReader(is_quotation)
     text = payload[:_MAX_PAYLOAD].decode("utf-8-sig", "replace").strip()
     if text.startswith("<") and (title := _PAGE_TITLE.search(text, 0, _MAX_TEXT)):
@@ -54,7 +54,7 @@ def read_error_body(payload: bytes, is_quotation: Callable[[str, str], bool] = l
 
 
 def message_of(payload: bytes) -> str:
-    """The most useful message in an error body, on one line. It may quote the prompt, so never log it."""
+    """Return the messages in an error body, on one line. They may quote the prompt, so never log them."""
     messages = read_error_body(payload).messages
     text = "; ".join(messages[:4]) or payload[: 4 * _MAX_MESSAGE].decode("utf-8", "replace")
     line = " ".join(text[: 8 * _MAX_MESSAGE].split()).encode("utf-8", "replace").decode()
@@ -88,22 +88,16 @@ class _EnvelopeReader:
         start, said = opening.start(), len(self.error.messages)
         try:
             inner, end = _DECODER.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            if start == 0:
-                self._read_cut_off(text, depth)
-        else:
-            quoted = self._is_quotation(text[:start], text[start:end])
-            if not quoted:
-                self.read(inner, depth + 1)
-            if quoted or len(self.error.messages) > said:
-                self.read(f"{text[:start]}\n{text[end:]}", depth + 1)
-                return
-        if start > 0:
+        except (ValueError, RecursionError):  # such as JSON that a gateway has cut off
             self._add_message(text)
-
-    def _read_cut_off(self, text: str, depth: int) -> None:
-        for key, escaped in _CUT_OFF_FIELD.findall(text, 0, _MAX_TEXT)[:16]:
-            self.read({key: escaped.replace('\\"', '"').replace("\\n", "\n")}, depth + 1)
+            return
+        is_quoted = self._is_quotation(text[:start], text[start:end])
+        if not is_quoted:
+            self.read(inner, depth + 1)
+        if is_quoted or len(self.error.messages) > said:
+            self.read(f"{text[:start]}\n{text[end:]}", depth + 1)
+        elif start > 0:  # the JSON was no envelope, so it is a part of the sentence
+            self._add_message(text)
 
     def _read_object(self, node: dict[str, Any], depth: int) -> None:
         for key in _CODE_KEYS:

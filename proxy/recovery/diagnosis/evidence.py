@@ -1,4 +1,4 @@
-"""What a signature has to go by, and the notation of the wording tables."""
+"""The `Evidence` that a signature reads, and `wording`, the notation in which errors' words are written."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ NUMBER = r"(?<![\w./-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\w/-]|[.,]\d)"
 
 @dataclass(frozen=True)
 class Evidence:
-    """An error, its own words with all quotations taken out, and the request that caused it."""
+    """An error and the request that caused it. `text` holds the error's messages without any quotations."""
 
     error: ErrorBody
     text: str
@@ -22,15 +22,15 @@ class Evidence:
 
     @property
     def caps(self) -> list[int]:
-        """The reply caps that were sent, valid or not."""
+        """The reply caps that were sent, whether or not they are valid."""
         return [cap for name in self.fields.caps if type(cap := self.sent.get(name)) is int]
 
 
 def wording(*phrases: str) -> re.Pattern[str]:
-    """A pattern for any of the phrases, in any letter case.
+    """Return a pattern for any of the phrases, in any letter case.
 
     In a phrase, `#` is a number to capture, `%` is one to skip, and ` ~ ` is a few words of the same
-    sentence. A phrase has one such gap at most, so it can't backtrack for long.
+    sentence. Give a phrase one such gap at most, so that it can't backtrack for long.
     """
     pattern = "|".join(f"(?:{phrase})" for phrase in phrases)
     pattern = pattern.replace(" ~ ", r"(?:[^.\n]|\.(?=\S)){0,100}?")

@@ -12,7 +12,7 @@ class Overflow:
     window: int | None
     prompt_tokens: int | None
     is_input_limit: bool = False
-    """`window` is a limit on the prompt alone, and the reply has room beside it."""
+    """Whether `window` limits the prompt alone, so that the reply has room beside it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class BrokenText:
 
 @dataclass(frozen=True)
 class MisplacedSystem:
-    """The template takes one system message, at the start, and the server made the request into more."""
+    """The template takes one system message, at the start, and the prompt has another."""
 
 
 @dataclass(frozen=True)

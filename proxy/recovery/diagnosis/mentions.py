@@ -2,7 +2,8 @@
 
 Upstreams name a field in their own way: `messages.3.assistant.reasoning_content`, `#/stream_options`,
 `presencePenalty`, "reasoning effort", or a path in the request that a gateway translated ours into. Only
-fields that were really sent are found, and one named by an everyday word only where that stands as a name.
+fields that were really sent are found. An everyday word, such as `user`, counts only where it is used as a
+name.
 """
 
 import re
@@ -48,14 +49,14 @@ _FEATURES: dict[str, list[Path]] = {
 
 @dataclass(frozen=True)
 class Mention:
-    """A field of the request, with the first list index in the error's own path to it."""
+    """A field of the request. `index` is the first list index in the error's own path to the field."""
 
     path: Path
     index: int | None = None
 
 
 class FieldIndex:
-    """Every path in one request, by the name that it ends in and by the word that it holds."""
+    """An index of every path in one request, by its last key and by the word that it holds."""
 
     def __init__(self, sent: Json) -> None:
         self._sent = sent
@@ -64,43 +65,44 @@ class FieldIndex:
         for path in _paths(sent):
             self._by_name[_fold(path[-1])].append(path)
             if len(path) <= 2 and isinstance(value := next(holders(sent, path))[path[-1]], str):
-                self._by_word.setdefault(value, _with_its_type(path))
+                self._by_word.setdefault(value, _owner_of_type(path))
             if len(path) == 2:  # `reasoning.effort` also goes by `reasoningEffort`
                 self._by_name[_fold("".join(path))].append(path)
 
     def mentions(self, text: str) -> list[Mention]:
+        """Return the fields that the text names."""
         text = self._with_names_joined(text)
         found: list[Mention] = []
         for name in _NAME.finditer(text):
-            setting = (
+            context = (
                 f"{text[max(0, name.start() - 16) : name.start()]}\0{text[name.end() : name.end() + 16]}"
             )
-            if _LOOKS_LIKE_CODE.search(name[0]) or _CALLED_A_FIELD.search(setting):
+            if _LOOKS_LIKE_CODE.search(name[0]) or _CALLED_A_FIELD.search(context):
                 found += self.resolve(name[0])
-            elif _STANDS_ALONE.search(setting):
+            elif _STANDS_ALONE.search(context):
                 top_level = [path for path in self._by_name.get(_fold(name[0]), []) if len(path) == 1]
                 found += [Mention(path) for path in top_level[:1]] or self._feature(name[0])
         return list(dict.fromkeys(found))
 
     def holding(self, text: str) -> list[Mention]:
-        """The fields whose values the text quotes, for an error that names no field."""
+        """Return the fields whose values the text quotes, for an error that names no field."""
         return [Mention(self._by_word[word]) for word in _QUOTED_WORD.findall(text) if word in self._by_word]
 
     def resolve(self, name: str) -> list[Mention]:
-        """The field that a name or a path stands for, or the fields if it names a feature."""
+        """Return the field that a name or a path stands for, or several if it names a feature."""
         steps = re.findall(r"[\w-]+", name)
         index = next((int(step) for step in steps if step.isdecimal() and len(step) < 9), None)
         keys = [step for step in steps if not step.isdecimal()]
-        # Whatever comes before a field of ours is the upstream's own wrapping, such as `body`.
+        # Whatever comes before a field of the request is the upstream's own wrapping, such as `body`.
         keys = keys[next((at for at, key in enumerate(keys[:2]) if key in self._sent), 0) :]
         if not keys:
             return []
         if path := self._best_match(keys, in_list=index is not None):
-            return [Mention(_with_its_type(path), index)]
+            return [Mention(_owner_of_type(path), index)]
         return self._feature(keys[-1]) if index is None else []
 
     def _best_match(self, keys: list[str], in_list: bool) -> Path | None:
-        """The path that ends in the last key and has most in common with the others."""
+        """Return the path that ends in the last key, and shares the most of the other keys."""
         root, leaf = keys[0], keys[-1]
         paths = self._by_name.get(_fold(leaf), [])
         if root in self._sent:
@@ -122,7 +124,7 @@ class FieldIndex:
         return [Mention(path) for path in _FEATURES.get(_fold(name), ()) if any(holders(self._sent, path))]
 
     def _with_names_joined(self, text: str) -> str:
-        """Spell "parallel tool calls" as the field that it is."""
+        """Write words that spell a field, such as "parallel tool calls", with underscores."""
         words = text.split(" ")
         for length in (3, 2):
             for at in range(len(words) - length, -1, -1):
@@ -133,8 +135,8 @@ class FieldIndex:
         return " ".join(words)
 
 
-def _with_its_type(path: Path) -> Path:
-    """An object such as `thinking` means nothing without its `type`, so the two go together."""
+def _owner_of_type(path: Path) -> Path:
+    """Return an object's path for that of its `type`. `thinking` is no use without its type, so both go."""
     return path[:1] if path[1:] == ("type",) else path
 
 
@@ -143,7 +145,7 @@ def _fold(name: str) -> str:
 
 
 def _paths(sent: Json) -> list[Path]:
-    """Breadth first, so that a long history can't crowd out the top-level fields."""
+    """Return the request's paths breadth first, so that a long history can't crowd out other fields."""
     paths: dict[Path, None] = {}
     queue: deque[tuple[Path, Any]] = deque([((), sent)])
     room = _MAX_NODES

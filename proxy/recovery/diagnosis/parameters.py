@@ -77,6 +77,7 @@ class _RuleFinder:
         return rules
 
     def cure(self, mention: Mention, one_value: bool, conditions: tuple[Condition, ...]) -> list[Rule]:
+        """Return the rule for a refused field, or no rule if the field has to stay."""
         path = mention.path
         if path == self._role:
             return [self._developer_as_system]
@@ -84,19 +85,18 @@ class _RuleFinder:
             return []
         rule = Rule(path, conditions=tuple(other for other in conditions if other.field != path[0]))
         if len(path) == 1 and (path[0] in _CAPS or path[0] in self._fields.caps):
-            return (
-                [] if one_value else [replace(rule, rename_to=name) for name in self._other_caps(path[0])[:1]]
-            )
+            names = [] if one_value else self._other_caps(path[0])
+            return [replace(rule, rename_to=names[0])] if names else []
         value = self._value(path)
         if (off := self._advised_value(path[-1])) is not None and off != value:
             return [replace(rule, set_to=off)]
         if not one_value:
             return [replace(rule, only_role=self._role_of(mention))]
-        # An upstream that knows `store` and refuses false would keep the prompt.
+        # An upstream that refuses `store: false` would keep the prompt if the field were stripped.
         return [] if path == ("store",) and value is False else [replace(rule, only_value=fingerprint(value))]
 
     def _sides(self, complaint: Complaint) -> tuple[list[Mention], list[Mention]]:
-        """The fields to cure, and the ones beside which they were refused."""
+        """Return the fields to cure, and the fields beside which they were refused."""
         # Every error speaks of "the model", and one about roles means the role when it says "user".
         ordinary = {("model",), ("user",)} if _OF_ROLES.search(complaint.text) else {("model",)}
         subject, beside = (
@@ -108,7 +108,7 @@ class _RuleFinder:
             optional = self._optional(subject + beside)
             refused = sorted(optional, key=lambda mention: mention.path not in _PREFERRED)[-1:]
         elif subject and not self._optional(subject) and not complaint.needs:
-            # "Tools are not supported with reasoning_effort": the one that can go does.
+            # "Tools are not supported with reasoning_effort": strip whichever is optional.
             refused = self._optional(beside) if all(len(mention.path) == 1 for mention in subject) else []
         else:
             refused = self._optional(subject)
@@ -119,7 +119,7 @@ class _RuleFinder:
         return [mention for mention in mentions if not self._fields.is_essential(mention.path)]
 
     def _conditions(self, beside: list[Mention], complaint: Complaint) -> tuple[Condition, ...]:
-        """The circumstances that the complaint names, as they are in this request."""
+        """Return a condition for each circumstance that the complaint names, as it is in this request."""
         names = {mention.path[0] for mention in beside} - {self._fields.history}
         where = complaint.text if complaint.needs else complaint.circumstances
         names.update(name.lower() for name in _SWITCHES.findall(where))
@@ -131,7 +131,7 @@ class _RuleFinder:
         return tuple(conditions)
 
     def _is_one_of_several(self, mention: Mention, complaint: Complaint) -> bool:
-        """Whether the field holds a word that the error repeats, or offers others in place of."""
+        """Return whether the field holds a word that the error repeats, or offers alternatives to."""
         value = self._value(mention.path)
         word = value.get("type") if isinstance(value, dict) else value
         if not isinstance(word, str) or not word.isalpha() or len(word) > 16:
@@ -146,6 +146,7 @@ class _RuleFinder:
         return self._values[path]
 
     def _advised_value(self, key: str) -> str | bool | None:
+        """Return the value that turns this field off, if the error demands one."""
         for advice in _TURN_OFF.finditer(self._text):
             name, value = (part.lower() for part in advice.groups() if part)
             if name == key:
@@ -153,12 +154,13 @@ class _RuleFinder:
         return None
 
     def _other_caps(self, name: str) -> list[str]:
+        """Return the names that a refused cap could be given, the likeliest first."""
         advised = [other for other in _USE_INSTEAD.findall(self._text) if other in EVERY_CAP]
         # A dialect lists its caps by precedence, which puts the most widely known one last.
         return [other for other in (*advised, *reversed(self._fields.caps)) if other != name]
 
     def _role_of(self, mention: Mention) -> str | None:
-        """The role whose `name` was refused. Upstreams that refuse a tool's name may well want a user's."""
+        """Return the role whose `name` was refused. An upstream may refuse a tool's and want a user's."""
         history = self._sent.get(self._fields.history)
         if mention.path[1:] != (EACH, "name") or mention.index is None or not isinstance(history, list):
             return None

@@ -1,21 +1,21 @@
-"""Takes out of an error's messages what they quote from the request or the reply.
+"""Taking out of an error's messages what they quote from the request or the reply.
 
-An agent that debugs an LLM client has provider errors in its prompt. An echo of that prompt must not be read
-as the upstream's own words, yet the upstream may really say the same thing. So a quotation is what follows a
-known marker, or a passage of the prompt that a message sets apart from words that are not in the prompt.
+An agent that debugs an LLM client has provider errors in its prompt. If an upstream echoes such a prompt, a
+wrong window or rule could be learned from it. Yet the upstream may really say what the prompt says too. So
+text counts as a quotation only after a known marker, or where the message sets it off with a quote or a colon
+and the prompt has it without the words before it.
 """
 
 import re
-from collections.abc import Iterator
 from itertools import islice
+from os.path import commonprefix
 from typing import Any
 
 _MAX_MESSAGES = 64
 _MAX_OWN_WORDS = 8000
 _MAX_PROMPT = 2 << 20
-_MAX_SEARCHED = 32 * _MAX_PROMPT
+_MAX_SEARCHES = 64
 _MAX_NODES = 50_000
-_MAX_WHOLE_PASSAGES = 1000
 
 # In characters. A short match counts only between delimiters, and a long one wherever it ends.
 _SHORT_QUOTE = 14
@@ -28,85 +28,62 @@ _ECHO_OF_VALUE = re.compile(r"""[,{] ?['"]input['"]: ?|\binput_value=|, value: "
 _VALUE_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[][(){},;]""", re.DOTALL)
 _TEMPLATE_SOURCE = re.compile(r"in source:\n.{0,400}\n {0,400}\^")
 
-_OPENING = re.compile(r"""(?<!\w)['"`\u201c\u2018](?:\.\.\.)?(?=\S)|(?<=\w):\s{1,4}(?=\w)""")
-_CLOSING = re.compile(r"""['"`\u201d\u2019…]|\.\.\.|\.?\s*\Z""")
-# What a gateway puts before the error that it relays.
-_RELAYING = re.compile(r"(?:[a-zA-Z](?:Error|Exception)(?::| -)|following errors:|'(?:msg|message)':) \W?\Z")
-# Any Python project may hold these, so finding them in a prompt shows nothing.
+_OPENING = re.compile(r"""(?<!\w)['"`\u201c\u2018]|(?<=\w): (?=\S)""")
+_CLOSING = re.compile(r"""['"`\u201d\u2019…]|\.\.\.|\.?\s*$""")
+_GATEWAY_PREFIX = re.compile(
+    r"(?:[a-zA-Z](?:Error|Exception)(?::| -)|following errors:|'(?:msg|message)':) \W?\Z"
+)
+# Any Python project may hold pydantic's messages, so finding one in a prompt shows nothing.
 _STOCK_PHRASE = re.compile(r"(?:Extra inputs are|extra fields) not permitted\W*|Input should be .{0,80}")
 
 
 class QuoteFinder:
-    """Finds quotations of one request. It searches the newest text first, and only a bounded amount."""
+    """Finds quotations of one request. It makes a bounded number of searches in the request's newest text."""
 
     def __init__(self, sent: dict[str, Any]) -> None:
-        passages = [_unescaped(passage) for passage in _passages(sent)]
-        self._text = "\0".join(passages)
-        self._whole = list(islice((p for p in passages if len(p) >= _LONG_QUOTE), _MAX_WHOLE_PASSAGES))
-        self._searches_left = _MAX_SEARCHED // max(len(self._text), 1 << 15)
+        self._prompt = _unescaped(_newest_prose(sent))
+        self._searches_left = _MAX_SEARCHES
 
     def is_quotation(self, before: str, text: str) -> bool:
-        """Whether a message that says `before` and then `text` is quoting the latter."""
-        if _ECHO_TO_END.search(before) or _ECHO_OF_VALUE.search(before):
-            return True
-        before, text = _unescaped(before), _unescaped(text)
-        return self._is_set_apart(before, text) and self._find(text) >= 0
+        """Return whether a message that says `before` and then `text` is quoting that text."""
+        is_marked = _ECHO_TO_END.search(before) or _ECHO_OF_VALUE.search(before)
+        return bool(is_marked) or self._quoted_length(_unescaped(before), _unescaped(text)) > 0
 
     def own_words(self, messages: list[str]) -> str:
-        """The messages, a line or more each, with a gap in the place of each quotation."""
-        kept: list[str] = []
-        room = _MAX_OWN_WORDS
-        for message in messages[:_MAX_MESSAGES]:
-            text = _unescaped(_without_marked_echoes(message)[:room])
-            room -= len(text)
-            kept.append(self._without_passages(_TEMPLATE_SOURCE.sub(_GAP, text)))
-        return "\n".join(kept)
-
-    def _without_passages(self, message: str) -> str:
-        position, is_quoting = 0, False
-        while opening := _OPENING.search(message, position):
+        """Return the messages, each on a new line, with a gap in the place of each quotation."""
+        text = "\n".join(map(_without_marked_echoes, messages[:_MAX_MESSAGES]))
+        text, position = _TEMPLATE_SOURCE.sub(_GAP, _unescaped(text[:_MAX_OWN_WORDS])), 0
+        while opening := _OPENING.search(text, position):
             position = opening.end()
-            before, after = message[:position], message[position:]
-            length = self._shared_length(after)
-            is_whole = length >= _LONG_QUOTE or (_is_prose(after[:length]) and _CLOSING.match(after, length))
-            if is_whole and (is_quoting or self._is_set_apart(before, after[:length])):
-                message, is_quoting = before + _GAP + after[length:], True
-        for passage in self._whole:
-            before, found, after = message.partition(passage)
-            if found and self._is_set_apart(before, passage):
-                message = before + _GAP + after
-        return message
+            if length := self._quoted_length(text[:position], text[position:]):
+                text = text[:position] + _GAP + text[position + length :]
+        return text
 
-    def _is_set_apart(self, before: str, text: str) -> bool:
-        """If the words before the text are in the prompt too, it is the prompt that quotes the error."""
-        if not before.strip() or _RELAYING.search(before[-40:]) or _STOCK_PHRASE.fullmatch(text):
-            return False
-        lead_in = before.rpartition("\n")[2].lstrip() or before
-        return self._find(lead_in[-_LEAD_IN:] + text) < 0
-
-    def _shared_length(self, text: str) -> int:
-        """The length of the longest start of the text that is in the prompt, if that is long enough."""
-        length, wanted = 0, _SHORT_QUOTE
-        while wanted <= len(text) and (start := self._find(text[:wanted])) >= 0:
-            length = wanted
-            while length < len(text) and self._text.startswith(text[length], start + length):
-                length += 1
-            wanted = length + 1
-        return length
-
-    def _find(self, text: str) -> int:
+    def _quoted_length(self, before: str, text: str) -> int:
+        """Return how many characters at the start of `text` are quoted from the prompt."""
+        if not before.strip() or _GATEWAY_PREFIX.search(before[-40:]) or not self._searches_left:
+            return 0
         self._searches_left -= 1
-        return self._text.find(text) if self._searches_left >= 0 else -1
+        start = self._prompt.find(text[:_LONG_QUOTE])
+        if start < 0 and (start := self._prompt.find(text[:_SHORT_QUOTE])) < 0:
+            return 0
+        shared = commonprefix([text, self._prompt[start : start + len(text)]])  # noqa: RUF071
+        is_whole = len(shared) >= _LONG_QUOTE or (_is_prose(shared) and _CLOSING.match(text, len(shared)))
+        if not is_whole or _STOCK_PHRASE.fullmatch(shared):
+            return 0
+        # If the lead-in is in the prompt too, it is the prompt that quotes the error.
+        lead_in = (before.rpartition("\n")[2].lstrip() or before)[-_LEAD_IN:]
+        return 0 if lead_in + shared in self._prompt else len(shared)
 
 
 def _unescaped(text: str) -> str:
-    """Text in a form that is the same however many times it has been through `repr` or JSON."""
+    """Return the text in a form that is the same however many times it has been through `repr` or JSON."""
     return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\", "")
 
 
 def _is_prose(text: str) -> bool:
-    """A field's name or value may well be in both an error and its request, so it is no quotation."""
-    return " " in text or not text.isascii()
+    """Return False for a field's name or value, which an error may repeat without quoting the prompt."""
+    return len(text) >= _SHORT_QUOTE and (" " in text or not text.isascii())
 
 
 def _without_marked_echoes(message: str) -> str:
@@ -118,7 +95,7 @@ def _without_marked_echoes(message: str) -> str:
 
 
 def _end_of_value(text: str, start: int) -> int:
-    """Where a value in Python's or JSON's notation ends."""
+    """Return the index at which a value in Python's or JSON's notation ends."""
     depth = 0
     for part in _VALUE_PART.finditer(text, start):
         if part[0] in "([{":
@@ -130,17 +107,19 @@ def _end_of_value(text: str, start: int) -> int:
     return len(text)
 
 
-def _passages(sent: dict[str, Any]) -> Iterator[str]:
+def _newest_prose(sent: dict[str, Any]) -> str:
+    """Return the request's texts, newest first, up to a bound."""
     stack: list[Any] = [sent]
-    room = _MAX_PROMPT
+    texts, room = [], _MAX_PROMPT
     for _ in range(_MAX_NODES):
         if not stack or room <= 0:
-            return
+            break
         node = stack.pop()
         if isinstance(node, dict):
             stack.extend(islice(node.values(), _MAX_NODES))
         elif isinstance(node, list):
             stack.extend(node[-_MAX_NODES:])
-        elif isinstance(node, str) and len(node) >= _SHORT_QUOTE and _is_prose(node):
-            yield node[:room]
+        elif isinstance(node, str) and _is_prose(node):
+            texts.append(node[:room])
             room -= len(node)
+    return "\0".join(texts)

@@ -1,4 +1,4 @@
-"""An error that may be about the history, whatever its wording. The table of flaws interprets it."""
+"""Reading an error that may be about the history, in any words, for the search for repairs."""
 
 import re
 from dataclasses import dataclass, field
@@ -31,23 +31,23 @@ _ELSEWHERE = wording(
 @dataclass(frozen=True)
 class Refusal:
     text: str = field(repr=False)
-    """Its own words, its codes and the fields that it blames. It lives no longer than its request."""
+    """The error's own words, its codes and the fields that it blames. It is never kept after its request."""
     is_complaint: bool
-    """It finds fault with the request. A server's own failure may mention an image, say, and mean nothing."""
+    """Whether the error finds fault with the request. A server's own failure may name an image by chance."""
     may_be_any_flaw: bool
-    """It calls the request bad, and blames nothing outside the history and the tools."""
+    """Whether the error calls the request bad, and blames nothing outside the history and the tools."""
     is_too_large: bool
-    """The body has more bytes than a gateway takes."""
+    """Whether the request's body has more bytes than a gateway takes."""
 
 
 def read_refusal(status: int, payload: bytes, sent: Json, fields: Fields) -> Refusal | None:
-    """None for an error about the account, the server's load or a content policy, which no repair is for."""
+    """Return None for an error about the account, the load or a content policy, which no repair is for."""
     quotes = QuoteFinder(sent)
     error = read_error_body(payload, quotes.is_quotation)
     codes = {str(status), *error.codes}
     text = "\n".join([quotes.own_words(error.messages), *error.params, *sorted(error.codes)])
     if isinstance(model := sent.get("model"), str) and len(model) > 3:
-        text = text.replace(model, "")  # a name may hold such words as "vision" and "thinking"
+        text = text.replace(model, "")  # a model's name may hold such words as "vision" and "thinking"
     if codes & (ACCOUNT_CODES | _TRY_LATER) or status == 403 or ACCOUNT.search(text) or _POLICY.search(text):
         return None
     parameters = {*sent, "response_format"} - {fields.history, "model", "system", "tools", "user"}

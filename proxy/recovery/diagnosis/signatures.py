@@ -1,8 +1,8 @@
 """The table of signatures, and `diagnose`, which goes down it.
 
 An error's codes are tried against the whole table before its wording is, and precise wording before loose.
-The first signature whose reader returns a diagnosis wins. An error about who may ask, how often or at what
-price is never diagnosed, whatever else it says.
+The first signature whose reader returns a diagnosis wins. An error about a key, a rate limit or a bill is
+never diagnosed, whatever else it says.
 """
 
 import re
@@ -28,18 +28,20 @@ from proxy.recovery.diagnosis.quotes import QuoteFinder
 
 @dataclass(frozen=True)
 class Signature:
-    """An error with one of the `codes`, or one that `says` this, `unless` it also says that."""
+    """How to recognise one kind of error: by one of its `codes`, or by words that match `says`."""
 
     read: Callable[[Evidence], Diagnosis | None]
+    """Returns the diagnosis of an error that matches, or None to go on to the next signature."""
     says: re.Pattern[str]
     unless: re.Pattern[str] | None = None
+    """Words that keep `says` from counting."""
     codes: tuple[str, ...] = ()
 
     def matches(self, text: str) -> bool:
         return bool(self.says.search(text)) and not (self.unless and self.unless.search(text))
 
 
-# Inside a 200, the real status is among the codes.
+# An error inside a response with status 200 has its real status among its codes.
 ACCOUNT_CODES = frozenset(
     {"401", "402", "429", "rate_limit_exceeded", "rate_limit_error", "insufficient_quota", "billing_error"}
 )
@@ -65,14 +67,12 @@ SIGNATURES = (
     Signature(sizes.read_overflow, sizes.OVERFLOW, unless=sizes.OUT_OF_MEMORY, codes=sizes.OVERFLOW_CODES),
     Signature(parameters.read_rejection, complaints.ANY_COMPLAINT, codes=parameters.CODES),
     Signature(lambda _: UnpairedCalls(), histories.UNPAIRED_CALLS, unless=histories.ANOTHER_LACK),
-    Signature(histories.read_out_of_turn, histories.OUT_OF_TURN),
     Signature(sizes.read_overflow, sizes.LIKELY_OVERFLOW, unless=sizes.ANOTHER_LIMIT),
-    Signature(histories.read_unreadable, histories.UNREADABLE),
 )
 
 
 def diagnose(status: int, payload: bytes, sent: Json, fields: Fields) -> Diagnosis | None:
-    """What would cure the upstream's answer to the request `sent`, or None to pass it on unchanged."""
+    """Return what the upstream's error says about the request `sent`, or None if no signature matches."""
     quotes = QuoteFinder(sent)
     error = read_error_body(payload, quotes.is_quotation)
     if not ACCOUNT_CODES.isdisjoint({str(status), *error.codes}):

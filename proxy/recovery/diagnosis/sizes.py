@@ -50,7 +50,7 @@ OVERFLOW = wording(
 )
 OUT_OF_MEMORY = wording(r"error loading|failed to (?:load|allocate)")
 
-# These could be said of an image or of one string, so they count only if nothing of the sort is named.
+# These phrases could be about an image or one string too, so they count only without `ANOTHER_LIMIT`.
 LIKELY_OVERFLOW = wording(
     rf"{_INPUT}(?: \w+| \(% tokens\)){{0,2}} too (?:long|large|big)",
     rf"{_INPUT} ~ {_EXCEEDS}\w*(?: \w+){{0,3}} (?:token|length)",
@@ -121,7 +121,7 @@ CAP_TOO_LARGE = wording(
     rf"(?:range|limit|(?:maximum|largest)(?: allowed)? value) (?:of|for) ~ {_CAP}",
     r"(?:exceeds?|at most|up to) ~ (?:output|completion) (?:tokens?|limit)",
 )
-# As soon as the prompt or the window's size comes into it, the limit is not the model's own.
+# An error that also names the prompt or the window's size is not about the model's own output limit.
 NOT_THE_CAP_ALONE = wording(
     rf"{_CONTEXT}{_IS}%",
     r"\b(?:inputs?|prompt)`? (?:tokens|length)|in the messages|input and|prompt (?:\+|plus|and)",
@@ -147,8 +147,8 @@ def read_no_room(evidence: Evidence) -> Overflow | None:
 
 
 def read_lost_query(evidence: Evidence) -> Overflow | None:
-    """It is an overflow only if the request did hold words of the user's."""
-    history = evidence.sent.get("messages") or evidence.sent.get("input")
+    """Return an overflow only if the request did hold words of the user's."""
+    history = evidence.sent.get(evidence.fields.history)
     has_query = any(map(_is_query, history)) if isinstance(history, list) else bool(history)
     return Overflow(None, None) if has_query else None
 
@@ -163,7 +163,7 @@ def _is_query(message: object) -> bool:
 
 
 def read_cap(evidence: Evidence) -> CapTooLarge | None:
-    """The limit is the largest count below the cap that was refused, however the sentence runs."""
+    """Take for the limit the largest number in the sentence that is below the cap which was sent."""
     text = _NOT_TOKENS.sub("", evidence.text)
     complaint = CAP_TOO_LARGE.search(text)
     line = text[complaint.start() if complaint else 0 :].partition("\n")[0]

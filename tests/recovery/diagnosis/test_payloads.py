@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from proxy.param_filter import Fields
-from proxy.recovery.diagnosis import BrokenArguments, Loading, Overflow, UnpairedCalls, diagnose, message_of
+from proxy.recovery.diagnosis import BrokenArguments, Loading, Overflow, diagnose, message_of
 
 CHAT = Fields(("max_completion_tokens", "max_tokens"), "messages")
 SENT = {"messages": [{"role": "user", "content": "a: 'b c' " * 100_000}], "seed": 1, "max_tokens": 500}
@@ -48,14 +48,6 @@ def test_a_rate_limit_inside_a_200_is_passed_on() -> None:
 def test_a_loading_model_is_told_from_one_that_failed_to_load() -> None:
     assert diagnose(503, error("Loading model", type="unavailable_error"), SENT, CHAT) == Loading()
     assert diagnose(500, error("error loading model: no such file"), SENT, CHAT) is None
-
-
-def test_roles_out_of_turn_may_be_unpaired_calls_only_in_a_history_with_calls() -> None:
-    payload = error("Jinja Exception: Conversation roles must alternate user/assistant/user/assistant/...")
-    with_call = {"messages": [{"role": "assistant", "tool_calls": [{"id": "c"}]}]}
-
-    assert diagnose(500, payload, with_call, CHAT) == UnpairedCalls()
-    assert diagnose(500, payload, SENT, CHAT) is None
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,13 @@ async def test_a_prefill_turns_thinking_off_for_that_request_alone(serve, upstre
     assert changes(await proxy.ask(whole, [ASK], **fields)) == []
 
 
+async def test_half_a_character_is_replaced_when_the_error_only_says_that_the_json_is_bad(serve, upstream):
+    words = "Invalid body: failed to parse JSON value. Please check the value to ensure it is valid JSON."
+    upstream.usually = refusing(lambda request: request.history == [user("a\ud83d")], words)
+
+    assert await cured(await serve(), upstream, CHAT, [user("a\ud83d")]) == ["repair:text", "replay:1"]
+
+
 async def test_an_empty_block_goes(serve, upstream, whole):
     words = "messages: text content blocks must be non-empty"
     upstream.usually = refusing(lambda request: '"text": ""' in request.prompt, words)

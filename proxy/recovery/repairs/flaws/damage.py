@@ -1,4 +1,4 @@
-"""Damage to a history. The errors that state each kind have a diagnosis of their own."""
+"""Damage to a history. The errors that name one of these kinds are recognised in `diagnosis/histories.py`."""
 
 from proxy.dialects.request import Request
 from proxy.history import repair
@@ -6,7 +6,10 @@ from proxy.recovery.diagnosis.evidence import wording
 from proxy.recovery.repairs.flaw import Flaw, Guess
 from proxy.recovery.repairs.flaws.turns import ORDER
 
-BROKEN_TEXT = Flaw("text", Request.with_whole_text)
+# Many upstreams only say that they could not read the request.
+BROKEN_TEXT = Flaw(
+    "text", Request.with_whole_text, says=wording(r"JSON|unicode|utf-?8|decod|encod|pars(?:e|ing)\b")
+)
 
 
 def _repair_arguments(request: Request) -> Request:
