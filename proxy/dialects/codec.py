@@ -15,7 +15,7 @@ class Prefill:
 
     total: int
     read: int
-    """So far, with those that were cached."""
+    """The tokens that have been read so far, including the cached ones."""
     cached: int
 
 
@@ -29,11 +29,11 @@ class ReplyReport:
     hit_limit: bool | None = None
     """Whether the reply ran out of room; None where the upstream's word on that can't be trusted."""
     finished: int = 0
-    """Choices that came to an end."""
+    """How many of the reply's choices have ended."""
     ran_tools: bool = False
-    """The provider ran tools of its own, so its usage is a sum over several prompts."""
+    """Whether the provider ran tools of its own, so that its usage is a sum over several prompts."""
     first_prompt_tokens: int | None = None
-    """The size of the first of those prompts, which is the one that was sent."""
+    """The size of the first of several prompts, which is the one that the proxy sent."""
     prefill: Prefill | None = None
 
     @property
@@ -47,26 +47,26 @@ class Decoder(ABC):
     def __init__(self) -> None:
         self.report = ReplyReport()
         self.stop = Stop.OTHER
-        """It stays OTHER for an answer that never says why it ended."""
+        """Why the reply ended. It stays OTHER for an answer that never says."""
         self.envelope: Json = {}
         """The answer's fields around its content, as far as they have come."""
         self.reply_id = ""
-        """Set where the SDK refuses a stream whose id changes."""
+        """The reply's id, in an API whose SDK refuses a stream that changes its id."""
         self.is_stored = False
-        """The provider stores the reply, so a later request may name its id."""
+        """Whether the provider stores the reply, so that a later request may name its id."""
         self.is_malformed = False
-        """The API's own SDK would refuse this stream, so it has to be written anew."""
+        """Whether the API's own SDK would refuse this stream, so that it has to be written anew."""
 
     @abstractmethod
     def event(self, data: Json) -> Sequence[Event]:
-        """What one event of a stream holds. It is never empty."""
+        """Return the events that one server-sent event holds. There is always at least one."""
 
     @abstractmethod
     def body(self, data: Json) -> Sequence[Event]:
-        """The events that a stream of the same reply would have held."""
+        """Return the events that a stream of this whole reply would have held."""
 
     def is_empty_event(self, data: Json) -> bool:
-        """Whether this event belongs to the reply and adds nothing to it, though it may end it."""
+        """Return whether this event belongs to the reply and adds nothing to it. It may end the reply."""
         return False
 
 
@@ -84,15 +84,15 @@ class Encoder(ABC):
 
     @abstractmethod
     def passed(self, data: Json) -> None:
-        """The client has been sent this event of the upstream's."""
+        """Note that the client has been sent this event of the upstream's."""
 
     @abstractmethod
     def adopt(self, envelope: Json) -> None:
-        """Open the stream with these fields of the upstream's, unless it is open already."""
+        """Take the upstream's fields for the stream's opening, unless the stream is open already."""
 
     @abstractmethod
     def keep_alive(self) -> bytes:
-        """An event with no content. An SSE comment won't do, since some clients time out despite it."""
+        """Return an event with no content. Some clients time out if they get only SSE comments."""
 
     @abstractmethod
     def thinking(self, text: str) -> bytes: ...
@@ -102,21 +102,21 @@ class Encoder(ABC):
 
     @abstractmethod
     def end(self, calls: Sequence[Call], ending: Ending) -> bytes:
-        """The calls, each whole, and all that closes the stream."""
+        """Return the events for the calls, each whole, and those that close the stream."""
 
     @abstractmethod
     def body(self, content: Content, ending: Ending) -> Json:
-        """The whole reply, for a client that asked for no stream."""
+        """Return the whole reply, for a client that asked for no stream."""
 
     def passed_more(self, text: str) -> None:  # noqa: B027
-        """The client has been sent an event that differs from the last one only in this text."""
+        """Note that the client has been sent an event that differs from the last one only in this text."""
 
     def block(self, block: Json) -> bytes:
-        """A sealed or unknown block, in an API where a malformed stream may hold one."""
+        """Return the events for a sealed or unknown block. Only an API with malformed streams needs this."""
         return b""
 
     def without_usage(self, usage_event: Json) -> bytes:
-        """What is left of a USAGE event for a client that did not ask for it."""
+        """Return what is left of a USAGE event for a client that did not ask for the usage."""
         return b""
 
 

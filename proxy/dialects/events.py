@@ -16,7 +16,7 @@ class EventKind(Enum):
     CALL = auto()  # the start of a call
     ARGUMENTS = auto()
     SEALED = auto()  # signed or encrypted thinking, which must reach the client as it is
-    UNKNOWN = auto()  # content of a kind that we don't know
+    UNKNOWN = auto()  # content of a kind that the proxy doesn't know
     STOP = auto()  # says why the reply ended
     USAGE = auto()
     LAST = auto()  # the stream's last event
@@ -38,7 +38,7 @@ class Event(NamedTuple):
     kind: EventKind
     text: str = ""
     key: object = None
-    """Ties ARGUMENTS to their CALL."""
+    """The value that ties an ARGUMENTS event to its CALL event."""
     call: Call | None = None
     block: Json | None = None
     """A SEALED or UNKNOWN block, where the reply holds it whole."""
@@ -48,7 +48,7 @@ class Stop(Enum):
     """Why a reply ended."""
 
     DONE = auto()  # the model ended its turn
-    LIMIT = auto()  # it met a cap or the window
+    LIMIT = auto()  # the reply met a cap or the window
     OTHER = auto()  # such as a content filter; the upstream's own word for it is passed on
 
 
@@ -60,7 +60,7 @@ class Content:
     text: str = ""
     calls: tuple[Call, ...] = ()
     blocks: tuple[Json, ...] = ()
-    """Sealed and unknown ones, as they came."""
+    """The sealed and unknown blocks, as they came."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Usage:
 class Ending:
     stop: Stop
     usage: Usage | None
-    """Over all the attempts."""
+    """The usage of all the attempts together."""
     envelope: Json
     """The upstream's own fields around the content, such as the model's name and its timings."""
 

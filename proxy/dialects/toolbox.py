@@ -12,9 +12,9 @@ from proxy.dialects.request import Request
 @dataclass(frozen=True, slots=True)
 class Toolbox:
     schemas: dict[str, Any]
-    """By the tool's name. None for a tool whose arguments have no schema."""
+    """Each tool's schema, by the tool's name. It is None for a tool that has no schema."""
     is_forbidden: bool = False
-    """The request lists tools, and says that none may be called."""
+    """Whether the request's `tool_choice` says that no tool may be called."""
 
     @classmethod
     def of(cls, request: Request) -> "Toolbox":

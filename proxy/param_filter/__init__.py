@@ -1,7 +1,7 @@
 """Rules that strip, rename or set the optional fields of a request.
 
-`fields` says what may never go, and `rules` changes a body without mutating it. Nothing here does IO or
-knows a dialect.
+`fields` says which fields must stay, `paths` finds a field in a body, and `rules` changes a body without
+mutating it. Nothing here does IO or has a branch for any API.
 """
 
 from proxy.param_filter.fields import Fields

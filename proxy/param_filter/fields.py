@@ -25,7 +25,7 @@ _ROUTING = _names(
     " data_retention data_residency inference_geo no-log"
 )
 
-# These can go, but while they are there another endpoint, with other limits, may answer.
+# These fields are optional, but they may send a request to another endpoint that has other limits.
 _STEERING = _names(
     "service_tier speed transforms plugins preset betas anthropic_beta api_base base_url api_key api_version"
     " custom_llm_provider region tags options num_ctx"
@@ -48,7 +48,7 @@ _STRUCTURE = OPAQUE | _names(
     " allowed_tools vector_store_ids"
 )
 
-# Places where a key with a structural name links nothing: clients add these for their own use.
+# These paths end in a name from `_STRUCTURE`, but are optional: clients add them for their own use.
 _DECORATION: frozenset[Path] = frozenset(
     {
         ("messages", EACH, "name"),
@@ -68,7 +68,7 @@ class Fields:
     essential: frozenset[str] = frozenset()
 
     def is_essential(self, path: Path) -> bool:
-        """Whether the field must stay as it is. A reply cap is not: it may be renamed."""
+        """Return whether the field must stay as it is. A reply cap need not, since it may be renamed."""
         root, inner = path[0], path[1:]
         if inner and root in _CARRIERS:
             return _sets_shape_or_routing(inner[0])
@@ -80,7 +80,7 @@ class Fields:
 
 
 def is_needed(path: Path, holder: dict[str, Any]) -> bool:
-    """Whether a field that is optional as a rule is essential in this one place."""
+    """Return whether a field that is usually optional is essential in the object `holder`."""
     value = holder[path[-1]]
     if len(path) == 1 and path[0] in _CARRIERS and isinstance(value, dict):
         return any(_sets_shape_or_routing(key) for key in value)
@@ -88,7 +88,7 @@ def is_needed(path: Path, holder: dict[str, Any]) -> bool:
 
 
 def routing_of(body: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a request that may decide which endpoint behind the upstream answers it."""
+    """Return the fields of a request that may decide which endpoint behind the upstream answers it."""
     holders = {"": body} | {name: body[name] for name in _CARRIERS if isinstance(body.get(name), dict)}
     return {
         f"{name}.{key}": value

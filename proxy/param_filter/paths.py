@@ -19,7 +19,7 @@ KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 def parse_path(text: str) -> Path:
-    """Read `a.b`, `a[].b`, `a[*].b` or `a.*.b`."""
+    """Parse `a.b`, `a[].b`, `a[*].b` or `a.*.b`. Raises ValueError for anything else."""
     parts = re.sub(r"\[\*?\]", ".*", text.strip()).split(".")
     if re.search(r"\[\d+\]|\.\d+(\.|$)", text):
         raise ValueError(f"{text!r} names one item of a list; write [] for every item, as in messages[].name")

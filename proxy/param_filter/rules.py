@@ -15,11 +15,11 @@ from proxy.param_filter.fields import is_needed
 from proxy.param_filter.paths import Json, Path, edit, format_path
 
 _MAX_LABEL = 96
-_SALT = secrets.token_bytes(16)  # without one, a short value could be found by trying words
+_SALT = secrets.token_bytes(16)  # without a salt, a short value could be found by trying words
 
 
 def fingerprint(value: Any) -> str:
-    """A hash that stands for a value. Even a short word or a number may be a name or a password."""
+    """Return a hash to keep in place of a value. Even a short value may be a name or a password."""
     try:
         text = json.dumps(value, sort_keys=True)
     except (RecursionError, ValueError):
@@ -28,13 +28,13 @@ def fingerprint(value: Any) -> str:
 
 
 def is_on(value: Any) -> bool:
-    """Whether a field asks for something. A temperature of zero does; an empty list of tools doesn't."""
+    """Return whether a field asks for something. A temperature of zero does, and an empty list doesn't."""
     return value is not None and value is not False and value != []
 
 
 @dataclass(frozen=True)
 class Condition:
-    """Another top-level field is on, is off, or has the value with this fingerprint."""
+    """The condition that a top-level field is on, is off, or has the value with this fingerprint."""
 
     field: str
     on: bool = True
@@ -59,6 +59,7 @@ class Rule:
     rename_to: str | None = None
     set_to: str | bool | None = None
     only_value: str | None = None
+    """The fingerprint of the one value that the rule applies to."""
     only_role: str | None = None
     conditions: tuple[Condition, ...] = ()
 
@@ -93,7 +94,7 @@ class Rule:
         return f"strip:{path}"[:_MAX_LABEL]
 
     def describe(self) -> str:
-        """The rule in words: "strip logprobs, only with tools and with streaming"."""
+        """Return the rule in words, such as "strip logprobs, only with tools and with streaming"."""
         path = format_path(self.path)
         if self.rename_to is not None:
             action = f"rename {path} to {self.rename_to}"
@@ -108,7 +109,7 @@ class Rule:
 
 
 def _merge(moved: Any, present: Any) -> Any:
-    """The value for a field that a request holds under both names. Of two caps, the lower one binds."""
+    """Return the value for a field that a request has under both names. Of two caps, it is the lower."""
     caps = [value for value in (moved, present) if type(value) is int and value > 0]
     if caps:
         return min(caps)

@@ -1,7 +1,9 @@
-"""What an upstream's answers have taught, and for whom.
+"""Recovering from an upstream's errors, and keeping what they have taught.
 
-    scope    which requests are alike
-    lessons  the one store of rules, repairs, limits and guesses
+    diagnosis/  what an error means
+    repairs/    changes to a history or a tool list that an upstream refuses
+    scope       which requests are alike
+    lessons     the one store of rules, repairs, limits and guesses
 
 | Knowledge                                           | Holds for                                  |
 |-----------------------------------------------------|--------------------------------------------|
@@ -9,5 +11,5 @@
 | A guess that was followed by a success              | That attempt                               |
 | A guess that the unchanged request has needed again | Its conversation                           |
 
-`pipeline/learning.py` writes to the store when a request ends, and `pipeline/terms.py` reads it.
+The pipeline reads the store when it shapes a request, and writes to it when the request ends.
 """

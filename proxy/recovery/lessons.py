@@ -21,7 +21,7 @@ from proxy.recovery.repairs import Repair
 from proxy.recovery.scope import Scope
 
 LIFETIME_SECONDS = 3600
-# Finding a silent truncation again costs truncated prompts, so it outlasts a pause in the conversation.
+# Finding a silent truncation again costs truncated prompts, so that lesson lasts longer.
 PLATEAU_SECONDS = 24 * 3600
 MOST_SCOPES = 2048
 MOST_IN_A_SCOPE = 256
@@ -29,7 +29,7 @@ MOST_IN_A_SCOPE = 256
 
 @dataclass(frozen=True, slots=True)
 class UnconfirmedGuess:
-    """A guess that one success has followed. It changes no request until that has been refused again."""
+    """A guess that one success has followed. It is used again only after another refusal."""
 
     limits: Limits = NO_LIMITS
     left_out: frozenset[Repair] = frozenset()
@@ -39,7 +39,7 @@ class UnconfirmedGuess:
 
 @dataclass(frozen=True, slots=True)
 class ExceedsListedWindow:
-    """A prompt that is larger than the window in the model list has had a reply."""
+    """The fact that a prompt larger than the window in the model list has had a reply."""
 
 
 Fact = Rule | Repair | Limits | Plateau | UnconfirmedGuess | ExceedsListedWindow
@@ -74,17 +74,17 @@ class Lessons:
             self._by_scope[scope].pop(_topic(fact), None)
 
     def recall(self, kind: type[_Fact], *scopes: Scope) -> list[_Fact]:
-        """The facts of one kind that hold in any of these scopes, in the order they were learned."""
+        """Return the facts of one kind that hold in any of these scopes, oldest first."""
         lessons = [lesson for scope in scopes for lesson in _in_force(self._by_scope.get(scope))]
         lessons.sort(key=attrgetter("until"))
         return [lesson.fact for lesson in lessons if isinstance(lesson.fact, kind)]
 
     def limits(self, *scopes: Scope) -> Limits:
-        """The tightest of the limits that hold in any of these scopes."""
+        """Return the tightest of the limits that hold in any of these scopes."""
         return reduce(and_, self.recall(Limits, *scopes), NO_LIMITS)
 
     def shared(self, kind: type[_Fact]) -> list[tuple[Scope, _Fact]]:
-        """The facts that hold for more than one conversation. Looking at them changes nothing."""
+        """Return the facts that hold for more than one conversation, without marking them as used."""
         return [
             (scope, lesson.fact)
             for scope in self._by_scope
@@ -95,7 +95,7 @@ class Lessons:
 
 
 def _topic(fact: Fact) -> Hashable:
-    """A scope has one fact on each topic, and a later one takes the place of an earlier one."""
+    """Return a fact's key. A scope has one fact for each key, so a later fact replaces an earlier one."""
     if isinstance(fact, Rule) and fact.rename_to:
         names = frozenset({fact.path[-1], fact.rename_to})  # a rename undoes its reverse
         return fact.path[:-1], names, fact.conditions
@@ -103,5 +103,5 @@ def _topic(fact: Fact) -> Hashable:
 
 
 def _in_force(lessons: "TLRUCache[Hashable, _Lesson] | None") -> list[_Lesson]:
-    # `cachetools` counts reading an item as using it, which would change who is forgotten first.
+    # `cachetools` counts reading an item as using it, which would change what is evicted first.
     return [Cache.__getitem__(lessons, topic) for topic in lessons] if lessons is not None else []

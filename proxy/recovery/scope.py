@@ -1,4 +1,4 @@
-"""Which requests are alike, so that what one of them has met can be expected of the others."""
+"""Which requests are alike, so that a lesson from one of them holds for the others."""
 
 from dataclasses import dataclass, replace
 
@@ -13,12 +13,12 @@ class Scope:
     """The requests that a lesson holds for. It is made of hashes, and so holds no key and no text."""
 
     account: int
-    """The credential and the feature headers."""
+    """The hash of the credential and the feature headers."""
     api: str
     routing: str | None = None
-    """The fields that choose an endpoint behind the upstream, if the request has any."""
+    """The hash of the fields that choose an endpoint behind the upstream, if the request has any."""
     reply_mode: int | None = None
-    """Set for a limit on the cap, which often depends on whether the reply is streamed or has thinking."""
+    """The hash of how the reply streams and thinks. It is set for a limit on the cap, which may vary so."""
     conversation: int | None = None
 
 
@@ -32,7 +32,7 @@ class Scopes:
 
     @classmethod
     def of(cls, request: Request, account: int, conversation: int) -> "Scopes":
-        """`request` is as the client sent it."""
+        """Return the scopes of a request, which must be as the client sent it."""
         routing = routing_of(request.body)
         alike = Scope(account, request.dialect.name, fingerprint(routing) if routing else None)
         reply_mode = hash((request.streams, options_digest(request)))

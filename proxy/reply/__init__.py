@@ -3,15 +3,17 @@
     bytes → source → events → draft → checks
                                  └──→ outlet → bytes
 
+    sse       splits a stream into server-sent events
     source    decodes one attempt's answer, and knows how it ended
-    draft     the reply so far, and how much of it the client may see
+    draft     holds the reply so far, and how much of it the client may see
     markup    holds back text that may be a call
-    checks    what is wrong with a finished draft, and how to try again
-    prefill   the raw text from which llama-server goes on with a draft
+    runaway   notices a reply that will never end
+    checks/   find what is wrong with a finished draft, and say how to try again
+    prefill   writes the raw text from which llama-server continues a draft
     outlet    writes the client's stream
     reply     ties these together
 
-The rules:
+The package guarantees three things:
 
 - Thinking and text flow at once. Calls, text that may be the start of one, and the ending wait for the
   checks.

@@ -21,7 +21,7 @@ _BLOCKS = (EventKind.SEALED, EventKind.UNKNOWN)
 
 
 class Lead(Enum):
-    """What is written for the model after the words that it carries on."""
+    """What the proxy writes after a carried draft, to steer how the model goes on."""
 
     NOTHING = auto()
     END_OF_THOUGHT = auto()
@@ -34,12 +34,13 @@ class Note:
 
     said: Content
     words: str = ""
-    """They follow as the user's."""
+    """The words that follow the turn as a user message."""
     results: tuple[str, ...] = ()
-    """Or there is one of these for each of its calls."""
+    """A result for each of the turn's calls. A note has either `words` or `results`."""
 
 
 def from_us(words: str) -> str:
+    """Mark words for the model as the proxy's own."""
     return f"{SIGN} {words}]"
 
 
@@ -48,21 +49,21 @@ class Draft:
         self._tool_names = tool_names
         self.gate = MarkupGate(tool_names)
         self.shown: list[Event] = []
-        """What the client may see, in order. It is only ever added to."""
+        """The events that the client may see, in order. The list only ever grows."""
         self.notes: tuple[Note, ...] = ()
         self.lead = Lead.NOTHING
         self.is_carried = False
         self.needs_call = False
-        """The model has been asked whether it meant a call. Any other answer is not passed on."""
+        """Whether only a call is taken from the model. Any words that it answers with are dropped."""
         self.spent = 0
-        """The tokens that earlier attempts have written of it, which count against the client's cap."""
+        """The tokens that earlier attempts have written, which count against the client's cap."""
         self.has_unknown = False
         self.is_derailed = False
-        """The model was to go on with a call and wrote words, or it opened a closed thought again."""
+        """Whether the model wrote words where it was to continue a call, or reopened a closed thought."""
         self.start_of_thought = ""
-        """Set where the thought was closed for the model. The server would pass a second one on as text."""
+        """The tag that would reopen a thought which the proxy closed. The server would send it as text."""
         self.has_met_trigger = False
-        """It ends in words after which the server's grammar forces a call. The rest is ignored."""
+        """Whether the draft ends in a trigger (see `checks/trigger.py`). Later events are ignored."""
         self.thinking_size = 0
         self._thinking: list[str] = []
         self._text: list[str] = []
@@ -70,14 +71,16 @@ class Draft:
         self._open_calls: dict[object, list[str]] = {}
         self._shows_thinking = True
         self._withheld: list[str] | None = None
-        """The text, if it is not to be shown before the checks."""
+        """The text that waits for the checks, or None if text is shown as it comes."""
         self._repeat = ""
+        """The words that the server will send again at the start of this attempt."""
         self._awaits_call = False
+        """Whether the server is to continue the last call, and has not yet sent its name again."""
         self._trigger: re.Pattern[str] | None = None
         self._latest = ""
         """The end of what this attempt has written, while a trigger is looked for."""
 
-    # What it holds
+    # What the draft holds
 
     @property
     def thinking(self) -> str:
@@ -103,8 +106,16 @@ class Draft:
     def shown_text(self) -> str:
         return "".join([event.text for event in self.shown if event.kind is _TEXT])
 
+    @property
+    def shown_thinking(self) -> str:
+        return "".join([event.text for event in self.shown if event.kind is _THINKING])
+
+    def content(self, thinking: str, text: str, calls: tuple[Call, ...]) -> Content:
+        """Return these words and calls together with the draft's sealed and unknown blocks."""
+        return Content(thinking, text, calls, tuple(event.block for event in self.shown if event.block))
+
     def unseen_text(self, *, with_markup: bool = True) -> str:
-        """What the client is still to get. An answer to a note often repeats what it has had already."""
+        """Return the text that the client has yet to get, less any repeat of what it has had."""
         held = self.gate.held if with_markup else ""
         if self._withheld is None:
             return held
@@ -136,8 +147,9 @@ class Draft:
                 self.shown.append(event)
 
     def _up_to_trigger(self, event: Event, trigger: re.Pattern[str]) -> Event:
+        """Return the event without any text that follows a trigger."""
         if event.kind is _CALL and not self._awaits_call:
-            self._trigger = None  # the grammar is on for a call that begins in this attempt, as it should be
+            self._trigger = None  # a call that begins in this attempt is rightly held to the grammar
         latest = self._latest + event.text
         if found := trigger.search(latest):
             self.has_met_trigger = True
@@ -175,7 +187,7 @@ class Draft:
         return twin
 
     def carried(self, *, thinking: str | None = None, lead: Lead | None = None) -> "Draft":
-        """The model goes on where it stopped. It may be given less of its thinking than the client saw."""
+        """Return a draft that the model continues. `thinking` replaces the thinking that it is given."""
         twin = self.copy()
         twin.is_carried, twin.lead = True, lead or self.lead
         if thinking is not None:
@@ -183,16 +195,16 @@ class Draft:
         return twin
 
     def carried_to_a_call(self, lead: Lead, after: str = "") -> "Draft":
-        """The model goes on from before any markup, and only a call is taken from what it writes."""
+        """Return a draft that the model continues from before any markup. Only a call is taken from it."""
         twin = self.carried(lead=lead)
         twin._text = [self.text.removesuffix(self.gate.held) + after]
         twin.gate, twin._calls, twin._withheld, twin.needs_call = MarkupGate(self._tool_names), [], [], True
         return twin
 
     def resuming(self, calls: Sequence[Call], repeat: str, trigger: re.Pattern[str] | None) -> "Draft":
-        """As the server has been given it: up to the middle of the last of `calls`.
+        """Return this draft as the server was given it, which ends in the middle of the last of `calls`.
 
-        `repeat` is the end of its words that the server will send again.
+        `repeat` is the end of the draft's words, which the server will send again.
         """
         twin = self.copy()
         twin._calls = [(call, [call.arguments]) for call in calls]
@@ -202,7 +214,7 @@ class Draft:
         return twin
 
     def asked(self, note: Note | None = None, *, needs_call: bool = False) -> "Draft":
-        """The model answers anew. Its new thinking is about an unseen note, so it is not shown."""
+        """Return a draft for a new answer. Its thinking is hidden, since the client never saw the note."""
         fresh = Draft(self._tool_names)
         fresh.shown, fresh.notes = self.shown.copy(), (*self.notes, *filter(None, [note]))
         fresh.needs_call, fresh._shows_thinking = needs_call, False
@@ -210,13 +222,13 @@ class Draft:
         return fresh
 
     def restarted(self) -> "Draft":
-        """For a client that has seen nothing. All that the model wrote is dropped."""
+        """Return an empty draft with the same notes, for a client that has seen nothing."""
         fresh = Draft(self._tool_names)
         fresh.notes = self.notes
         return fresh
 
 
 def _joined(pieces: list[str]) -> str:
-    """The pieces are merged in place, so that asking again is cheap."""
+    """Join the pieces. The list is merged in place, so that the next call is cheap."""
     pieces[:] = ["".join(pieces)]
     return pieces[0]

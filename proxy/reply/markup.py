@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import regex
 
-_START = r"(?<![^\n.:!>])"  # of the text or a line, or straight after a sentence
+_START = r"(?<![^\n.:!>])"  # the start of the text or a line, or the end of a sentence
 _JSON_CALL = (
     r'(?:\[\s*)?\{\s*(?:"type"\s*:\s*"function"\s*,\s*(?:"function"\s*:\s*\{\s*)?)?'
     r'"(?:name|tool|function)"\s*:\s*"(?:functions\.)?(?P<name>NAMES)"'
@@ -54,7 +54,7 @@ class MarkupGate:
         self._is_in_tags = False
         self._held: list[str] = []
         self._passed: list[str] = []
-        """Since the last look at whether the text is inside code."""
+        """The text that has been let go since `_is_quoted` last read it."""
         self._last = ""
         self._is_in_fence = self._is_in_backticks = False
 
@@ -78,7 +78,7 @@ class MarkupGate:
 
     @property
     def lacks_opening_tag(self) -> bool:
-        """Whether that call has a closing tag and no opening one. Nobody writes an example so."""
+        """Whether the held call has a closing tag and no opening one. No model writes an example so."""
         return self.holds_call and bool(_UNOPENED.fullmatch(self.held))
 
     def feed(self, text: str) -> str:
@@ -86,7 +86,7 @@ class MarkupGate:
             return text
         if self.tool:
             return self._in_call(text)
-        if not self._held and text[0] == " " and text[1:].isalnum() and text != " to":  # most tokens
+        if not self._held and text[0] == " " and text[1:].isalnum() and text != " to":  # the fast path
             return self._pass(text)
         text, self._held = self.held + text, []
         return self._outside_call(text)
@@ -122,6 +122,7 @@ class MarkupGate:
         return text
 
     def _is_quoted(self) -> bool:
+        """Return whether the text so far ends inside a code fence or backticks."""
         for mark in _CODE.findall("".join(self._passed)):
             self._is_in_fence ^= len(mark) > 1
             self._is_in_backticks = mark == "`" and not self._is_in_backticks

@@ -1,8 +1,10 @@
-"""The client's stream.
+"""Writing the client's stream, so that all attempts look like one reply.
 
 Events go out whole and as the upstream wrote them, until something has to change. From then on the encoder
-writes them. The client sees one reply: it gets each form of opening once, and one id, because the openai SDK
-refuses a stream whose response changes its id. But if a provider stores a reply unasked and sends nothing
+writes them. The first bytes that go out send the HTTP status too, so they wait while an error may still come.
+
+The client gets each form of opening event once. It also gets one id, because the openai SDK refuses a stream
+whose response changes its id. There is one exception. If a provider stores a reply unasked, and sends nothing
 before the first keep-alive, the id does change, and the SDK's `responses.stream()` raises.
 """
 
@@ -14,11 +16,11 @@ from proxy.dialects.events import Call, Ending, Event, EventKind
 from proxy.reply import sse
 from proxy.reply.source import Frame
 
-_MOST_HELD = 1 << 16  # bytes before any content, after which the status line is spent all the same
+_MOST_HELD = 1 << 16  # bytes before any content, after which the stream is opened anyway
 
 
 class Outlet:
-    """Each method that returns bytes returns what to send to the client now."""
+    """The client's side of a stream. Each method that returns bytes returns what to send now."""
 
     def __init__(self, encoder: Encoder, decoder: Decoder, *, asks_to_be_stored: bool = False) -> None:
         self._encoder, self._asks_to_be_stored = encoder, asks_to_be_stored
@@ -28,20 +30,21 @@ class Outlet:
         """How many of the draft's shown events the client has had."""
         self._has_sent = False
         self._openings: set[frozenset[str]] = set()
-        """The forms of opening that the client has had, each by its keys."""
+        """The keys of each opening event that the client has had."""
         self.begin(decoder)
 
     def begin(self, decoder: Decoder) -> None:
         """Start on an attempt's stream."""
         self._decoder, self._earlier_openings = decoder, frozenset(self._openings)
         self._ready: list[Frame] = []
-        """They go out as soon as the status line may be spent."""
+        """The events that go out as soon as the HTTP status may be sent."""
         self._held: list[Frame] = []
+        """The events that wait for the checks."""
 
-    # As the upstream wrote it
+    # Passing on the upstream's own events
 
     def relay(self, frame: Frame) -> None:
-        """This event is to go out, and all before it. One with no content doesn't overtake those held."""
+        """Make this event ready, with all that are held. An event with no content waits behind those."""
         if frame.is_content:
             self.has_content = True
             self._ready += self._held
@@ -54,14 +57,14 @@ class Outlet:
         self._held.append(frame)
 
     def close_blocks(self) -> None:
-        """Let the ends of the thinking and the text go, so that a client can show them while a call waits."""
+        """Make the ends of thinking and text ready, so that a client can show them while a call waits."""
         if self.has_content:
             self._ready += self._held
             self._held.clear()
 
     def release(self, *, may_open: bool) -> bytes:
-        """What is ready. `may_open` is false once an attempt with no content has ended."""
-        if not self._ready or not (self.has_content or (may_open and self._may_spend_status())):
+        """Return the events that are ready. `may_open` is false once an attempt has ended."""
+        if not self._ready or not (self.has_content or (may_open and self._may_send_status())):
             return b""
         return self._send()
 
@@ -70,13 +73,13 @@ class Outlet:
         return self._send()
 
     def before_error(self, error: bytes) -> bytes:
-        """The upstream's error, after what led up to it. Whatever waited for the checks is dropped."""
+        """Return the ready events and then the error. Whatever waited for the checks is dropped."""
         is_bare = sse.data_of(error) is None  # clients skip such a line in a stream that has begun
         error = sse.event_of(error) if is_bare and self._has_sent else error
         return b"".join([frame.raw for frame in self._ready]) + error
 
     def keep_alive(self) -> bytes:
-        """An event that says nothing. It settles the reply's id, where the dialect has one."""
+        """Return an event with no content. It fixes the reply's id, in an API where that must not change."""
         if self.is_verbatim and self._ready and self._decoder.reply_id and not self._encoder.reply_id:
             return self._send()  # the upstream's own opening, which was waiting for content
         if self._asks_to_be_stored and not (self._encoder.reply_id or self._decoder.reply_id):
@@ -88,8 +91,8 @@ class Outlet:
     def _is_new(self, opening: Frame) -> bool:
         return frozenset(opening.data or ()) not in self._earlier_openings
 
-    def _may_spend_status(self) -> bool:
-        """An opening that gives an id waits until content shows that the id is final."""
+    def _may_send_status(self) -> bool:
+        """Return whether to send events before any content. An opening with an id waits for that content."""
         has_opening = not self._decoder.reply_id and any(frame.data for frame in self._ready)
         return self._has_sent or has_opening or sum(len(frame.raw) for frame in self._ready) > _MOST_HELD
 
@@ -102,23 +105,20 @@ class Outlet:
                     self._openings.add(frozenset(frame.data))
             elif text := frame.events[0].text:
                 self._encoder.passed_more(text)
-        data, theirs, ours = (
-            b"".join([frame.raw for frame in frames]),
-            self._decoder.reply_id,
-            self._encoder.reply_id,
-        )
+        data = b"".join([frame.raw for frame in frames])
+        theirs, ours = self._decoder.reply_id, self._encoder.reply_id
         if theirs == ours or not (theirs and ours) or self._decoder.is_stored:
             return data
         return data.replace(json.dumps(theirs).encode(), json.dumps(ours).encode())
 
-    # Written anew
+    # Writing the stream anew
 
     def take_over(self) -> None:
-        """From now on the encoder writes the stream. What was held of the upstream's own is dropped."""
+        """Have the encoder write the rest of the stream, and drop the upstream's unsent events."""
         self.is_verbatim, self._ready, self._held = False, [], []
 
     def write(self, shown: Sequence[Event]) -> bytes:
-        """Those of the draft's shown events that the client has not had."""
+        """Encode those of the draft's shown events that the client has not had."""
         if len(shown) <= self.written:
             return b""
         events, self.written = shown[self.written :], len(shown)

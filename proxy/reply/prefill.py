@@ -1,8 +1,8 @@
-"""The raw text from which llama-server goes on with a draft.
+"""Writing the raw text from which llama-server continues a draft.
 
-The server continues a last assistant message, but drops its calls, and has the whole reply read again if
-thinking and text come in separate fields. So all that the model wrote goes into one field, with the tags and
-the call markup of the model's own template. Those are found by having the server render three tiny
+The server continues a last assistant message. But it drops that message's calls, and reads the whole reply
+again if thinking and text come in separate fields. So all that the model wrote goes into one field, with the
+tags and the call markup of the model's own template. The server reveals those by rendering three tiny
 conversations, so no template's syntax is written down here.
 """
 
@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from os.path import commonprefix
 
 from pydantic_core import from_json
 
@@ -19,13 +19,14 @@ from proxy.dialects.events import Call, Content
 from proxy.dialects.jsontree import Json
 from proxy.reply.draft import Draft, Lead
 
+# These words mark places in a rendered sample, and occur in no template.
 _THOUGHT, _WORDS, _HERE = "Zq7Thought", "Zq7Words", "Zq7Here"
 _KEY_ORDER = re.compile(r"Zq7Key\d{6}")
 _SAMPLE_CALL = Call("", "tool", '{"argument": "value')
 _STRING = re.compile(r'"(?P<text>(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*+)(?P<end>"\s*:?|\\?\w{0,4}$)')
 # The server keeps back what may be the start of a closing tag, and would send it again.
 _UNSAFE_END = re.compile(r"(?:\s|<[^\s>]*|[\ud800-\udbff])*+$")
-_TO_A_TOOL = r"\A\s+to\Z"  # as a reply's first words, it is how gpt-oss begins a call
+_TO_A_TOOL = r"\A\s+to\Z"  # gpt-oss begins a call with this, at the start of a reply
 _FIRST_TAG = re.compile(r"<[^\s>]+>|\[\w+\]")
 
 
@@ -34,7 +35,7 @@ class Prefill:
     said: Content
     """The assistant's turn that ends the request. It has either thinking or text."""
     draft: Draft
-    """As the server now has it. It may end a little earlier than it did."""
+    """The draft as the server gets it, which may end a little earlier than the original."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class _Syntax:
     end_of_thought: str | None
     """What stands between thinking and text. None if the template has no thinking."""
     calls: str | None
-    """From the end of the thinking, or else from the start of the turn, to where the last call stops."""
+    """The rendered calls, from the end of the thinking or the turn's start to where the last one stops."""
 
     @property
     def has_calls_apart(self) -> bool:
@@ -62,7 +63,7 @@ class _Syntax:
 
 
 def samples(draft: Draft) -> list[Json]:
-    """The chat requests that the server is to render for `prefill`."""
+    """Return the chat requests that the server has to render for `prefill`."""
     calls = [
         _for_template(call, number) for number, call in enumerate(rewound(draft.calls) or [_SAMPLE_CALL])
     ]
@@ -80,16 +81,17 @@ def samples(draft: Draft) -> list[Json]:
 
 
 def prefill(draft: Draft, rendered: Sequence[str]) -> Prefill | None:
-    """None if this server can't go on with this draft. A sample that it refused to render is empty."""
+    """Return the prefill, or None if the server can't continue this draft.
+
+    `rendered` holds the prompt for each of `samples`, or an empty string where the server refused one.
+    """
     if (syntax := _read_syntax(*rendered)) is None:
         return None
     calls = rewound(draft.calls) if syntax.calls else ()
     if (said := _raw(draft, syntax, has_calls=bool(calls))) is None:
         return None
     if calls:
-        trigger = (
-            _TO_A_TOOL if syntax.has_calls_apart else syntax.opening_tag and re.escape(syntax.opening_tag)
-        )
+        trigger = _TO_A_TOOL if syntax.has_calls_apart else re.escape(syntax.opening_tag)
         return Prefill(said, draft.resuming(calls, "", re.compile(trigger) if trigger else None))
     if draft.lead is Lead.START_OF_CALL:
         return Prefill(said, draft.resuming((), "", None))
@@ -99,12 +101,12 @@ def prefill(draft: Draft, rendered: Sequence[str]) -> Prefill | None:
         return Prefill(said, closed)
     tag = syntax.opening_tag if draft.text else (syntax.end_of_thought or "").strip()
     repeat = _start_of(tag, draft.text or draft.thinking)
-    return Prefill(
-        said, draft.resuming((), repeat, re.compile(_TO_A_TOOL) if syntax.has_calls_apart else None)
-    )
+    to_a_tool = re.compile(_TO_A_TOOL) if syntax.has_calls_apart else None
+    return Prefill(said, draft.resuming((), repeat, to_a_tool))
 
 
 def _raw(draft: Draft, syntax: _Syntax, *, has_calls: bool) -> Content | None:
+    """Return the draft as one field in the template's syntax, or None if it can't be written so."""
     thinking, text, end = draft.thinking, draft.text, syntax.end_of_thought
     if has_calls and syntax.has_calls_apart:
         return Content(thinking + (syntax.calls or ""))
@@ -121,13 +123,14 @@ def _raw(draft: Draft, syntax: _Syntax, *, has_calls: bool) -> Content | None:
     if not text and draft.lead is not Lead.END_OF_THOUGHT:
         return Content(thinking)
     if not text and syntax.has_calls_apart:
-        end = _shared_start(end, syntax.calls or "")  # whether text or a call follows is the model's choice
+        # Stop where text and a call begin to differ, so that the model chooses between them.
+        end = commonprefix([end, syntax.calls or ""])  # noqa: RUF071
     # Any white space before the closing tag has come as a part of the thinking.
     return Content(thinking + (end.lstrip() if thinking[-1].isspace() else end) + text)
 
 
 def rewound(calls: Sequence[Call]) -> tuple[Call, ...]:
-    """The calls up to the last point inside a string from which the server goes on exactly.
+    """Return the calls up to the last point inside a string from which the server continues exactly.
 
     The client has seen none of them, so the model may write the little that follows that point again.
     """
@@ -145,7 +148,7 @@ def rewound(calls: Sequence[Call]) -> tuple[Call, ...]:
 
 
 def _safe_end(value: str) -> int:
-    """The search runs over the end alone, since it would take quadratic time over a long run of spaces."""
+    """Return the value's length without its unsafe end. Short searches keep a run of spaces linear."""
     end = len(value)
     while end and (unsafe := _UNSAFE_END.search(value, max(end - 64, 0), end)) and unsafe[0]:
         end = unsafe.start()
@@ -153,7 +156,7 @@ def _safe_end(value: str) -> int:
 
 
 def _closed(arguments: str) -> object:
-    """Arguments that stop inside a string, with a mark at that place. It is never taken for a call."""
+    """Parse arguments that stop inside a string, with a mark at that place. The result is never run."""
     try:
         return from_json(arguments + _HERE, allow_partial="trailing-strings")
     except (ValueError, TypeError):
@@ -170,7 +173,7 @@ def _for_template(call: Call, number: int) -> Call:
 
 
 def _in_fixed_order(value: object) -> object:
-    """Gemma's template sorts the keys, so each gets a prefix that keeps it in its place."""
+    """Prefix each key with its position, since Gemma's template would otherwise reorder the keys."""
     if isinstance(value, dict):
         return {f"Zq7Key{at:06}{key}": _in_fixed_order(item) for at, (key, item) in enumerate(value.items())}
     return list(map(_in_fixed_order, value)) if isinstance(value, list) else value
@@ -193,12 +196,6 @@ def _read_syntax(bare: str, with_words: str, with_calls: str) -> _Syntax | None:
     )
 
 
-def _shared_start(one: str, other: str) -> str:
-    return "".join(
-        pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    )
-
-
 def _start_of(tag: str, words: str) -> str:
-    """The end of the words that may be the start of this tag."""
+    """Return the end of the words that may be the start of this tag."""
     return next((tag[:size] for size in range(len(tag) - 1, 0, -1) if words.endswith(tag[:size])), "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from proxy.dialects.events import PING, Call, Content, Ending, EventKind, Stop, Usage
 from proxy.dialects.jsontree import Json
@@ -22,14 +23,14 @@ class Reading:
     """How one attempt's answer is to be read."""
 
     inspects: bool = False
-    """Its calls and its ending wait for the checks."""
+    """Whether the calls and the ending wait for the checks."""
     stops_runaways: bool = False
     can_resume: bool = False
-    """If it is interrupted, another attempt can take it up."""
+    """Whether another attempt can continue the reply if this one is interrupted."""
     mends_form: bool = True
-    """A stream that the API's own SDK would refuse is written anew."""
+    """Whether a stream that the API's own SDK would refuse is written anew."""
     hides_usage: bool = False
-    """We have asked for the usage, and the client has not."""
+    """Whether the usage is left out, because the proxy asked for it and the client did not."""
     choices: int = 1
     reread: Reread | None = None
     redact: Callable[[bytes], bytes] = bytes
@@ -37,16 +38,24 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Closing:
-    """What is left for the client after all that a draft shows."""
+    """The end of a reply: what the client gets after the events in `draft.shown`."""
 
     text: str
     calls: tuple[Call, ...]
     stop: Stop
 
 
+class _Checked(NamedTuple):
+    """A draft that has been through the checks."""
+
+    draft: Draft
+    closing: Closing
+    envelope: Json
+
+
 class Reply:
     def __init__(self, request: Request, *, collects: bool = False) -> None:
-        """`request` is as the client sent it. With `collects`, a stream that is only relayed is kept too."""
+        """Start a reply to the client's request. `collects` keeps the text of a relayed stream too."""
         dialect = self._dialect = request.dialect
         self._encoder = dialect.encoder(request.model, reports_usage=request.reports_usage)
         self.source, self.draft, self.reading = Source(dialect.decoder()), Draft(), Reading()
@@ -56,11 +65,11 @@ class Reply:
             else None
         )
         self.usage: Usage | None = None
-        """Over the attempts so far. The prompt is the first one's, which held nothing of ours."""
+        """The usage of all attempts. The prompt is the first attempt's, which held no note or draft."""
         self.unfinished: Draft | None = None
-        """As far as interrupted attempts have taken it, until another attempt has brought it to an end."""
-        self._best: tuple[Draft, Closing, Json] | None = None
-        """What the client gets if no later attempt does better, with the upstream's envelope."""
+        """The draft that interrupted attempts have left, until another attempt finishes it."""
+        self._best: _Checked | None = None
+        """What the client gets if no later attempt does better."""
         self._is_changed = self._is_whole_body = self._is_retry = False
         self._shown_before = self._shown_when_finished = self._bytes = 0
         self._watch = RunawayWatch()
@@ -106,6 +115,7 @@ class Reply:
     # One attempt
 
     def begin(self, draft: Draft, reading: Reading) -> None:
+        """Start on the answer of an attempt that grows this draft."""
         if self.unfinished and self.usage and (uncounted := draft.spent - self.unfinished.spent) > 0:
             self.usage = replace(self.usage, written=self.usage.written + uncounted)
             self.unfinished.spent = draft.spent
@@ -120,14 +130,14 @@ class Reply:
                 outlet.take_over()
 
     def feed(self, chunk: bytes) -> bytes:
-        """What to send to the client, now that this much more of the upstream's stream has come."""
+        """Take the next chunk of the upstream's stream, and return the bytes to send to the client."""
         self._bytes += len(chunk)
         if self._bytes > MAX_INSPECTED and self.reading.inspects:
             raise bad_gateway(f"The upstream's answer is larger than {MAX_INSPECTED >> 20} MiB.")
         return self._take(self.source.feed(chunk))
 
     def end(self) -> bytes:
-        """The upstream has no more to send."""
+        """Take the end of the upstream's stream, and return the bytes to send to the client."""
         return b"" if self.was_stopped else self._take(self.source.end())
 
     def read_whole(self, body: Json) -> None:
@@ -153,12 +163,12 @@ class Reply:
             source.state = State.STOPPED
         if outlet is None:
             return b""
-        return (
-            outlet.release(may_open=not source.is_over) if outlet.is_verbatim else outlet.write(draft.shown)
-        )
+        if outlet.is_verbatim:
+            return outlet.release(may_open=not source.is_over)
+        return outlet.write(draft.shown)
 
     def _note_relayed(self, frame: Frame) -> None:
-        """Unless it collects, the reply keeps only enough to tell whether there were words and calls."""
+        """Keep a relayed event. Without `collects`, keep only enough to tell if there were words or calls."""
         for event in frame.events:
             if self._collects and self._bytes <= MAX_INSPECTED:
                 self._relayed.add(event)
@@ -184,6 +194,7 @@ class Reply:
             outlet.written = len(draft.shown) if frame.is_content else outlet.written
 
     def _as_asked(self, frame: Frame) -> Frame:
+        """Return the frame without any usage that the client did not ask for."""
         if self.reading.hides_usage and frame.data and frame.events[0].kind is EventKind.USAGE:
             return Frame(self._encoder.without_usage(frame.data), None, (PING,))
         return frame
@@ -191,15 +202,15 @@ class Reply:
     # After an attempt
 
     def set_aside(self) -> None:
-        """The attempt was interrupted. If another can go on with what it wrote, keep that."""
+        """Keep what an interrupted attempt wrote, if another attempt can continue it."""
         if not self.can_be_set_aside:
             return
-        self._count(None)  # any count that came is from the start of the stream
+        self._count(None)  # a count that the upstream sent is from the stream's start, and so too low
         draft = self.draft
         self.unfinished = draft.asked(needs_call=draft.needs_call) if draft.is_derailed else draft.carried()
 
     def count_tokens(self) -> None:
-        """The attempt has written something and has ended, so any later one is a retry."""
+        """Add the tokens of an attempt that has ended to the usage. Any later attempt is a retry."""
         self._count(self.source.decoder.report.reply_tokens)
         self.unfinished, self._shown_when_finished = None, self._shown_before
 
@@ -217,21 +228,20 @@ class Reply:
             self._shown_before = self._outlet.written
 
     def conclude(self, closing: Closing, *, is_an_answer: bool) -> None:
-        """Keep the checked draft. One that is no answer is kept only if there is nothing better."""
+        """Keep the checked draft. If it is no answer, keep it only when there is no earlier draft."""
         draft, decoder = self.draft, self.source.decoder
-        self._is_changed |= self.was_stopped or closing != Closing(
-            draft.unseen_text(), draft.calls, decoder.stop
-        )
+        as_written = Closing(draft.unseen_text(), draft.calls, decoder.stop)
+        self._is_changed |= self.was_stopped or closing != as_written
         if is_an_answer or self._best is None:
-            self._best = draft, closing, decoder.envelope
+            self._best = _Checked(draft, closing, decoder.envelope)
 
     def error_events(self) -> bytes:
-        """For a streaming client, when the upstream's stream has failed or held nothing."""
+        """Return the end of the client's stream, after the upstream's stream has failed or held nothing."""
         assert self._outlet
         return self.reading.redact(self._outlet.before_error(self.source.last_words))
 
     def last_events(self) -> bytes | None:
-        """All that a streaming client is still to get, or None if the upstream's body is to be passed on."""
+        """Return the rest of the client's stream, or None if the upstream's whole body is to be passed on."""
         outlet = self._outlet
         assert outlet
         if self._best is None or not self._is_changed:
@@ -241,27 +251,24 @@ class Reply:
         return outlet.write(draft.shown) + outlet.end(closing.text, closing.calls, self._ending())
 
     def body(self) -> Json | None:
-        """For a client that asked for no stream, or None if the upstream's body is to be passed on."""
+        """Return the reply for a client that wants no stream, or None to pass on the upstream's body."""
         if self._best is None or (self._is_whole_body and not self._is_changed):
             return None
         return self._encoder.body(self.content(), self._ending())
 
     def content(self) -> Content:
-        """The whole reply as the client gets it."""
+        """Return the checked reply as the client gets it. It is empty until a draft has been checked."""
         if self._best is None:
             return Content()
         draft, closing, _ = self._best
-        thinking = "".join([event.text for event in draft.shown if event.kind is EventKind.THINKING])
-        blocks = tuple(event.block for event in draft.shown if event.block)
-        return Content(thinking, draft.shown_text + closing.text, closing.calls, blocks)
+        return draft.content(draft.shown_thinking, draft.shown_text + closing.text, closing.calls)
 
     def seen(self) -> tuple[Content, Stop]:
-        """The reply and why it ended. Of one that was not checked, or was interrupted, all that has come."""
+        """Return the checked reply and why it ended. If none was checked, return all that has come."""
         if self._best:
-            return self.content(), self._best[1].stop
+            return self.content(), self._best.closing.stop
         draft = self.draft if self.reading.inspects or self._is_whole_body else self._relayed
-        blocks = tuple(event.block for event in draft.shown if event.block)
-        return Content(draft.thinking, draft.text, draft.calls, blocks), self.source.decoder.stop
+        return draft.content(draft.thinking, draft.text, draft.calls), self.source.decoder.stop
 
     def _ending(self) -> Ending:
         assert self._best

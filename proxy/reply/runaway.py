@@ -5,14 +5,14 @@ from proxy.reply.draft import Draft
 _SPAN = 1600  # characters at the end, nearly all of which must be repetition
 _SAMPLES, _SAMPLE_SIZE = 16, 48
 _MOST_NEW_SAMPLES = 1
-_TIMES = 5  # a model may well draft the same code three or four times
+_TIMES = 5  # that a sample must occur; a model may well draft the same code three or four times
 _SEARCHED = 1 << 15
 _LOOK_EVERY = 400  # characters
 _MOST_CALLS, _COPIES = 32, 8
 
 
 def circle_start(words: str) -> int | None:
-    """Where the words begin to repeat themselves, if they have been going in circles."""
+    """Return the index at which the words begin to repeat, or None if they don't go in circles."""
     if len(words) < _SPAN:
         return None
     recent, new = words[-_SEARCHED:], 0
@@ -27,7 +27,7 @@ def circle_start(words: str) -> int | None:
 
 
 class RunawayWatch:
-    """Looks at a growing draft now and then."""
+    """Looks at a growing draft now and then, to tell whether its attempt should be stopped."""
 
     def __init__(self) -> None:
         self._thinking_size = self._calls = 0

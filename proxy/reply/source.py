@@ -1,4 +1,4 @@
-"""One attempt's answer: its bytes as events, and how it ended."""
+"""Decoding one attempt's answer into events, and knowing how it ended."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
@@ -12,7 +12,7 @@ from proxy.dialects.jsontree import Json, try_parse
 from proxy.reply import sse
 
 Reread = Callable[[Json], Event | None]
-"""What an event before any content means from this server, if not what it does from others."""
+"""Returns what an event before any content means from this kind of server, or None for the usual meaning."""
 
 _DONE = b"[DONE]"
 _DELTAS = (EventKind.THINKING, EventKind.TEXT, EventKind.ARGUMENTS)
@@ -23,10 +23,10 @@ class State(Enum):
     WAITING = auto()  # only openings and pings have come
     FLOWING = auto()
     COMPLETE = auto()
-    EMPTY = auto()  # it ended before any content
-    FAILED = auto()  # it ended in an error event
-    BROKEN = auto()  # it stopped in the middle of its content
-    STOPPED = auto()  # we have stopped reading it
+    EMPTY = auto()  # the stream ended before any content
+    FAILED = auto()  # the stream ended in an error event
+    BROKEN = auto()  # the stream stopped in the middle of its content
+    STOPPED = auto()  # the proxy has stopped reading the stream
 
 
 class Frame(NamedTuple):
@@ -34,7 +34,7 @@ class Frame(NamedTuple):
 
     raw: bytes
     data: Json | None
-    """None if it is no JSON, or if it only adds text to the event before it."""
+    """The parsed data. It is None if that is not JSON, or if `_Delta` read the event without parsing it."""
     events: Sequence[Event]
 
     @property
@@ -43,9 +43,9 @@ class Frame(NamedTuple):
 
 
 class _Delta(NamedTuple):
-    """The bytes around the text of an event.
+    """A shortcut for reading an event that differs from the one before it only in its text, as most do.
 
-    Nearly every event differs from the one before it only in its text, and so needs no decoding.
+    It holds the bytes before and after that text, so that only the text has to be parsed.
     """
 
     before: bytes
@@ -87,22 +87,22 @@ class Source:
         return self.state is not State.FLOWING and self.state is not State.WAITING
 
     def feed(self, chunk: bytes) -> list[Frame]:
-        """The events that this chunk completes. An error is kept apart, with all that follows it."""
+        """Return the events that this chunk completes. An error event and all after it go to `last_words`."""
         if self._like_the_last and not self._framer.rest and (event := self._like_the_last.read(chunk)):
             self.progress += 1
             return [Frame(chunk, None, (event,))]
         return [frame for raw in sse.split(self._framer.feed(chunk)) if (frame := self._read(raw))]
 
     def end(self) -> list[Frame]:
-        """The upstream has no more to send. A last event may lack its blank line; half of one is dropped."""
+        """End the stream. Return a last event that lacks only its blank line, and drop half an event."""
         rest, last = bytes(self._framer.rest), None
         data = sse.data_of(rest)
         if data is None and self.state is State.WAITING and try_parse(rest):
-            self._fail(rest, rest)  # an error that is no event at all
+            self._fail(rest, rest)  # a bare JSON error in place of a stream
         elif rest and (data is None or data.strip() == _DONE or try_parse(data) is not None):
             last = self._read(rest)
             if data == self.error:
-                self.last_words += b"\n\n"  # or the SDKs would drop the error, and take the stream for whole
+                self.last_words += b"\n\n"  # the SDKs drop an event that lacks its blank line
         if self.state is State.FLOWING and self.decoder.report.finished < self._choices:
             self.state, last = State.BROKEN, None
         self._close()

@@ -18,7 +18,7 @@ class Framer:
         """The start of an event whose end has not come."""
 
     def feed(self, chunk: bytes) -> bytes:
-        """The events that this chunk completes."""
+        """Return the bytes of the events that this chunk completes."""
         if not self.rest and chunk.endswith(b"\n\n"):
             return chunk
         searched = max(len(self.rest) - _LONGEST_BLANK_LINE, 0)
@@ -32,7 +32,7 @@ class Framer:
 
 
 def split(events: bytes) -> list[bytes]:
-    if b"\r" not in events:  # as nearly all servers write them, and ten times as quick
+    if b"\r" not in events:  # the fast path, since nearly all servers end their lines with a bare line feed
         *whole, rest = events.split(b"\n\n")
         return [event + b"\n\n" for event in whole] + [rest] * bool(rest)
     ends = [found.end() for found in _BLANK_LINE.finditer(events)]
@@ -42,7 +42,7 @@ def split(events: bytes) -> list[bytes]:
 
 
 def data_of(event: bytes) -> bytes | None:
-    """The event's data, or None for a comment."""
+    """Return the event's data, or None for a comment."""
     if b"\r" not in event and (plain := _PLAIN_EVENT.fullmatch(event)):
         return plain[1]
     data = []

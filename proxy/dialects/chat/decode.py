@@ -18,7 +18,7 @@ class ChatDecoder(Decoder):
     def __init__(self) -> None:
         super().__init__()
         self._call_ids: dict[int | None, str] = {}
-        """Of the latest call at each index."""
+        """The id of the latest call at each index."""
 
     def event(self, data: Json) -> Sequence[Event]:
         if _is_error(data):
@@ -75,7 +75,7 @@ class ChatDecoder(Decoder):
                 events.append(Event(kind, block={name: value}))
 
     def _read_call(self, call: Json, events: list[Event]) -> None:
-        """Some servers give every call the index 0, so a new id starts a new call too."""
+        """Read a piece of a call. Some servers give every call the index 0, so a new id starts a call too."""
         index, call_id, is_freeform = count_at(call, "index"), text_at(call, "id"), "custom" in call
         tool = object_at(call, "custom" if is_freeform else "function")
         name = text_at(tool, "name")
@@ -111,7 +111,7 @@ def _is_error(data: Json) -> bool:
 
 
 def _as_text(arguments: Any) -> str:
-    """Some servers give the arguments as an object."""
+    """Return the arguments as JSON text. Some servers send them as an object."""
     if arguments is None or isinstance(arguments, str):
         return arguments or ""
     return json.dumps(arguments, ensure_ascii=False)

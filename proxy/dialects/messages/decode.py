@@ -99,9 +99,10 @@ class MessagesDecoder(Decoder):
         return UNKNOWN
 
     def _read_envelope(self, fields: Json) -> None:
-        """A stream's last usage may repeat only some of its counts.
+        """Merge an event's fields into the envelope.
 
-        Those that it has replace the opening's, which on Ollama are only a guess.
+        A stream's last usage may have only some of the counts. They replace the opening's counts, which on
+        Ollama are only a guess.
         """
         counts = {name: value for name, value in object_at(fields, "usage").items() if value is not None}
         if not any(counts.get(part) for part in _PROMPT_PARTS):
@@ -128,12 +129,12 @@ class MessagesDecoder(Decoder):
 
 
 def _is_error(data: Json) -> bool:
-    """In a stream, llama-server sends an error with nothing around it."""
+    """Return whether this is an error. In a stream, llama-server sends one with no envelope."""
     is_bare = at(data, "code") is not None and isinstance(data.get("message"), str)
     return data.get("type") == "error" or bool(data.get("error")) or is_bare
 
 
 def _prompt_and_cached(usage: Any) -> tuple[int, int | None]:
-    """`input_tokens` leaves out what was read from the cache or written to it."""
+    """Return the prompt's whole size and its cached part. `input_tokens` omits what touched the cache."""
     prompt = sum(count_at(usage, part) or 0 for part in _PROMPT_PARTS)
     return prompt, count_at(usage, "cache_read_input_tokens")

@@ -102,15 +102,14 @@ class ResponsesDecoder(Decoder):
         return (Event(EventKind.CALL, key=key, call=call),)
 
     def _end_item(self, item: Json, key: object) -> Sequence[Event]:
-        """All of the item that has not come in deltas."""
+        """Return the events for whatever of the item has not come in deltas."""
         kind = text_at(item, "type")
         if kind == "reasoning" and (item.get("encrypted_content") or item.get("summary")):
             return (Event(EventKind.SEALED, block=item),)
         if kind not in (*_ARGUMENTS_FIELD, "message", "reasoning"):
             return (Event(EventKind.UNKNOWN, block=item),)
-        if (
-            key in self._has_deltas or self.is_malformed
-        ):  # llama-server ends with what it was to continue, too
+        # llama-server's finished item repeats the draft that it was given to continue.
+        if key in self._has_deltas or self.is_malformed:
             return (BOUNDARY,)
         self._has_deltas.add(key)
         if kind in _ARGUMENTS_FIELD:
@@ -120,9 +119,8 @@ class ResponsesDecoder(Decoder):
         if any("text" not in part for part in parts):  # such as a refusal
             return (Event(EventKind.UNKNOWN, block=item),)
         text = "".join(text_at(part, "text") for part in parts)
-        return (
-            Event(EventKind.TEXT if kind == "message" else EventKind.THINKING, text) if text else BOUNDARY,
-        )
+        words = EventKind.TEXT if kind == "message" else EventKind.THINKING
+        return (Event(words, text) if text else BOUNDARY,)
 
     def _read_envelope(self, response: Json) -> None:
         self.envelope |= without(response, "output")
@@ -140,7 +138,7 @@ class ResponsesDecoder(Decoder):
 
 
 def _key(data: Json) -> int | str:
-    """Which item an event belongs to. llama-server gives no index, and knows a call by its `call_id`."""
+    """Return the key of an event's item. llama-server gives no index, and knows a call by its `call_id`."""
     if (index := count_at(data, "output_index")) is not None:
         return index
     return text_at(data, "item_id") or text_at(data, "item", "id") or text_at(data, "item", "call_id")

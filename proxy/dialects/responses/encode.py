@@ -20,7 +20,7 @@ class _Item:
     texts: list[str] = field(default_factory=list)
     is_open: bool = True
     is_summary: bool = False
-    """Its thinking came as a summary."""
+    """Whether the item's thinking came as a summary."""
     delta_start: bytes = b""
 
 
@@ -77,11 +77,8 @@ class ResponsesEncoder(Encoder):
         events = [self._start(), self._close()]
         for call in calls:
             item = call_item(call)
-            name, kind = (
-                ("input", "custom_tool_call_input")
-                if call.is_freeform
-                else ("arguments", "function_call_arguments")
-            )
+            name = "input" if call.is_freeform else "arguments"
+            kind = f"{item['type']}_{name}"
             events.append(self._begin(item | {name: ""}))
             events.append(self._in_item(f"response.{kind}.delta", delta=item[name]))
             events.append(self._in_item(f"response.{kind}.done", name=call.name, **{name: item[name]}))
@@ -155,7 +152,7 @@ class ResponsesEncoder(Encoder):
         return self._event("response.output_item.done", output_index=len(self._items) - 1, item=fields)
 
     def _delta(self, kind: str, text: str, **fields: object) -> bytes:
-        """An item's deltas differ only in their number and their text, so the rest is written once."""
+        """Return a delta event. An item's deltas differ only in number and text, so the rest is cached."""
         item = self._items[-1]
         item.texts.append(text)
         if not item.delta_start:

@@ -1,7 +1,7 @@
 """The requests of Responses.
 
-One turn of the assistant's is a run of items (reasoning, message, calls). They all have the assistant's role
-here, so they fall into one step with their outputs and stay or go together.
+One turn of the assistant's is a run of items (reasoning, message, calls). Each is read with the assistant's
+role, so they form one step with their outputs, and a cut keeps or drops them together.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,9 +1,11 @@
 """Which repairs to try next on a request that is refused. Every function here is pure.
 
-Only a flaw that the request has is ever suspected. Those that the refusal states come first, and their
-repairs add up. Then come guesses, each in the place of the last, from those that lose least to those that
-lose most. A success ends the search, so a guess may have taken more than it had to. If it is needed again,
-parts of it are tried first, and so it shrinks from turn to turn until only what is at fault is left.
+Only a flaw that the request has is ever suspected. The flaws that a refusal states are repaired first, and
+those repairs add up. Then come guesses, from those that lose least to those that lose most. Each guess
+replaces the one before it.
+
+A success ends the search, so a guess may have taken more than it had to. If the next turn is refused too,
+parts of that guess are tried first. The guess thus shrinks from turn to turn, to what is really at fault.
 """
 
 import re
@@ -18,21 +20,21 @@ from proxy.recovery.repairs.table import FLAWS, repaired
 
 Repairs = frozenset[Repair]
 
-_ONE_BY_ONE = 3  # a request has few attempts, so after so many the stated flaws are repaired together
+_ONE_BY_ONE = 3  # steps; a request has few attempts, so later steps repair all stated flaws together
 
 
 @dataclass(frozen=True, slots=True)
 class _Suspects:
-    """Some flaws that lose about as much as each other."""
+    """The repairs for a group of flaws that lose about as much as each other."""
 
     together: Repairs
     parts: Sequence[Repairs]
     """Smaller guesses, which are tried first while there are attempts to spare."""
     may_widen: bool = True
-    """If the parts are too many to try one by one, the last attempts go to ever longer runs of them."""
+    """Whether the last attempts go to ever longer runs of parts, if there are too many to try singly."""
 
     def next_guess(self, tried: frozenset[Repairs], spare: int) -> Repairs:
-        """`spare` is how many attempts may go to anything smaller than all of them together."""
+        """Return the next guess. `spare` is how many attempts may go to guesses smaller than `together`."""
         parts = [part for part in self.parts if part not in tried and part != self.together]
         if self.may_widen and len(parts) > spare:
             lengths = (2**power for power in range(2, (len(self.parts) - 1).bit_length()))
@@ -43,21 +45,24 @@ class _Suspects:
 
 @dataclass(frozen=True, slots=True)
 class Search:
+    """The state of one request's search for repairs. `after` returns the next state."""
+
     request: Request
-    """As it was first refused."""
+    """The request as it was when it was first refused."""
     earlier: Repairs = frozenset()
     """The guess after which the conversation's last request was answered."""
     named: Repairs = frozenset()
-    """A refusal stated these, or a template confirmed them."""
+    """The repairs that a refusal stated, or that a template confirmed."""
     kept: Repairs = frozenset()
-    """Guesses after which the refusal was about something else. They may have helped, so they stay."""
+    """The guesses after which the refusal was about something else. They may have helped, so they stay."""
     guess: Repairs = frozenset()
+    """The guess that is being tried."""
     is_explained: bool = False
-    """The refusal stated the flaw, and the guess is only about where it is."""
+    """Whether the refusal stated the flaw, so that the guess is only about where it is."""
     suspected: tuple[Flaw, ...] = ()
     """The flaws that the last refusal pointed to."""
     tried: frozenset[Repairs] = frozenset()
-    """The guesses since the refusals began to point to those."""
+    """The guesses that have been tried since `suspected` last changed."""
     steps: int = 0
 
     @property
@@ -69,7 +74,7 @@ class Search:
         return self.named | self.guessed
 
     def after(self, refusal: Refusal, diagnosed: Flaw | None, attempts_left: int) -> "Search | None":
-        """The next step, now that `repairs` have met this refusal, or None if nothing is left to try."""
+        """Return the next step after `repairs` have met this refusal, or None if nothing is left to try."""
         words = refusal.text
 
         def is_said(pattern: re.Pattern[str] | None) -> bool:
@@ -91,12 +96,13 @@ class Search:
         return replace(search, guess=guess, tried=search.tried | {guess}) if guess else None
 
     def _named(self, stated: list[Flaw], diagnosed: Flaw | None, words: str) -> Repairs:
+        """Return the repairs to add for the flaws that a refusal states."""
         if self.steps <= _ONE_BY_ONE:
             return next(self._each([diagnosed, *stated] if diagnosed else stated, words), frozenset())
         return self._together([flaw for flaw in FLAWS if flaw is diagnosed or flaw in stated], words)
 
     def _ranks(self, possible: list[Flaw], refusal: Refusal) -> list[_Suspects]:
-        """What may be guessed, in the order to try it."""
+        """Return the groups of repairs that may be guessed, in the order in which to try them."""
 
         def suspects(flaws: Sequence[Flaw]) -> _Suspects:
             return _Suspects(self._together(flaws, refusal.text), list(self._each(flaws, refusal.text)))
@@ -117,7 +123,7 @@ class Search:
         return ranks
 
     def _next_guess(self, ranks: list[_Suspects], attempts_left: int) -> Repairs | None:
-        """An attempt is kept for each rank as a whole, so that the last of them is reached."""
+        """Return the next guess. One attempt is kept for each group as a whole, so the last is reached."""
         wholes = {rank.together for rank in ranks if rank.together} - self.tried
         rank = next((rank for rank in ranks if rank.together in wholes), None)
         return rank.next_guess(self.tried, spare=attempts_left - len(wholes)) if rank else None
@@ -126,7 +132,7 @@ class Search:
         return repaired(self.request, self.named | self.kept)[0]
 
     def _each(self, flaws: Iterable[Flaw], words: str) -> Iterator[Repairs]:
-        """The repairs for each of these flaws that the request still has, or for each place of one."""
+        """Yield the repairs for each of these flaws that the request still has, or for each target of one."""
         request = self._repaired_so_far()
         for flaw in flaws:
             repairs = [repair for repair in flaw.repairs(request, words) if repair not in self.named]
@@ -134,7 +140,7 @@ class Search:
                 yield from (Repairs([one]) for one in repairs) if flaw.is_one_of_many else [Repairs(repairs)]
 
     def _together(self, flaws: Iterable[Flaw], words: str) -> Repairs:
-        """The repairs for all of them, and for those of them that these repairs bring out."""
+        """Return the repairs for all these flaws, also for those that an earlier repair brings out."""
         request, found = self._repaired_so_far(), set[Repair]()
         for flaw in flaws:
             repairs = set(flaw.repairs(request, words)) - self.named
@@ -144,7 +150,7 @@ class Search:
 
 
 def _smaller(guess: Sequence[Repair]) -> list[Repairs]:
-    """The guess without each of its halves, and then without each of its quarters."""
+    """Return the guess without each of its halves, and then without each of its quarters."""
     runs = (
         guess[start:end]
         for count in (2, 4)

@@ -32,9 +32,6 @@ def _find(case: Case) -> Problem | None:
     if case.stop is not Stop.DONE or not case.calls or case.was_told_of_loop:
         return None
     new = [(call.name, _normalised(call.arguments)) for call in case.calls]
-    names = [call.tool for call, _ in islice(_latest_calls(case.timeline.history), _LONGEST_CYCLE)]
-    if any(name not in names for name, _ in new):
-        return None
     latest = list(islice(_latest_calls(case.timeline.history), _LONGEST_CYCLE * _ROUNDS))
     for size in range(1, len(latest) // _ROUNDS + 1):
         cycle = [call for call, _ in reversed(latest[:size])]
