@@ -3,9 +3,9 @@
 Use an idle machine: on a busy one, CPU times rise as well as latencies. LiteLLM runs in a network namespace
 that has only loopback, which needs `unshare`. nginx joins in if it is on PATH.
 
-Not measured: TLS, a network, client keys, a configured tokenizer, replays, images, and what LiteLLM does that
-Elbowroom doesn't, such as translating between APIs. Only `chunks` has Responses, Messages and calls, and only
-the rows for streams have concurrent requests or replies of over eight tokens.
+Not measured: TLS, a network, client keys, a configured tokenizer, images, and what LiteLLM does that
+Elbowroom doesn't, such as translating between APIs. Only `chunks` and `features` have Responses, Messages and
+calls, and only the rows for streams have concurrent requests.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from lab import llama, puppet
 from lab.cache import LabError
 from lab.processes import loopback_only
 
-_PARTS = ("compare", "chunks", "first-token", "scale", "stall", "streams")
+_PARTS = ("compare", "chunks", "first-token", "features", "scale", "stall", "streams")
 
 
 def main(argv: list[str]) -> int:
@@ -28,13 +28,15 @@ def main(argv: list[str]) -> int:
     if sys.platform != "linux":
         raise LabError("this benchmark reads CPU time and memory in ways that only Linux has")
     # The mock runs as a module of this package, so it can't be imported along with the package.
-    from lab.bench.overhead import chunks, compare, contenders, first_token, strain
+    from lab.bench.overhead import chunks, compare, contenders, features, first_token, strain
 
     parts = args.only or _PARTS
     if "first-token" in parts:
         llama.server_binary(), llama.model_path(args.model), llama.template_path(first_token.TEMPLATE)
     if "chunks" in parts:
         puppet.prepare(chunks.TEMPLATE)
+    if "features" in parts:
+        puppet.prepare(features.TEMPLATE)
     if "compare" in parts or "chunks" in parts:
         contenders.litellm_program()
         loopback_only("bench", "overhead", *argv)
@@ -42,6 +44,7 @@ def main(argv: list[str]) -> int:
         "compare": ("Beside other proxies", lambda: compare.run(args.rounds)),
         "chunks": ("CPU per streamed chunk", lambda: chunks.run(args.rounds, args.pace)),
         "first-token": ("Time to first token", lambda: first_token.run(args.model, args.turns)),
+        "features": ("Each feature in each API", lambda: features.run(args.feature)),
         "scale": ("Ten times the history", lambda: strain.scale(args.rounds)),
         "stall": ("A huge request beside streams", lambda: strain.stall(args.rounds)),
         "streams": ("Many streams", strain.streams),
@@ -75,4 +78,5 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--model", choices=("noise", "smol"), default="noise", help="for first-token")
     parser.add_argument("--turns", type=_positive, default=150, help="for first-token (default: 150)")
+    parser.add_argument("--feature", default="", help="for features: only those whose name holds this")
     return parser

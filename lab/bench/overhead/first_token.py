@@ -9,19 +9,17 @@ milliseconds don't depend on the model, but their share does, and a slower model
 """
 
 import asyncio
-import time
 from dataclasses import dataclass
 from statistics import median
 
-import aiohttp
 import uvloop
-from aiohttp import web
 
-from lab.bench.overhead.client import PATH, post
+from lab.bench.overhead.client import post
 from lab.bench.overhead.table import amount, table, verdict
+from lab.bench.overhead.tap import tapped
 from lab.bench.overhead.workload import Conversation
 from lab.llama import llama_server
-from lab.processes import Server, elbowroom, free_port
+from lab.processes import Server, elbowroom
 
 TEMPLATE = "qwen3_8"
 _WINDOWS = {"noise": 32768, "smol": 8192}
@@ -38,27 +36,6 @@ class Turn:
     @property
     def share(self) -> float:
         return self.added / self.direct
-
-
-class _Tap:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
-        self.direct = 0.0
-        self.was_counted = False
-
-    async def forward(self, request: web.BaseRequest) -> web.StreamResponse:
-        body = await request.read()
-        self.was_counted |= request.path == "/apply-template"
-        began = time.perf_counter()
-        async with self._session.request(request.method, request.path_qs, data=body) as answer:
-            response = web.StreamResponse(status=answer.status, headers={"content-type": answer.content_type})
-            first = await answer.content.readany()
-            if request.path == PATH and answer.ok:
-                self.direct = time.perf_counter() - began
-            await response.prepare(request)
-            await response.write(first)
-            await response.write_eof(await answer.content.read())
-        return response
 
 
 def run(model: str, turns: int) -> str:
@@ -91,19 +68,13 @@ def _row(name: str, turns: list[Turn], has_target: bool) -> list[str]:
 
 
 async def _converse(server: Server, turns: int) -> list[Turn]:
-    port, taken = free_port(), []
-    # llama-server hangs up after a stream without saying so.
-    async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(force_close=True)) as session:
-        tap = _Tap(session)
-        runner = web.ServerRunner(web.Server(tap.forward))
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port).start()
+    taken = []
+    async with tapped(server) as tap:
         # The test models would write until the cap. Stop words end them, at times with an empty reply.
-        with elbowroom("--upstream", f"http://127.0.0.1:{port}", "--no-mend-replies") as proxy:
+        with elbowroom("--upstream", tap.url, "--no-mend-replies") as proxy:
             for body in Conversation("first token").turns(turns, stream=True, stop=["e", "t"]):
-                tap.was_counted = False
+                tap.reset()
                 timing = await asyncio.to_thread(post, proxy, body)
-                added = timing.first_byte - tap.direct
-                taken.append(Turn(tap.direct, added, tap.was_counted, "compact:" in timing.changes))
-        await runner.cleanup()
+                added = timing.first_byte - tap.first_byte
+                taken.append(Turn(tap.first_byte, added, tap.was_counted, "compact:" in timing.changes))
     return taken
