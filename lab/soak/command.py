@@ -34,8 +34,11 @@ _SETTLE_SECONDS = 8  # longer than the proxy keeps an idle connection to its ups
 _MOST_GROWTH = 0.05
 _LEAST_SECONDS = 120  # a shorter run says nothing of memory, so it doesn't fill the stores
 _FILL_SECONDS = 1200  # at most
-# Short, so that stalls end, and keep-alives start, many times in a run.
-_TIMEOUTS = ("--keep-alive-after", "2", "--stall-timeout", "4", "--answer-timeout", "8")
+# These are short, so that each runs out many times in a run, and long before the client calls it a hang.
+_TIMEOUTS = (
+    *("--keep-alive-after", "2", "--stall-timeout", "4"),
+    *("--answer-timeout", "8", "--restart-timeout", "6"),
+)
 
 Check = tuple[str, str, bool | None]
 """What was checked, what was found, and whether that passes; None if the run was too short to tell."""
