@@ -5,6 +5,7 @@ makes a second process wait for the first. Deleting the cache is always safe.
 """
 
 import asyncio
+import hashlib
 import os
 import shutil
 import subprocess
@@ -43,12 +44,31 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
     return folder
 
 
-def uv(*args: str | Path) -> None:
-    """Run uv, with its progress on stderr."""
+def shared_library(source: Path, compiler: str, *flags: str) -> Path:
+    """Compile a C or C++ file into a library for `LD_PRELOAD`, once for each version of it and its flags."""
+
+    def build(folder: Path) -> None:
+        if not shutil.which(compiler):
+            raise LabError(f"compiling {source.name} needs {compiler}, which is not on PATH")
+        output = folder / f"{source.stem}.so"
+        command = [compiler, "-shared", "-fPIC", *flags, str(source), "-o", str(output), "-ldl"]
+        if subprocess.run(command, check=False).returncode:
+            raise LabError(f"could not compile {source}, for the reason above")
+
+    version = hashlib.sha256(repr((flags, source.read_bytes())).encode()).hexdigest()[:8]
+    return cached(f"{source.stem}-{version}", build) / f"{source.stem}.so"
+
+
+def uv_program() -> str:
     program = os.environ.get("UV") or shutil.which("uv")
     if program is None:
         raise LabError("uv is not on PATH; see https://docs.astral.sh/uv/")
-    if subprocess.run([program, *args], stdout=sys.__stderr__, check=False).returncode:
+    return program
+
+
+def uv(*args: str | Path) -> None:
+    """Run uv, with its progress on stderr."""
+    if subprocess.run([uv_program(), *args], stdout=sys.__stderr__, check=False).returncode:
         raise LabError(f"this failed, for the reason above: uv {' '.join(map(str, args))}")
 
 

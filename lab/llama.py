@@ -20,6 +20,8 @@ LLAMA_BUILD = "9222"
 TRL_VERSION = "1.21.0"
 MODELS = ("noise", "caller", "hybrid", "tagged", "smol")
 MODELS_VERSION = 1  # raise it when make_models.py writes something else
+WORDS = ("north", "river", "stone", "light", "paper", "green", "house", "water")
+"""Filler for prompts of a known size. Each word is one token to every test model."""
 
 
 def server_binary() -> Path:
@@ -53,6 +55,14 @@ def template_path(name: str) -> Path:
     if not (path := folder / f"{name}.jinja").exists():
         raise LabError(f"no template is called {name!r}; see {folder}")
     return path
+
+
+def fetch(model: str, *templates: str) -> None:
+    """Download the server, a model and chat templates, for a command that is about to lose its network."""
+    server_binary()
+    model_path(model)
+    for template in templates:
+        template_path(template)
 
 
 @contextmanager

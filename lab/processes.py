@@ -14,12 +14,14 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from socketserver import BaseServer
 from urllib.parse import urlsplit
 
 from lab.cache import LabError, cached, conda, uv
@@ -101,6 +103,27 @@ def elbowroom(*args: str, env: Mapping[str, str] | None = None, port: int | None
     command = [sys.executable, "-m", "proxy", "serve", "--port", str(port), *args]
     with running(command, f"http://127.0.0.1:{port}/health", env=env, cwd=ROOT) as server:
         yield server
+
+
+@contextmanager
+def serving_in_thread(server: BaseServer) -> Iterator[None]:
+    """Run one of the standard library's servers in a thread, and close it when the block ends."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def scratch_folder(keep: Path | None) -> Iterator[Path]:
+    """Yield the folder for a run's files: the one that `--keep` names, or else a temporary one."""
+    if keep:
+        yield keep.resolve()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder).resolve()
 
 
 def _answers(url: str) -> bool:

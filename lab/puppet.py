@@ -11,14 +11,10 @@ with the text so far. A script that never gives way then writes until the window
 It works by preloading `puppet.cpp` into the server, so it needs Linux and g++.
 """
 
-import hashlib
 import re
-import shutil
 import socketserver
-import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -26,9 +22,9 @@ from pathlib import Path
 
 import httpx
 
-from lab.cache import LabError, cached
-from lab.llama import LLAMA_BUILD, llama_server, model_path, server_binary, template_path
-from lab.processes import Server
+from lab.cache import shared_library
+from lab.llama import fetch, llama_server, server_binary
+from lab.processes import Server, serving_in_thread
 
 Script = Callable[[str], str]
 
@@ -85,7 +81,7 @@ def puppet(script: Script, template: str, *flags: str, port: int | None = None) 
     """A server that is ready to answer. `flags` go to llama-server."""
     model = _Model(script)
     with (
-        _strings(model) as env,
+        _script_variables(model) as env,
         llama_server("tagged", template, "--no-warmup", "--metrics", *flags, port=port, env=env) as real,
     ):
         yield Puppet(real.port, real.process, real.log_path, model, Path(env["PUPPET_COUNTER"]))
@@ -93,11 +89,11 @@ def puppet(script: Script, template: str, *flags: str, port: int | None = None) 
 
 def scripted(script: Script) -> AbstractContextManager[dict[str, str]]:
     """The variables that put a llama-server under `script`, for one that another program starts."""
-    return _strings(_Model(script))
+    return _script_variables(_Model(script))
 
 
 @contextmanager
-def _strings(model: _Model) -> Iterator[dict[str, str]]:
+def _script_variables(model: _Model) -> Iterator[dict[str, str]]:
     with (
         tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as folder,
         _listening(model, f"{folder}/script"),
@@ -118,9 +114,7 @@ def _strings(model: _Model) -> Iterator[dict[str, str]]:
 def prepare(*templates: str) -> None:
     """Fetch and build all that `puppet` needs, for a command that is about to lose its network."""
     _library()
-    model_path("tagged")
-    for template in templates:
-        template_path(template)
+    fetch("tagged", *templates)
 
 
 def rest_of(reply: str, prompt: str) -> str | None:
@@ -145,23 +139,10 @@ def _listening(model: _Model, path: str) -> Iterator[None]:
         def handle(self) -> None:
             self.wfile.write(model.reply_to(self.rfile.read().decode(errors="replace")).encode())
 
-    with socketserver.UnixStreamServer(path, Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield
-        finally:
-            listener.shutdown()
+    with serving_in_thread(socketserver.UnixStreamServer(path, Handler)):
+        yield
 
 
 def _library() -> Path:
-    def build(folder: Path) -> None:
-        if not shutil.which("g++"):
-            raise LabError("the scripted model needs g++, which is not on PATH")
-        headers = server_binary().parent.parent / "include"
-        flags = ("-O2", "-std=c++17", "-shared", "-fPIC", f"-I{headers}")
-        command = ["g++", *flags, str(_SOURCE), "-o", str(folder / "puppet.so"), "-ldl"]
-        if subprocess.run(command, check=False).returncode:
-            raise LabError(f"could not compile {_SOURCE}, for the reason above")
-
-    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:8]
-    return cached(f"puppet-{LLAMA_BUILD}-{digest}", build) / "puppet.so"
+    headers = server_binary().parent.parent / "include"
+    return shared_library(_SOURCE, "g++", "-O2", "-std=c++17", f"-I{headers}")

@@ -44,10 +44,7 @@ def main(argv: list[str]) -> int:
     templates = parser.parse_args(argv).templates or TEMPLATES
     for client in CLIENTS:
         install(client)
-    for template in templates:
-        llama.template_path(template)
-    llama.server_binary()
-    llama.model_path("noise")
+    llama.fetch("noise", *templates)
     loopback_only("templates", *argv)
 
     turns = {client.name: _first_turns(client) for client in CLIENTS}

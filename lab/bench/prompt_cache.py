@@ -12,9 +12,8 @@ from statistics import mean
 
 import httpx
 
-from lab.llama import llama_server
+from lab.llama import WORDS, llama_server
 
-WORDS = ("north", "river", "stone", "light", "paper", "green", "house", "water")  # one token each
 TURN_SIZES = (100, 900, 100, 100)
 FLAGS = (
     "-c 8192",

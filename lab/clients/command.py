@@ -16,9 +16,7 @@ themselves.
 import argparse
 import asyncio
 import sys
-import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 from lab import llama
@@ -28,7 +26,7 @@ from lab.clients.catalogue import CLIENTS, Client, with_mcp_tools
 from lab.clients.day.agents import AGENTS
 from lab.clients.install import install
 from lab.clients.trial import WINDOW, Outcome, Run, Setup, Trial
-from lab.processes import loopback_only
+from lab.processes import loopback_only, scratch_folder
 
 RUNS = {
     "direct": Run("Directly", proxied=False),
@@ -57,8 +55,7 @@ def main(argv: list[str]) -> int:
     clients = [client for client in CLIENTS if not args.clients or client.name in args.clients]
     for client in clients:
         install(client)
-    llama.server_binary()
-    llama.template_path(args.template)
+    llama.fetch("noise", args.template)
     count = llama.token_counter()
     loopback_only("clients", *argv)
 
@@ -66,12 +63,12 @@ def main(argv: list[str]) -> int:
     setup = Setup(args.template, parts, args.timeout, args.window)
     print(f"{len(parts)} parts to read, a window of {setup.window}, the {args.template} template")
     passed = True
-    with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder(args.keep) as scratch:
         for name in dict.fromkeys(args.run or DEFAULT_RUNS):
             run = RUNS[name]
             print(f"\n{run.title}\n\n{_line(_COLUMNS)}\n{_line(['---'] * len(_COLUMNS))}", flush=True)
             for number, group in enumerate(_groups(run, clients), 1):
-                folder = Path(scratch).resolve() / f"{name}-{number}"
+                folder = scratch / f"{name}-{number}"
                 result = asyncio.run(trial.perform(run, group, setup, folder))
                 for outcome in result.outcomes:
                     print(_row(outcome, result), flush=True)

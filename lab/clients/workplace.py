@@ -21,6 +21,18 @@ from lab.processes import ROOT
 from proxy.commands.connect.shell import START
 
 
+def environment(client: Client, home: Path, temporary: Path) -> dict[str, str]:
+    """Return all the variables that a client runs with. Its telemetry and update checks are off."""
+    return {
+        "PATH": os.pathsep.join([*map(str, install(client)), os.defpath]),
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "LANG": "C.UTF-8",
+        "DO_NOT_TRACK": "1",
+        **client.variables,
+    }
+
+
 class Workplace:
     def __init__(self, client: Client, folder: Path) -> None:
         self.client = client
@@ -30,14 +42,7 @@ class Workplace:
         for each in (self.home, self.repository, temporary):
             each.mkdir(parents=True)
         subprocess.run(["git", "init", "--quiet", self.repository], check=True)
-        self._env = {
-            "PATH": os.pathsep.join([*map(str, install(client)), os.defpath]),
-            "HOME": str(self.home),
-            "TMPDIR": str(temporary),
-            "LANG": "C.UTF-8",
-            "DO_NOT_TRACK": "1",
-            **client.variables,
-        }
+        self._env = environment(client, self.home, temporary)
 
     async def connect(self, url: str) -> None:
         """Write the launcher: what `connect` printed, the offline switches, and the command that it named."""

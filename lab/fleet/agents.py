@@ -14,7 +14,7 @@ from itertools import pairwise
 import aiohttp
 
 from lab.bench.agents.client import Refused, Reply, ask, session
-from lab.bench.prompt_cache import WORDS
+from lab.llama import WORDS
 
 NAMES = ("ann", "bob", "cy", "dee")
 _SYSTEM, _TASK, _STEP = 700, 300, 150  # tokens

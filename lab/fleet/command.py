@@ -5,10 +5,9 @@ The exit code is 1 if a scenario does not end as docs/servers.md says.
 
 import argparse
 
-from lab import routers
+from lab import llama, routers
 from lab.cache import LabError
 from lab.fleet.scenarios import SCENARIOS
-from lab.llama import model_path, server_binary, template_path
 from lab.processes import loopback_only
 
 
@@ -34,9 +33,7 @@ def main(argv: list[str]) -> int:
 
 
 def _fetch(names: list[str]) -> None:
-    server_binary()
-    model_path("noise")
-    template_path("qwen2_5")
+    llama.fetch("noise", "qwen2_5")
     if any(name.startswith("smg") for name in names):
         routers.smg_program()
     if any(name.startswith("nginx") for name in names):

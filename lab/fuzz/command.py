@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import sys
 import time
 import traceback
@@ -12,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 
-from lab.cache import LabError, cache_dir
+from lab.cache import cache_dir, uv_program
 from lab.fuzz.draw import Draw
 
 ATHERIS_VERSION = "3.0.0"
@@ -42,9 +41,8 @@ def _check_of(target: str) -> Callable[[Draw], None]:
 
 
 def _restart_with_atheris(argv: list[str]) -> None:
-    """It has wheels for few platforms, so it is no dependency of the project's."""
-    if (uv := os.environ.get("UV") or shutil.which("uv")) is None:
-        raise LabError("uv is not on PATH; see https://docs.astral.sh/uv/")
+    """Run the command again with atheris, which has wheels for too few platforms to be a dependency."""
+    uv = uv_program()
     os.execv(uv, [uv, "run", "--with", f"atheris=={ATHERIS_VERSION}", "-m", "lab", "fuzz", *argv])
 
 

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from lab import llama
@@ -23,10 +23,11 @@ from lab.bench.overhead.table import table
 from lab.cache import cache_dir, uv
 from lab.clients.catalogue import PROMPT
 from lab.clients.install import install
+from lab.clients.workplace import environment
 from lab.launch.agents import AGENTS, PROOF, Agent
 from lab.launch.hub import hub
 from lab.markup import MARKUPS, Turn
-from lab.processes import ISOLATED, ROOT, loopback_only
+from lab.processes import ISOLATED, ROOT, loopback_only, scratch_folder
 from lab.puppet import Script, prepare, scripted
 
 _TEMPLATE = "qwen3_8"
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
 
     rows = []
     with (
-        nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch,
+        scratch_folder(args.keep) as scratch,
         hub(_REPOSITORY, {f"scripted-{_QUANTISATION}.gguf": llama.model_path("tagged")}) as hub_url,
     ):
         for agent in agents:
@@ -57,35 +58,28 @@ def main(argv: list[str]) -> int:
             command = [str(elbowroom), "run", agent.client.name, "--model", model]
             env = {"HF_ENDPOINT": hub_url, "ELBOWROOM_CONTEXT_WINDOW": args.window}
             env |= {"ELBOWROOM_CLIENT_KEYS": "me=a-client-key"} if args.key else {}
-            faults = list(_faults(agent, command, env, Path(scratch).resolve() / agent.client.name))
+            faults = list(_faults(agent, command, env, scratch / agent.client.name))
             rows.append([f"{agent.client.name} {agent.client.version}", "; ".join(faults) or "none"])
     print(table(["Agent", "Faults"], rows))
     return int(any(faults != "none" for _, faults in rows))
 
 
-def _install_wheel(environment: Path) -> None:
+def _install_wheel(venv: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         uv("build", "--quiet", "--wheel", "--out-dir", folder, ROOT)
-        uv("venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, environment)
+        uv("venv", "--quiet", "--allow-existing", "--no-project", "--python", sys.executable, venv)
         wheel = next(Path(folder).glob("*.whl"))
-        uv("pip", "install", "--quiet", "--reinstall-package", "elbowroom", "--python", environment, wheel)
+        uv("pip", "install", "--quiet", "--reinstall-package", "elbowroom", "--python", venv, wheel)
 
 
 def _faults(agent: Agent, command: list[str], env: dict[str, str], folder: Path) -> Iterator[str]:
     home, project, temporary = _lay_out(agent, folder)
-    env = {
-        "PATH": os.pathsep.join([str(folder), *map(str, install(agent.client)), os.defpath]),
-        "HOME": str(home),
-        "TMPDIR": str(temporary),
-        "LANG": "C.UTF-8",
-        "DO_NOT_TRACK": "1",
-        **agent.client.variables,
-        **env,
-    }
+    env = environment(agent.client, home, temporary) | env
+    env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"  # The scripted llama-server is put in this folder.
     arguments = [_TASK if each == PROMPT else each for each in (*agent.client.arguments, *agent.arguments)]
     flags = shlex.join(["--chat-template-file", str(llama.template_path(_TEMPLATE)), "-fa", "on", "-t", "1"])
-    with scripted(_script(agent)) as strings, (folder / "output.txt").open("w") as output:
-        _put_llama_server(folder, strings)
+    with scripted(_script(agent)) as variables, (folder / "output.txt").open("w") as output:
+        _put_llama_server(folder, variables)
         code = subprocess.run(
             ["timeout", str(_TIMEOUT), *command, "--llama-args", flags, "--", *arguments],
             cwd=project,

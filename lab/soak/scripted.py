@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from lab import sdk
-from lab.bench.prompt_cache import WORDS
+from lab.llama import WORDS
 from lab.markup import MARKUPS, Turn
 
 _TOOLS = (sdk.tool("write_file", "path", "content"),)

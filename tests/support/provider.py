@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from tests.support import acts
-from tests.support.wires import Chat, Responses, assistant, user, words
+from tests.support import acts, flawed
+from tests.support.wires import assistant, user, words
 
 BETA = {"anthropic-beta": "effort-2026"}
 NO_NUMBER = "Input is too long."
@@ -72,19 +72,10 @@ def written(wire, answer):
     return int(wire.text(answer).split()[0])
 
 
-def image(wire, cost, number=0):
-    data = f"COSTS-{cost}-{number}"
-    if isinstance(wire, Chat):
-        return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
-    if isinstance(wire, Responses):
-        return {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
-    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
-
-
 def showing(wire, text, costs, first=0):
-    """A user's message with an image of each cost."""
-    said = {"type": "input_text" if isinstance(wire, Responses) else "text", "text": text}
-    return user([said, *(image(wire, cost, number) for number, cost in enumerate(costs, first))])
+    """Return a user's message with one image for each of these costs in tokens, numbered from `first`."""
+    images = [flawed.picture(wire, f"COSTS-{cost}-{number}") for number, cost in enumerate(costs, first)]
+    return user([flawed.text(wire, text), *images])
 
 
 def chat(name, turns, size):

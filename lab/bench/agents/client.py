@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from lab.bench.prompt_cache import WORDS
+from lab.llama import WORDS
 from lab.wire import CHAT, Json
 from lab.wire.client import post
 

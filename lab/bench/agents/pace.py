@@ -6,12 +6,9 @@ time. As on a GPU, writing several replies at once then costs little more than w
 server's own: slots, caches, templates and errors.
 """
 
-import hashlib
-import shutil
-import subprocess
 from pathlib import Path
 
-from lab.cache import LabError, cached
+from lab.cache import shared_library
 
 READ_PER_SECOND = 3000
 WRITTEN_PER_SECOND = 150
@@ -20,12 +17,6 @@ _SOURCE = Path(__file__).with_name("pace.c")
 
 
 def paced_environment(read_per_second: int) -> dict[str, str]:
+    """Return the variables that make a llama-server read and write at a GPU's speed. It needs `cc`."""
     speeds = [f"-DREAD_PER_SECOND={read_per_second}", f"-D{WRITTEN_PER_SECOND=}"]
-
-    def build(folder: Path) -> None:
-        if not shutil.which("cc"):
-            raise LabError("pacing the servers needs a C compiler, `cc`; or pass --unpaced")
-        subprocess.run(["cc", "-shared", "-fPIC", *speeds, "-o", folder / "pace.so", _SOURCE], check=True)
-
-    version = hashlib.sha256(repr((speeds, _SOURCE.read_bytes())).encode()).hexdigest()[:8]
-    return {"LD_PRELOAD": str(cached(f"pace-{version}", build) / "pace.so")}
+    return {"LD_PRELOAD": str(shared_library(_SOURCE, "cc", *speeds))}

@@ -16,6 +16,7 @@ from lab.bench.compaction.picture import draw
 from lab.bench.compaction.replay import Script, replay, script
 from lab.bench.compaction.results import Result, Setup
 from lab.bench.compaction.tap import Model, real_model, tapping
+from lab.bench.overhead.table import table
 from lab.cache import LabError, cache_dir
 
 
@@ -114,7 +115,7 @@ def _report(setup: Setup, held_out: list[str], out: Path) -> None:
 
 
 def _table(saved: list[Result], names: list[str]) -> str:
-    rows = {
-        result.title: [each for each in result.transcripts if each.transcript in names] for result in saved
-    }
-    return results.table({title: results.scores(replayed) for title, replayed in rows.items()})
+    """Return each contender's scores over the transcripts of these names."""
+    scores = [results.scores([each for each in one.transcripts if each.transcript in names]) for one in saved]
+    rows = ([result.title, *figures.values()] for result, figures in zip(saved, scores, strict=True))
+    return table(["", *scores[0]], rows)

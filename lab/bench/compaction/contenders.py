@@ -17,7 +17,7 @@ import httpx
 
 from lab.bench.compaction import baselines
 from lab.bench.compaction.tap import MODEL, Prompt, Tap, client_of, reserve_for
-from lab.llama import model_path, server_binary, template_path
+from lab.llama import fetch
 from lab.processes import elbowroom, free_port, loopback_only, pypi_environment, running
 from lab.wire import Json
 
@@ -97,7 +97,7 @@ TITLES = {
 def isolate_peers(contenders: Sequence[str], template: str, *lab_command: str) -> None:
     """If a peer is to run, fetch all that the run needs and start the command again without a network."""
     if peers := [PEERS[name] for name in contenders if name in PEERS]:
-        server_binary(), model_path(MODEL), template_path(template)
+        fetch(MODEL, template)
         for peer in peers:
             peer.install()
         loopback_only(*lab_command)

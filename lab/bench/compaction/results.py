@@ -22,7 +22,7 @@ replies were written with the whole history in view, so `edit`, `copy` and `reca
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -107,18 +107,10 @@ def scores(transcripts: Sequence[Replayed]) -> dict[str, str]:
         "turns": str(len(turns)),
         "failed": str(sum(turn.tokens is None for turn in turns)),
         "cramped": str(sum(turn.cramped for turn in turns)),
-        **{need: ratio(sum(shares), len(shares)) for need, shares in met.items()},
-        "prefill": ratio(sum(t.prefilled for t in transcripts), sum(t.ideal_prefill for t in transcripts)),
+        **{need: _ratio(sum(shares), len(shares)) for need, shares in met.items()},
+        "prefill": _ratio(sum(t.prefilled for t in transcripts), sum(t.ideal_prefill for t in transcripts)),
     }
 
 
-def ratio(part: float, whole: int) -> str:
+def _ratio(part: float, whole: int) -> str:
     return f"{part / whole:.3f}" if whole else "n/a"
-
-
-def table(rows: Mapping[str, Mapping[str, str]]) -> str:
-    """Markdown, from each row's title and its figures by column."""
-    columns = next(iter(rows.values()))
-    lines = [["", *columns], ["---", *("---:" for _ in columns)]]
-    lines += [[title, *figures.values()] for title, figures in rows.items()]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -10,7 +10,6 @@ whose bare text is over twice the window is refused without being rendered.
 
 import json
 import re
-import threading
 from array import array
 from bisect import bisect_left
 from collections import deque
@@ -26,6 +25,7 @@ import httpx
 from lab.bench.compaction.transcripts import text_of
 from lab.cache import LabError
 from lab.llama import llama_server
+from lab.processes import serving_in_thread
 from lab.wire import CHAT, Json, Said
 
 MODEL = "noise"
@@ -167,9 +167,6 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def tapping(model: Model) -> Iterator[Tap]:
-    with Tap(model) as tap:
-        threading.Thread(target=tap.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield tap
-        finally:
-            tap.shutdown()
+    tap = Tap(model)
+    with serving_in_thread(tap):
+        yield tap

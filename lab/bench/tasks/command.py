@@ -11,9 +11,8 @@ The command exits with 1 if a file is damaged behind Elbowroom, or if it leaves 
 import argparse
 import asyncio
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from lab.bench.tasks.tasks import Task, tasks_for
 from lab.clients.install import install
 from lab.clients.tools import TOOLS
 from lab.clients.workplace import Workplace
-from lab.processes import elbowroom, loopback_only
+from lab.processes import elbowroom, loopback_only, scratch_folder
 from lab.puppet import Puppet, prepare, puppet
 from lab.wire import Json
 
@@ -73,7 +72,7 @@ def main(argv: list[str]) -> int:
     loopback_only("bench", "tasks", *argv)
 
     ours: list[Outcome] = []
-    with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder(args.keep) as scratch:
         for agent, window in ((agent, window) for agent in args.agents for window in args.windows):
             setting = Setting(agent, window, agents.loop_like_opencode() if agent == LOOP else None)
             tasks = [
@@ -81,7 +80,7 @@ def main(argv: list[str]) -> int:
             ]
             names = [name for name in ("endless", *args.run) if setting.loop or name in _FOR_REAL_AGENTS]
             columns = {
-                name: run(setting, name, tasks, Path(scratch).resolve() / f"{agent}-{window}-{name}")
+                name: run(setting, name, tasks, scratch / f"{agent}-{window}-{name}")
                 for name in dict.fromkeys(names)
             }
             print(f"\n{_table(setting, tasks, columns)}", flush=True)

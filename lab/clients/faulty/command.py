@@ -11,7 +11,6 @@ refuses Codex and Claude Code with no proxy.
 import argparse
 import asyncio
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from lab.clients.install import install
 from lab.clients.tools import TOOLS
 from lab.clients.workplace import Workplace
 from lab.markup import MARKUPS
-from lab.processes import elbowroom, loopback_only
+from lab.processes import elbowroom, loopback_only, scratch_folder
 from lab.puppet import prepare, puppet
 
 # Each leaves about 11,000 to 16,000 tokens beside the agent's own prompt and tools.
@@ -61,13 +60,11 @@ def main(argv: list[str]) -> int:
     loopback_only("clients", "faults", *argv)
 
     columns: dict[tuple[str, str], dict[str, bool]] = {}
-    with nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder(args.keep) as scratch:
         for client, run in ((client, run) for client in clients for run in args.run):
             print(f"lab: running {client.name}, {_RUNS[run]}", file=sys.stderr, flush=True)
             column = columns[client.name, run] = {}
-            for job in _jobs(
-                client, args.template, args.only, Path(scratch).resolve() / f"{client.name}-{run}"
-            ):
+            for job in _jobs(client, args.template, args.only, scratch / f"{client.name}-{run}"):
                 for step, fault in zip(job.steps, _perform(job, count, proxied=run == "proxy"), strict=True):
                     column[step.name] = fault is None
                     if fault and (run == "proxy" or args.keep):
