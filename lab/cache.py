@@ -18,7 +18,7 @@ from filelock import FileLock
 
 
 class LabError(Exception):
-    """Something the lab needs is missing or did not start. The message is for the user."""
+    """Something that the lab needs is missing or did not start. The message is shown to the user."""
 
 
 def cache_dir() -> Path:
@@ -27,9 +27,9 @@ def cache_dir() -> Path:
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
-    """The folder called `name`, which `build` fills on first use. Put a version in the name."""
+    """Return the cache's folder `name`, which `build` fills on first use. Put a version in the name."""
     folder = cache_dir() / name
-    # Built in place and marked, not renamed: environments hold their own absolute path.
+    # The folder is marked when done, and not renamed, because a virtual environment holds its own path.
     complete = folder / ".complete"
     if complete.exists():
         return folder
@@ -81,7 +81,7 @@ def conda(spec: str, prefix: Path) -> None:
         await rattler.install(await rattler.solve(["conda-forge"], [spec], virtual_packages=machine), prefix)
 
     try:
-        with ThreadPoolExecutor(1) as thread:  # an async test already runs a loop in this one
+        with ThreadPoolExecutor(1) as thread:  # An async test already runs a loop in this thread.
             thread.submit(asyncio.run, install()).result()
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(f"could not install {spec} from conda-forge: {error}") from error

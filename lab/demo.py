@@ -1,6 +1,6 @@
-"""One agent's conversation with a real small model, twice: directly, where it dies, then through Elbowroom.
+"""`lab demo`: runs one conversation with a real small model directly, and then through Elbowroom.
 
-Both servers then stay up until Ctrl-C.
+The direct run ends when it overflows the window. Afterwards, both servers stay up until Ctrl-C.
 """
 
 import argparse
@@ -33,14 +33,14 @@ CASES = (
 
 
 def log_of(suite: str) -> str:
-    """Made-up command output, of the kind that fills an agent's window."""
+    """Return a made-up test log, the kind of output that fills an agent's window."""
     broken = CASES[SUITES.index(suite)]
     passed = "".join(f"tests/{suite}.py::test_{case} PASSED\n" for case in CASES if case != broken)
     return f"$ pytest -v tests/{suite}.py\n{passed}\nFAILED: test_{broken}\n\nWhich test FAILED?"
 
 
 def converse(url: str) -> int:
-    """Resend the whole history each turn, as agents do. Returns how many turns were answered."""
+    """Send the whole history in each turn, as agents do, and return how many turns were answered."""
     http = openai.DefaultHttpxClient(trust_env=False)
     history = list(OPENING)
     print(f"turn  {'prompt / window':{6 + 22}}reply")
@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--exit", action="store_true", help="stop the servers after the conversations")
     args = parser.parse_args(argv)
 
-    # Its threads spin while they wait for each other, so taking every core makes a busy machine crawl.
+    # llama-server's threads spin while they wait for each other, so using every core slows a busy machine.
     threads = min(8, max(1, (os.cpu_count() or 1) // 2))
     flags = ("-c", str(WINDOW), "-np", "1", "-t", str(threads), "--alias", "smol")
     with (

@@ -18,7 +18,7 @@ from pydoc_data.topics import topics
 from lab.markup import Markup, Turn, after
 
 Slip = Callable[[Markup, Turn], str]
-"""Gives the raw text that comes out in place of the turn that was meant."""
+"""A function that returns the raw text that the model writes in place of the turn that it meant."""
 
 CIRCLE = "Wait, I should check the tax first. But the discount comes before the tax. "
 _PHRASE = re.compile(r"(?:[A-Za-z']+[,.:]? ){3}[A-Za-z]+")
@@ -54,7 +54,7 @@ def writes_bare_json(markup: Markup, meant: Turn) -> str:
 
 
 def breaks_the_parser(markup: Markup, meant: Turn) -> str:
-    """The server answers 500 to this on the Llama 3.1 and gpt-oss templates."""
+    """Misspell the call in a way that gets a 500 from the server on the Llama 3.1 and gpt-oss templates."""
     written = markup.write(meant)
     if markup.answer_opening:
         return written.replace("<|channel|>commentary to=", "<|channel|>call ")
@@ -66,25 +66,25 @@ def repeats_the_call(markup: Markup, meant: Turn) -> str:
 
 
 def slipping(markup: Markup, begun: str, slip: Slip, meant: Turn) -> str:
-    """The slip, less the opening that the template has written."""
+    """Return the slip's text, without the part `begun` that the prompt already holds."""
     rest = after(begun, slip(markup, meant))
     return markup.go_on(begun, meant) if rest is None else rest
 
 
 def is_told_something(prompt: str, results: Iterable[str], own_words: str) -> bool:
-    """Whether words that are not the model's own follow the last of these results."""
+    """Return whether the prompt has a phrase after the last result that the model did not write itself."""
     end = max((prompt.rfind(result) + len(result) for result in results if result in prompt), default=0)
     return any(phrase not in own_words for phrase in _PHRASE.findall(prompt, end))
 
 
 def code(size: int, start: int = 0) -> str:
-    """Whole lines of real code, from Python's standard library."""
+    """Return about `size` characters of real code from Python's standard library, in whole lines."""
     lines = _library()[start : start + size].splitlines()[1:-1]
     return "\n".join(lines).strip()
 
 
 def prose(size: int) -> str:
-    """Sentences that go round in no circle, from Python's manual."""
+    """Return about `size` characters of Python's manual, in which no paragraph is repeated."""
     return _manual()[:size].rpartition(". ")[0] + "."
 
 

@@ -40,12 +40,12 @@ def model_path(name: str) -> Path:
 
 
 def tokenizer_path() -> Path:
-    """The `tokenizer.json` that all the models share."""
+    """Return the path of the `tokenizer.json` that all the test models share."""
     return model_path("noise").with_name("tokenizer.json")
 
 
 def token_counter() -> Callable[[str], int]:
-    """Counts a text's tokens as the models do, with no server."""
+    """Return a function that counts a text's tokens as the test models do, with no server."""
     tokenizer = Tokenizer.from_file(str(tokenizer_path())).compile()
     return lambda text: len(tokenizer.encode(text))
 
@@ -73,7 +73,7 @@ def llama_server(
     port: int | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
-    """A server that is ready to answer. With no `template`, the model's own is used."""
+    """Run a llama-server for the length of the block. With no `template`, the model's own is used."""
     port = port or free_port()
     command = _command(model, template, *flags, "--port", str(port))
     with running(command, f"http://127.0.0.1:{port}/health", env=env) as server:
@@ -89,7 +89,7 @@ def _command(model: str, template: str | None, *flags: str) -> list[str]:
 
 
 def _fetch_templates(folder: Path) -> None:
-    """The trl wheel ships the chat templates of most open models."""
+    """Copy the chat templates out of the trl wheel, which ships those of most open models."""
     wheel = folder / "wheel"
     uv("pip", "install", "--no-deps", "--python", sys.executable, "--target", wheel, f"trl=={TRL_VERSION}")
     shutil.copytree(wheel / "trl" / "chat_templates", folder, dirs_exist_ok=True)

@@ -139,6 +139,7 @@ def trained_tensors(config: Config) -> Tensors:
 
 
 def noise_tensors(config: Config) -> Tensors:
+    """Return random weights for a model that writes a few plain words and never stops."""
     rng, width = np.random.default_rng(0), config["hidden_size"]
 
     def matrix(rows: int) -> np.ndarray:
@@ -162,6 +163,7 @@ def noise_tensors(config: Config) -> Tensors:
 
 
 def caller_tensors(config: Config) -> Tensors:
+    """Return the noise model, changed so that it opens a tool call and in time closes it."""
     tensors = noise_tensors(config)
     embedding, output = tensors["token_embd.weight"], tensors["output.weight"]
     vocab = read_json("tokenizer.json")["model"]["vocab"]
@@ -177,7 +179,7 @@ def caller_tensors(config: Config) -> Tensors:
 
 
 def hybrid_tensors(config: Config) -> Tensors:
-    """The noise model's layer comes second, behind a convolution with the same feed-forward weights."""
+    """Return the noise model with a convolution layer put before its attention layer."""
     plain, width = noise_tensors(config), config["hidden_size"]
     tensors = {name.replace("blk.0", "blk.1"): weights for name, weights in plain.items()}
     tensors |= {name: weights for name, weights in plain.items() if "ffn" in name or "attn_norm" in name}

@@ -16,7 +16,7 @@ from lab.sdk import Call
 
 @dataclass(frozen=True)
 class Turn:
-    """What the model means to say. A family that does not think leaves the thought out."""
+    """The reply that the model means to write. A model that does not think leaves the thought out."""
 
     thought: str = ""
     text: str = ""
@@ -25,17 +25,19 @@ class Turn:
 
 @dataclass(frozen=True)
 class Markup:
+    """The tags with which one family of models writes thinking, text and calls."""
+
     reply_start: str
     """A pattern whose last match in a prompt ends where the model's reply begins."""
     call_opening: str
     call_body: Callable[[Call], str]
-    """What follows the opening."""
+    """A function that writes the part of a call that follows `call_opening`."""
     thought_opening: str = ""
     thought_closing: str = ""
     gap: str = ""
-    """It stands after the thought, and before each call that follows something."""
+    """The white space after the thought, and before each call that follows text or another call."""
     answer_opening: str = ""
-    """A family that has one writes either an answer or calls, and never both."""
+    """The tag that opens a text answer. A family that has one never writes text and calls together."""
 
     @property
     def thinks(self) -> bool:
@@ -49,12 +51,15 @@ class Markup:
         return thought * self.thinks + self._action(turn)
 
     def split(self, prompt: str) -> tuple[str, str]:
-        """The conversation, and the part of the reply that is already written."""
+        """Split a prompt into the conversation and the part of the reply that is already written."""
         start = max((match.end() for match in re.finditer(self.reply_start, prompt, re.DOTALL)), default=0)
         return prompt[:start], prompt[start:]
 
     def go_on(self, begun: str, turn: Turn) -> str:
-        """What the model writes after `begun`. If its thought was closed for it, it acts."""
+        """Return the rest of the turn after `begun`.
+
+        If a proxy has closed the thought, go on to the action.
+        """
         if (rest := after(begun, self.write(turn))) is not None:
             return rest
         closing = self.thought_closing.strip()
@@ -65,26 +70,27 @@ class Markup:
         return (rest_of(turn.thought, begun) or "") + self.thought_closing + self.gap + self._action(turn)
 
     def _action(self, turn: Turn) -> str:
+        """Return the turn's action, which is its text and its calls."""
         if self.answer_opening:
             return "".join(map(self.call, turn.calls)) or (turn.text and self.answer_opening + turn.text)
         return self.gap.join(filter(None, [turn.text, *map(self.call, turn.calls)]))
 
     def _act(self, said: str, turn: Turn) -> str:
-        """What follows `said`, which stands after the thought."""
+        """Return the rest of the turn's action, of which `said` has been written since the thought."""
         action, calls = self._action(turn), self._action(Turn(calls=turn.calls))
         if (rest := after(said, action)) is not None:
             return rest
         opened = said[said.find(self.call_opening) :] if self.call_opening in said else ""
         if opened and (rest := after(opened, calls)) is not None:
             return rest
-        # The template may spell the model's words in its own way, so their end has to place them.
+        # The template may have rewritten the start of the model's words, so look for their end instead.
         if (rest := rest_of(action, said)) is not None:
             return rest
         return self.gap + (calls or action)
 
 
 def after(begun: str, whole: str) -> str | None:
-    """What is left of `whole` if it starts with `begun`, white space apart."""
+    """Return the rest of `whole` if it starts with `begun`, ignoring white space, or else None."""
     if whole.startswith(begun):
         return whole[len(begun) :]
     solid = "".join(begun.split())
@@ -160,4 +166,4 @@ MARKUPS = {
         lambda call: f'"{call.name}", "parameters": {_json(call.arguments)}}}',
     ),
 }
-"""By the name of the family's chat template."""
+"""Each family's markup, by the name of its chat template."""

@@ -31,7 +31,7 @@ def ollama_binary() -> Path:
 
 @contextmanager
 def ollama(*names: str, window: int = 4096, port: int | None = None) -> Iterator[Server]:
-    """A server that has a model of each name, and has loaded none."""
+    """Run an Ollama that has a model of each of these names, and has not loaded any yet."""
     port = port or free_port()
     with tempfile.TemporaryDirectory(prefix="elbowroom-lab-") as home:
         env = {
@@ -48,7 +48,7 @@ def ollama(*names: str, window: int = 4096, port: int | None = None) -> Iterator
 
 
 def create_model(server: Server, name: str, **parameters: int) -> None:
-    """`parameters` are those of a Modelfile, such as `num_ctx`."""
+    """Add the `noise` model under this name. `parameters` are those of a Modelfile, such as `num_ctx`."""
     weights = model_path("noise").read_bytes()
     digest = f"sha256:{hashlib.sha256(weights).hexdigest()}"
     model = {

@@ -46,12 +46,12 @@ class Server:
         return self.process.pid
 
     def log(self) -> str:
-        """Its stdout and stderr so far. The file is removed when the block ends."""
+        """Return the server's stdout and stderr so far. The log is removed when the server's block ends."""
         return self.log_path.read_text(errors="replace")
 
 
 def free_port(preferred: int = 0) -> int:
-    """A loopback port that nothing listens on: `preferred`, if that one is free."""
+    """Return a loopback port that nothing listens on. It is `preferred` if that port is free."""
     with socket.socket() as probe:
         try:
             probe.bind(("127.0.0.1", preferred))
@@ -98,7 +98,7 @@ def running(
 
 @contextmanager
 def elbowroom(*args: str, env: Mapping[str, str] | None = None, port: int | None = None) -> Iterator[Server]:
-    """This checkout's `elbowroom serve`, with `args` as further flags."""
+    """Run this checkout's `elbowroom serve` for the length of the block, with `args` as further flags."""
     port = port or free_port()
     command = [sys.executable, "-m", "proxy", "serve", "--port", str(port), *args]
     with running(command, f"http://127.0.0.1:{port}/health", env=env, cwd=ROOT) as server:
@@ -150,7 +150,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def pypi_environment(name: str, *requirements: str, python: str = PYTHON) -> Path:
-    """The `bin` folder of a cached environment that holds `requirements` and nothing of ours.
+    """Return the `bin` folder of a cached virtual environment that holds only `requirements`.
 
     A Python other than the project's comes from conda-forge.
     """
@@ -188,7 +188,7 @@ def loopback_only(*lab_command: str) -> None:
 
 
 def _raise_loopback() -> None:
-    """`ip link set lo up`, without needing iproute2."""
+    """Bring the loopback interface up, as `ip link set lo up` does, without needing iproute2."""
     set_interface_flags, up = 0x8914, 0x1
     with socket.socket() as handle:
         fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))

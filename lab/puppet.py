@@ -41,13 +41,15 @@ class _Model:
         self.prompts.append(prompt)
         try:
             return self.script(prompt)
-        except Exception as error:  # This is not the caller's thread, so it is raised when the block ends.
+        except Exception as error:  # This is another thread, so keep the error for the block's end.
             self.error = self.error or error
             return ""
 
 
 @dataclass(frozen=True)
 class Puppet(Server):
+    """A running llama-server whose model follows a script."""
+
     _model: _Model
     _counter: Path
 
@@ -61,16 +63,16 @@ class Puppet(Server):
         return list(self._model.prompts)
 
     def tokens_written(self) -> int:
-        """Since the server started. Unlike the server's metrics, it includes replies that were stopped."""
+        """Return the tokens written so far. Unlike the server's metrics, this includes stopped replies."""
         return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
 
     def tokens_read(self) -> int:
-        """The tokens of all prompts since the server started, less those that its cache held."""
+        """Return the prompt tokens that the server has read so far, without those that were cached."""
         metrics = httpx.get(f"{self.url}/metrics", timeout=60, trust_env=False, verify=False).text
         return int(float(re.findall(r"^llamacpp:prompt_tokens_total (\S+)", metrics, re.MULTILINE)[0]))
 
     def count(self, text: str) -> int:
-        """The tokens that the model needs to write `text`."""
+        """Return how many tokens the model needs to write `text`."""
         body = {"content": text}
         answer = httpx.post(f"{self.url}/tokenize", json=body, timeout=60, trust_env=False, verify=False)
         return len(answer.json()["tokens"])
@@ -78,7 +80,7 @@ class Puppet(Server):
 
 @contextmanager
 def puppet(script: Script, template: str, *flags: str, port: int | None = None) -> Iterator[Puppet]:
-    """A server that is ready to answer. `flags` go to llama-server."""
+    """Run a llama-server under `script` for the length of the block. `flags` go to llama-server."""
     model = _Model(script)
     with (
         _script_variables(model) as env,
@@ -88,7 +90,7 @@ def puppet(script: Script, template: str, *flags: str, port: int | None = None) 
 
 
 def scripted(script: Script) -> AbstractContextManager[dict[str, str]]:
-    """The variables that put a llama-server under `script`, for one that another program starts."""
+    """Yield the variables that put a llama-server under `script`, if another program starts it."""
     return _script_variables(_Model(script))
 
 
@@ -118,11 +120,11 @@ def prepare(*templates: str) -> None:
 
 
 def rest_of(reply: str, prompt: str) -> str | None:
-    """What is left of `reply` if the prompt ends with a part of it, as when a reply is being continued."""
+    """Return the rest of `reply` if the prompt ends with a part of it, or else None."""
     start = prompt.rfind(reply[:24])
     if reply and start >= 0 and reply.startswith(prompt[start:]):
         return reply[len(prompt) - start :]
-    # The start of the reply was changed or left out, so the end of the prompt has to place it.
+    # The start of the reply was changed or left out, so search the reply for the prompt's end.
     trimmed = prompt.rstrip()
     for size in (400, 200, 100, 60, 40):
         tail = trimmed[-size:]

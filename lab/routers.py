@@ -1,4 +1,4 @@
-"""Other people's routers, in front of our servers. Start them only inside `loopback_only`."""
+"""Starts third-party routers in front of the lab's servers. Use it only inside `loopback_only`."""
 
 import shutil
 import tempfile
@@ -14,7 +14,7 @@ from lab.processes import ROOT, Server, free_port, pypi_environment, running
 
 SMG_VERSION = "1.13.0"
 VLLM_ROUTER_VERSION = "0.1.17"
-CACHE_AWARE = ("--policy", "cache_aware")  # the default of both
+CACHE_AWARE = ("--policy", "cache_aware")  # the default of SMG and of vllm-router
 BY_ROUTING_KEY = ("--policy", "manual", "--assignment-mode", "min_group")  # as in config/compose.smg.yml
 _NGINX_AROUND = """
 daemon off; master_process off; user root root; pid nginx.pid; events {}
@@ -49,7 +49,7 @@ def smg(workers: Sequence[str], flags: Sequence[str]) -> Iterator[Server]:
         *_addresses(port, workers),
     ]
     with running(command, f"http://127.0.0.1:{port}/readiness") as server:
-        for _ in range(600):  # it is ready as soon as it has one of them
+        for _ in range(600):  # SMG says that it is ready as soon as one worker is healthy.
             listed = httpx.get(f"{server.url}/workers", trust_env=False).json()["workers"]
             if sum(worker["is_healthy"] for worker in listed) == len(workers):
                 break
@@ -74,7 +74,7 @@ def _addresses(port: int, workers: Sequence[str]) -> list[str]:
 
 @contextmanager
 def nginx() -> Iterator[Server]:
-    """As config/nginx.conf has it: on port 8787, in front of 8788 and 8789."""
+    """Run nginx with config/nginx.conf, which listens on port 8787 in front of 8788 and 8789."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(ROOT / "config" / "nginx.conf", Path(folder, "example.conf"))
         Path(folder, "nginx.conf").write_text(_NGINX_AROUND)

@@ -22,7 +22,7 @@ Ending = Literal["done", "calls", "cut"]
 
 APIS: tuple[Api, ...] = get_args(Api)
 WAYS = [(api, stream) for api in APIS for stream in (True, False)]
-"""Each API, streamed and not."""
+"""Every pair of an API and whether the reply is streamed."""
 
 _TIMEOUT = 600
 _MESSAGES_CAP = 32000  # Messages requires a cap, and this is the one that Claude Code sends.
@@ -51,7 +51,7 @@ class Question:
     words: str
     steps: Sequence[Step] = ()
     tools: Sequence[Json] = ()
-    """Each has a `name`, a `description` and `parameters`."""
+    """The tools on offer. Each has a `name`, a `description` and `parameters`."""
     system: str = "You are a coding agent. Work until the task is done."
     cap: int | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -70,23 +70,26 @@ class Answer:
     thinking: str
     calls: Sequence[Call]
     ending: Ending | None
-    """It is None if the reply ended in any other way."""
+    """How the reply ended, or None if it ended in a way that `Ending` does not name."""
     usage: Usage | None
 
 
 class InconsistentStream(Exception):
-    """The events of a stream add up to something else than the reply that it ends with."""
+    """The events of a stream add up to something other than the reply that it ends with."""
 
 
 def tool(name: str, *strings: str) -> Json:
-    """A tool whose arguments are all required strings."""
+    """Return a tool whose arguments have these names, and are all required strings."""
     properties = {argument: {"type": "string"} for argument in strings}
     schema = {"type": "object", "properties": properties, "required": list(strings)}
     return {"name": name, "description": f"The {name} tool.", "parameters": schema}
 
 
 def ask(url: str, api: Api, question: Question, *, stream: bool, strict: bool = True) -> Answer:
-    """Without `strict`, a Responses stream is read as Codex reads it, and needs no indexes in its events."""
+    """Send the question and return its answer.
+
+    Without `strict`, a Responses stream is read as Codex reads it, and needs no indexes in its events.
+    """
     if api == "responses":
         return _responses(url, question, stream, strict)
     return (_chat if api == "chat" else _messages)(url, question, stream)
@@ -209,7 +212,7 @@ def _body(question: Question, **fields: object) -> Json:
 
 
 def _numbered(question: Question) -> Iterator[tuple[str, Step]]:
-    """Each step with an id of nine characters, which Mistral's templates insist on."""
+    """Yield each step with a call id of nine characters, which Mistral's templates insist on."""
     return ((f"call{number:05}", step) for number, step in enumerate(question.steps))
 
 

@@ -63,6 +63,8 @@ def main(argv: list[str]) -> int:
 
 
 def _first_turns(client: Client) -> Turns:
+    """Return the requests that the client sends on a short task. They are recorded once and cached."""
+
     def record(folder: Path) -> None:
         run, setup = trial.Run("First turns"), trial.Setup("qwen3", _PARTS, 600, trial.WINDOW)
         with tempfile.TemporaryDirectory() as scratch:
@@ -78,7 +80,7 @@ def _first_turns(client: Client) -> Turns:
 
 
 def _cell(server: str, proxy: str, client: str, turns: Turns) -> str:
-    """How the turns fare directly and through the proxy, and the repairs that they needed."""
+    """Describe how the turns fare directly and through the proxy, and which repairs they needed."""
     refused = sum(not _was_taken(_send(server, client, *turn)) for turn in turns)
     answers = [_send(proxy, client, *turn) for turn in turns]
     errors = [answer.text for answer in answers if not _was_taken(answer)]
@@ -94,12 +96,15 @@ def _cell(server: str, proxy: str, client: str, turns: Turns) -> str:
 
 
 def _was_taken(answer: httpx.Response) -> bool:
-    """The test model can't write gpt-oss's reply format, so there the server fails to parse its one token."""
+    """Return whether the server accepted the prompt.
+
+    The test model can't write gpt-oss's reply format, so a failure to parse the reply still counts.
+    """
     return answer.is_success or "Failed to parse input at pos" in answer.text
 
 
 def _send(url: str, client: str, path: str, body: Json) -> httpx.Response:
-    """The server renders and reads the whole prompt, and writes one token."""
+    """Send a request for one token, so that the server renders and reads its whole prompt."""
     short = for_one_token(path, body)
     key = {"authorization": f"Bearer {client}"}  # so that no client gains by a repair learned from another
     return httpx.post(url + path, json=short, headers=key, timeout=600, trust_env=False, verify=False)

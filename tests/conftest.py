@@ -23,7 +23,7 @@ def pytest_asyncio_loop_factories():
 
 @pytest.fixture(params=[*WHOLE, *STREAMED], ids=str)
 def wire(request):
-    """Each API, streamed and not."""
+    """Runs the test once for each API, streamed and not."""
     return request.param
 
 
@@ -51,12 +51,12 @@ async def _mock_upstream():
 
 
 upstream = pytest.fixture(_mock_upstream, name="upstream")
-cloud = pytest.fixture(_mock_upstream, name="cloud")  # a second one
+cloud = pytest.fixture(_mock_upstream, name="cloud")  # a second mock upstream, such as a fallback
 
 
 @pytest.fixture
 async def serve(upstream, log):
-    """Starts a proxy with the given settings, in front of `upstream` unless they hold routes.
+    """Gives a function that starts a proxy in front of `upstream`, unless its settings hold routes.
 
     Every test that uses it also checks that no request, upstream exchange or claim outlives the test, and
     that nothing has crashed.

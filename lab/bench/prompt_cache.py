@@ -49,7 +49,10 @@ WORKLOADS = (
 
 
 def tokens_reread(workload: Workload, flags: list[str]) -> float:
-    """Run the workload on a fresh server. Each agent speaks once a round, in shuffled order."""
+    """Run the workload on a fresh server, and return the mean of the tokens read again per turn.
+
+    Each agent speaks once a round, in shuffled order.
+    """
     rng = random.Random(0)
 
     def message(role: str, tokens: int, opening: str = "") -> dict[str, str]:

@@ -26,7 +26,7 @@ _TEMPLATE, _REPLY_START = "qwen3_8", "<|im_start|>assistant\n<think>\n"
 async def converse(
     http: aiohttp.ClientSession, url: str, name: object, opening: int, step: int, turns: int, pause: float
 ) -> list[Reply]:
-    """An agent whose first prompt has `opening` tokens, and each later one `step` more."""
+    """Run an agent whose first prompt has `opening` tokens, and each later prompt `step` more."""
     messages, replies = [message("system", name, opening), message("user", "Go.", 10)], []
     for turn in range(turns):
         await asyncio.sleep(pause if turn else 0)
@@ -36,7 +36,7 @@ async def converse(
 
 
 def share_read_again(agents: list[list[Reply]]) -> float:
-    """Of the tokens in each agent's earlier prompts."""
+    """Return the share of the agents' earlier prompts that the server had to read again."""
     pairs = [(replies[at - 1], replies[at]) for replies in agents for at in range(1, len(replies))]
     again = sum(max(before.prompt - after.cached, 0) for before, after in pairs)
     return again / sum(before.prompt for before, _ in pairs)
@@ -78,7 +78,10 @@ async def _six_agents(pause: float, turns: int) -> str:
 
 
 async def _pause(number: int) -> str:
-    """Two scripted replies that overfill the cache together. `number` decides where their bulk is."""
+    """Run two scripted replies that overfill the cache together.
+
+    `number` decides whether they are mostly thinking, text or a call.
+    """
     tasks, model = [Task(number, 650), Task(number + 3, 650)], Model(_TEMPLATE)
     with puppet(model, _TEMPLATE, "-c", "4096") as server, elbowroom("--upstream", server.url) as proxy:
         ask_for = partial(sdk.ask, proxy.url, "chat", stream=True)

@@ -17,19 +17,19 @@ _MCP_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 @dataclass(frozen=True)
 class Client:
     name: str
-    """As `elbowroom connect` knows it."""
+    """The name by which `elbowroom connect` knows the client."""
     registry: Literal["npm", "pypi"]
     package: str
     version: str
     arguments: tuple[str, ...]
-    """These follow the command that `connect` names, or `python` for a library."""
+    """The arguments after the command that `connect` names, or after `python` for a library."""
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
-    """By their path under the home folder."""
+    """Configuration that keeps the client offline, by each file's path under the home folder."""
     needs_ripgrep: bool = False
-    """It would download its own, and has no network."""
+    """Whether the lab must install ripgrep, which the client would otherwise try to download."""
     has_tools: bool = True
-    """Without tools, the user runs each command, and the session comes on stdin."""
+    """Whether the model can call tools. If not, the user types each command on stdin."""
 
 
 _CODEX_OFFLINE = """\
@@ -155,7 +155,7 @@ CLIENTS = (
 
 
 def with_mcp_tools(claude_code: Client) -> Client:
-    """With tool search off, which would keep them out of the list."""
+    """Return Claude Code with 100 MCP tools. Tool search is off, since it would hide them from the prompt."""
     server = {"command": sys.executable, "args": [_MCP_SERVER]}
     return replace(
         claude_code,
@@ -165,7 +165,7 @@ def with_mcp_tools(claude_code: Client) -> Client:
 
 
 def with_all_tools(codex: Client, record: str) -> Client:
-    """With an MCP tool that writes to the file `record`, and with `apply_patch`.
+    """Return Codex with `apply_patch`, and with an MCP tool that writes to the file `record`.
 
     Codex offers `apply_patch` only to a model whose entry in its catalogue asks for it.
     """

@@ -42,7 +42,7 @@ RUNS = {
 }
 # On default slots the agents evict each other's cache, so `shared` takes far longer than the rest.
 DEFAULT_RUNS = ("direct", "proxy", "day", "mcp", "together")
-# One client for each dialect.
+# The clients that run at once by default, one for each API.
 TOGETHER = ("pi", "codex", "claude-code")
 _COLUMNS = (
     *("Client", "Version", "Finished", "Requests", "Failed", "Longest request"),

@@ -13,7 +13,7 @@ NODE_VERSION = "24"
 
 
 def install(client: Client) -> list[Path]:
-    """The folders that go on the client's PATH."""
+    """Install the client unless it is cached, and return the folders that go on its PATH."""
     if client.registry == "pypi":
         return [pypi_environment(client.name, f"{client.package}=={client.version}")]
     node = cached(f"node-{NODE_VERSION}", lambda prefix: conda(f"nodejs {NODE_VERSION}.*", prefix)) / "bin"

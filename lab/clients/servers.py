@@ -41,7 +41,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the real server made of a prompt."""
+    """The real server's answer to a prompt."""
 
     request: Json
     status: int
@@ -84,7 +84,7 @@ class Tap:
 
 
 class StandIn:
-    """llama-server in every respect, except that the words of a reply come from a script."""
+    """Acts as llama-server in every respect, except that the words of a reply come from a script."""
 
     def __init__(self, session: ClientSession, llama: str, reply_to: Callable[[Json], Reply]) -> None:
         self.verdicts: list[Verdict] = []
@@ -125,12 +125,12 @@ class StandIn:
         )
 
     def prompt_behind(self, exchange: Exchange) -> Json:
-        """The request whose answer the client got, found by the answer's id. Empty if there was none."""
+        """Return the forwarded request whose reply the client got, or an empty one if it got none."""
         answered = (each for each in self.verdicts if each.status == 200)
         return next((each.request for each in answered if each.reply_id.encode() in exchange.answer), {})
 
     async def judge(self, path: str, body: Json) -> Verdict:
-        """The real server renders, counts and prefills the prompt, and writes one token."""
+        """Have the real server render, count and prefill the prompt, and write one token."""
         async with self._session.post(self._llama + path, json=for_one_token(path, body)) as response:
             return Verdict(body, response.status, await response.json())
 

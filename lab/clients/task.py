@@ -18,7 +18,7 @@ DONE = "I have read every part, and nothing needs to change."
 _TASK = "Review this code without editing it. It comes in parts, and each part says where to go on."
 _END = "That was the last part."
 _PART_PATH = re.compile(r"(?<![^\s\"])/[^\s\"\\]+/part-\d+\.txt")
-# Below the size at which any of the clients clips a result.
+# A part is smaller than the size at which any of the clients clips a result.
 _PART_CHARACTERS = 7000
 _SUMMARY_REQUEST = re.compile(
     r"CONTEXT CHECKPOINT COMPACTION|<state_snapshot>|create a detailed summary of the conversation"
@@ -32,7 +32,7 @@ class Reply:
 
 
 def source_parts(tokens: int, count: Callable[[str], int]) -> list[str]:
-    """Real code, from Python's standard library, that adds up to at least `tokens`."""
+    """Return parts of Python's standard library that add up to at least `tokens`."""
     parts: list[str] = []
     for part in split(_library_source(), _PART_CHARACTERS):
         parts.append(part)
@@ -48,7 +48,7 @@ def _library_source() -> Iterator[str]:
 
 
 def split(texts: Iterable[str], characters: int) -> Iterator[str]:
-    """The same lines, in parts of at most `characters`."""
+    """Yield the lines of these texts again, in parts of at most `characters`."""
     part = ""
     for text in texts:
         for line in text.splitlines(keepends=True):
@@ -72,7 +72,7 @@ def prompt(paths: Sequence[Path]) -> str:
 
 
 def typed_session(paths: Sequence[Path]) -> str:
-    """The same task for aider, whose user runs the commands."""
+    """Return what aider's user types for the same task, since aider runs no commands by itself."""
     steps = (f"/run cat {path.name}\nWhat do you make of that part?" for path in paths)
     return "\n".join([_TASK, *steps, "/exit", ""])
 
@@ -82,7 +82,7 @@ def _go_on_to(path: Path | str) -> str:
 
 
 def is_side_request(prompt: str) -> bool:
-    """Whether a prompt on the Qwen, GLM, Gemma or gpt-oss template asks for a title or a summary."""
+    """Return whether a Qwen, GLM, Gemma or gpt-oss prompt asks for a title or a summary."""
     has_tools = any(opening in prompt for opening in ("<tools>", "<|tool>", "namespace functions"))
     return not has_tools or bool(_SUMMARY_REQUEST.search(prompt))
 
@@ -104,14 +104,17 @@ def reply_to(request: Json) -> Reply:
 
 
 def _summary(path: str | None, history: str) -> Reply:
-    """Good enough for a client that compacts by itself to carry on from. It also serves as a title."""
+    """Return a summary from which a client that compacts by itself can carry on.
+
+    It also serves as a title.
+    """
     place = _END if _END in history else _go_on_to(path) if path else ""
     summary = f"The user asked: {_TASK} Nothing needs to change so far. {place}"
     return Reply(f"<state_snapshot>{summary} </state_snapshot>" if "<state_snapshot>" in history else summary)
 
 
 def _read(tools: dict[str, Json], path: str) -> Call | None:
-    """A call that reads `path`, with a tool that the client offers."""
+    """Return a call that reads `path` with one of the client's tools, or None if no tool can."""
     for name in ("read", "Read", "read_file"):
         if tool := tools.get(name):
             fields = (tool.get("parameters") or tool["input_schema"])["properties"]
@@ -123,7 +126,7 @@ def _read(tools: dict[str, Json], path: str) -> Call | None:
 
 
 def _submit(tools: dict[str, Json]) -> Call | None:
-    """mini-swe-agent, whose only tool is bash, ends on a command and not on a reply."""
+    """Return the command that ends mini-swe-agent's run, or None for a client that ends on a reply."""
     if list(tools) == ["bash"]:
         return Call("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})
     return None

@@ -14,23 +14,23 @@ class Tools:
     command_field: str = "command"
     timeout_field: str = "timeout"
     path_field: str | None = None
-    """It is None if the agent has no tools for files, so that the model uses the shell."""
+    """The argument that names a file. It is None if the agent has only a shell for files."""
     names: tuple[str, str, str] = ("read", "write", "edit")
     replacement: Callable[[str, str], Json] = lambda old, new: {"oldString": old, "newString": new}
     writes_content_first: bool = False
-    """The server's grammar holds the model to the order in which the tool lists its arguments."""
+    """Whether `write` lists its content before its path. The server's grammar enforces that order."""
     permissions: tuple[str, ...] = ()
-    """These arguments let the agent change files and run commands in its folder without asking."""
+    """The command-line arguments that let the agent change files and run commands without asking."""
 
     def bash(self, command: str) -> Call:
         return Call(self.shell, {self.command_field: command})
 
     def read(self, path: Path | str, **lines: int) -> Call:
-        """`lines` may hold an `offset`, which counts from 1, and a `limit`."""
+        """Return a call that reads a file. `lines` may hold an `offset`, counted from 1, and a `limit`."""
         return Call(self.names[0], {self.path_field: str(path), **lines})
 
     def write(self, path: Path | str, content: str) -> Call:
-        """The content ends with a newline."""
+        """Return a call that writes a file. The content must end with a newline."""
         if self.path_field is None:
             return self.bash(f"cat > {path} <<'END_OF_FILE'\n{content}END_OF_FILE")
         fields = [(self.path_field, str(path)), ("content", content)]

@@ -45,12 +45,12 @@ class Run:
 class Outcome:
     client: Client
     exit_code: int | None
-    """None when it ran out of time."""
+    """The client's exit code, or None if it ran out of time."""
     exchanges: Sequence[Exchange]
     history_tokens: int | None
     """The real size of the longest request that the client sent, if the template renders it."""
     faults: Sequence[str]
-    """What a working day lost."""
+    """Descriptions of the working state that was lost in a working day."""
 
     @property
     def finished(self) -> bool:
@@ -69,7 +69,7 @@ class Outcome:
 class Trial:
     outcomes: Sequence[Outcome]
     rejected: int
-    """Prompts that the server refused, whether or not a client saw that."""
+    """The number of prompts that the server refused, whether or not a client saw that."""
     largest_prompt: int
     prefilled: int
     cuts: int
@@ -90,7 +90,7 @@ async def perform(run: Run, clients: Sequence[Client], setup: Setup, folder: Pat
         stand_in = StandIn(session, llama.url, day.reply_to if day else task.reply_to)
         url = await stack.enter_async_context(serving(stand_in.handle))
         if run.proxied:
-            # In a thread, because the proxy may ask the stand-in for its window as it starts.
+            # The proxy starts in a thread, because it may ask the stand-in for its window meanwhile.
             proxy = await asyncio.to_thread(stack.enter_context, elbowroom("--upstream", url))
             stack.callback(lambda: (folder / "proxy.log").write_text(proxy.log()))
             url = proxy.url

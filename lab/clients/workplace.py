@@ -45,19 +45,19 @@ class Workplace:
         self._env = environment(client, self.home, temporary)
 
     async def connect(self, url: str) -> None:
-        """Write the launcher: what `connect` printed, the offline switches, and the command that it named."""
+        """Write `run.sh`, which configures the client as `elbowroom connect` says, and starts it offline."""
         configuration = await asyncio.to_thread(_connect, self.client, url)
         lines = [configuration]
         for path, text in self.client.files.items():
             lines.append(f'mkdir -p "$HOME/{Path(path).parent}"')
-            # Appended, because hermes-agent keeps its switches in the file that `connect` writes.
+            # The text is appended, because hermes-agent keeps its switches in the file that `connect` writes.
             lines.append(f'printf %s {shlex.quote(text)} >> "$HOME/{path}"')
         command = configuration.partition(START)[2] or "python"
         (self.folder / "run.sh").write_text("\n".join([*lines, f'exec {command} "$@"\n']))
 
     @asynccontextmanager
     async def started(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
-        """The client, with a pipe for its input. It is killed, with its children, when the block ends."""
+        """Start the client with a pipe for its input. It is killed with its children when the block ends."""
         with self.output.open("a") as output:
             process = await asyncio.create_subprocess_exec(
                 *("sh", str(self.folder / "run.sh"), *arguments),
@@ -81,7 +81,7 @@ class Workplace:
             return await process.wait()
 
     async def work(self, words: str, timeout: float) -> int | None:
-        """Give a coding agent a task that it does unattended. There is no exit code if its time runs out."""
+        """Have a coding agent do a task unattended. Return its exit code, or None if time runs out."""
         arguments = [words if argument == PROMPT else argument for argument in self.client.arguments]
         try:
             return await asyncio.wait_for(self.run(*arguments, *TOOLS[self.client.name].permissions), timeout)

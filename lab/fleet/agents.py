@@ -1,7 +1,7 @@
-"""Agents with the same system prompt, which stream their turns and never pause.
+"""The fleet's workload: four agents with the same system prompt, which stream their turns and never pause.
 
-A split counts answers, so a server that fails in its first prefill has none. After a move, the share that is
-read again varies with the order of the agents.
+A split is the number of agents that each server answered in a turn. A server that fails in its first prefill
+is in no split. After agents move, the share that is read again varies with their order.
 """
 
 import asyncio
@@ -29,10 +29,11 @@ class Run:
     failed: int = 0
 
     def split(self, turn: int) -> list[int]:
-        """How many agents each server had at this turn."""
+        """Return how many agents each server answered in this turn, smallest first."""
         return sorted(Counter(turns[turn].server for turns in self.turns.values() if turns[turn:]).values())
 
     def named(self, change: str) -> int:
+        """Return the number of turns for which Elbowroom's header named this change."""
         return sum(change in turn.changes for turns in self.turns.values() for turn in turns)
 
     @property
@@ -54,9 +55,13 @@ class Run:
 def run_agents(
     url: str, turns: int, at: Mapping[int, Event] | None = None, meanwhile: Event | None = None
 ) -> Run:
-    """Each agent's key is its name. An event `at` a turn happens once all the agents wait to begin it.
+    """Run the agents, each with its name as its API key.
 
-    They keep in step, since an agent would rightly move to a server whose own agents have finished.
+    `at` maps a turn's number to a function that is called just before that turn. `meanwhile` runs in a thread
+    beside the agents.
+
+    The agents take each turn together, since an agent would rightly move to a server whose own agents have
+    finished.
     """
     run, events, barrier = Run(), at or {}, asyncio.Barrier(len(NAMES))
 

@@ -1,4 +1,7 @@
-"""Each scenario starts its own servers, runs the agents, and says whether what is promised held."""
+"""The fleet's scenarios.
+
+Each starts its own servers, runs the agents, and returns the run and whether it went as the docs promise.
+"""
 
 import signal
 import time
@@ -103,6 +106,7 @@ SCENARIOS: dict[str, Scenario] = {
 
 
 def _stayed(run: Run) -> bool:
+    """Return whether the agents were spread evenly, never moved, and had no failure."""
     return not (run.failed or run.moves) and run.split(0) == [2, 2]
 
 
@@ -135,7 +139,7 @@ def _until(condition: Callable[[], bool]) -> None:
 
 
 def _llama(alias: str, window: int = 4096, port: int | None = None) -> AbstractContextManager[Server]:
-    """With the flags of the Compose files."""
+    """Run a llama-server with the flags of the Compose files."""
     flags = ("-c", str(window), "-np", "1", "-sps", "0.9", "--alias", alias)
     return llama_server("noise", "qwen2_5", *flags, port=port)
 

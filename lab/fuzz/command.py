@@ -52,7 +52,7 @@ def _fuzz(target: str, seconds: float) -> int:
         check = _check_of(target)
     folder = cache_dir() / "fuzz" / target
     (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
-    for number in range(_SEEDS):  # from nothing, it would take long to grow an input that fills a history
+    for number in range(_SEEDS):  # Without long seeds, the fuzzer would be slow to reach a long history.
         (corpus / f"seed-{number}").write_bytes(Random(number).randbytes(_LONGEST_INPUT >> number % 4))
     flags = [f"-max_len={_LONGEST_INPUT}", f"-timeout={_HANG_SECONDS}", f"-artifact_prefix={folder}/"]
     run = _Run(target, check, folder, time.monotonic() + seconds)
@@ -62,7 +62,7 @@ def _fuzz(target: str, seconds: float) -> int:
 
 
 class _Run:
-    """libFuzzer would stop at the first failure, which hides those behind it."""
+    """Runs the inputs and collects their failures. libFuzzer alone would stop at the first one."""
 
     def __init__(self, target: str, check: Callable[[Draw], None], folder: Path, deadline: float) -> None:
         self._target, self._check, self._folder, self._deadline = target, check, folder, deadline

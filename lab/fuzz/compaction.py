@@ -1,4 +1,8 @@
-"""Compaction: whatever parses fits or is refused, and a sound conversation keeps its thread and cache."""
+"""Fuzzes compaction.
+
+A request that parses must fit or be refused. A well-formed conversation must keep its task, its newest step
+and its cached prefix.
+"""
 
 import asyncio
 import json
@@ -67,7 +71,7 @@ def _mended(dialect: Dialect, body: object) -> Request:
 
 
 def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
-    """None if it is refused as too long."""
+    """Fit the request and check the result. Return None if the request is refused as too long."""
     before = deepcopy(request.body)
     try:
         prompt = _LOOP.run_until_complete(fitter.fit(request))
@@ -86,5 +90,5 @@ def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
 
 
 def _repeats(request: Request) -> set[Role]:
-    """The roles that speak twice in a row."""
+    """Return the roles that speak twice in a row."""
     return {one.role for one, other in pairwise(request.history.entries) if one.role is other.role}

@@ -1,4 +1,7 @@
-"""Error diagnosis: it takes any answer, proposes only safe cures that do something, and keeps no prompt."""
+"""Fuzzes the diagnosis of errors.
+
+It must take any answer, propose only rules that are safe and change the request, and keep no prompt text.
+"""
 
 import json
 import time

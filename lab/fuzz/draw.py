@@ -1,4 +1,4 @@
-"""The fuzzer's bytes, read as a series of choices. Once they run out, each choice is the first one."""
+"""Reads the fuzzer's bytes as a series of choices. Once they run out, the first option is always chosen."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -78,7 +78,7 @@ class Draw:
         return "".join(self.pick(_TEXTS) for _ in range(1 + self.below(3)))
 
     def value(self, depth: int = 2) -> Any:
-        """Any JSON, with a liking for the names that the dialects know."""
+        """Return any JSON value. Keys and names that the APIs use are the most likely."""
         match self.below(5 if depth else 3):
             case 0:
                 return deepcopy(self.pick(_SCALARS))
@@ -107,7 +107,7 @@ class Draw:
             holder.insert(self.below(len(holder) + 1), self.value())
 
     def pieces(self, data: bytes) -> list[bytes]:
-        """The data as a network might deliver it."""
+        """Split the data at random places, as a network might deliver it."""
         if self.one_in(8):
             return [data[at : at + 1] for at in range(len(data))]
         cuts = sorted({0, len(data), *(self.below(len(data) + 1) for _ in range(self.below(12)))})

@@ -1,4 +1,7 @@
-"""Server-sent events: however the bytes arrive, the events are those that the standard's algorithm finds."""
+"""Fuzzes the framing of server-sent events.
+
+However the bytes arrive, the proxy must find the same events as the standard's algorithm.
+"""
 
 import re
 
@@ -31,6 +34,7 @@ def check(draw: Draw) -> None:
 
 
 def _dispatched(stream: bytes) -> list[bytes]:
+    """Return the data of each complete event, by the algorithm in the HTML standard."""
     events: list[bytes] = []
     data: list[bytes] = []
     for line in re.split(rb"\r\n|\r|\n", stream.removeprefix(_BOM))[:-1]:

@@ -1,4 +1,4 @@
-"""Requests for the targets to work on, and what they all want to know about one."""
+"""Builds the requests that the fuzz targets work on, and inspects the results."""
 
 import json
 from collections import Counter
@@ -22,7 +22,7 @@ def opening(draw: Draw) -> list[Json]:
 
 
 def step(draw: Draw, bulk: int = 1) -> list[Json]:
-    """A turn of the assistant's and all that answers it. Its texts are repeated up to `bulk` times."""
+    """Return an assistant's turn and the messages that answer it. Texts are repeated up to `bulk` times."""
 
     def text() -> str:
         return draw.text() * (1 + draw.below(bulk) if draw.one_in(2) else 1)
@@ -55,7 +55,7 @@ def body_of(dialect: Dialect, messages: list[Json]) -> Json:
 
 
 def damaged_body(draw: Draw, dialect: Dialect, steps: int, bulk: int = 1) -> Json:
-    """Its messages may be missing, doubled or out of order, and any field may hold anything."""
+    """Return a request whose messages may be missing, doubled or out of order, with junk in any field."""
     messages = opening(draw) + [message for _ in range(draw.below(steps)) for message in step(draw, bulk)]
     for _ in range(draw.below(3)):
         moved = messages[at := 1 + draw.below(len(messages) - 1)]
@@ -74,12 +74,12 @@ def read(dialect: Dialect, raw: bytes) -> Request:
 
 
 def as_received(request: Request) -> Request:
-    """What a server, with no memory of it, makes of the bytes that we would send."""
+    """Encode the request and read it afresh, as the server that receives it would."""
     return read(request.dialect, request.encode())
 
 
 def is_paired(request: Request) -> bool:
-    """Whether each call has its result, and each result its call, before anyone else speaks."""
+    """Return whether each call has its result, and each result its call, before anyone else speaks."""
     waiting: Counter[str] = Counter()
     previous = None
     for entry in request.history.entries:

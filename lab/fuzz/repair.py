@@ -1,4 +1,7 @@
-"""Repair: one pass is enough, it leaves a sound history alone, and it loses nothing that anyone said."""
+"""Fuzzes the repair of histories.
+
+One pass must be enough, a well-formed history must stay as it is, and no text may be lost.
+"""
 
 import json
 from copy import deepcopy

@@ -1,4 +1,7 @@
-"""Replies and their codecs: a whole stream passes unchanged, and a broken one never passes for whole."""
+"""Fuzzes the decoders and encoders of replies.
+
+A complete stream must pass unchanged, and a broken one must never be taken for complete.
+"""
 
 from lab import wire
 from lab.fuzz.draw import Draw

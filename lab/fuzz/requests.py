@@ -1,4 +1,7 @@
-"""Reading and editing a request: it is refused with a 4xx, or every edit works and spares the rest."""
+"""Fuzzes the reading and editing of requests.
+
+A request must either be refused with a 4xx, or take every edit with no change to its other fields.
+"""
 
 import json
 from copy import deepcopy

@@ -20,15 +20,16 @@ PROOF = "proof-42"
 class Agent:
     client: Client
     call: Call | None
-    """It runs `COMMAND`. aider has no tools, and writes the file as a listing in its reply."""
+    """The call that runs `COMMAND`. It is None for aider, which writes files from listings in a reply."""
     own_files: Mapping[str, str]
-    """By their path under the home folder. They follow the catalogue's text for the same path."""
+    """The user's own configuration, by each file's path under the home folder."""
     arguments: tuple[str, ...] = ()
     last_call: Call | None = field(default=None, kw_only=True)
-    """For an agent that does not end on a reply with no call."""
+    """The call that ends the task, for an agent that does not end on a reply with no call."""
 
     @property
     def files(self) -> dict[str, str]:
+        """The user's configuration, with the catalogue's offline switches appended to it."""
         offline = {path.replace("profiles/elbowroom/", ""): text for path, text in self.client.files.items()}
         paths = {*offline, *self.own_files}
         return {path: self.own_files.get(path, "") + offline.get(path, "") for path in paths}
@@ -137,7 +138,7 @@ _AGENTS = (
         Call("bash", _SHELL),
         {
             ".pi/agent/settings.json": '{"defaultProvider": "elbowroom", "defaultModel": "theirs"}',
-            # As `elbowroom connect pi` left it, for a proxy that has since gone.
+            # This is what `elbowroom connect pi` wrote for a proxy that has since gone.
             ".pi/agent/extensions/elbowroom.js": 'export default (pi) => pi.registerProvider("elbowroom", '
             + json.dumps({"baseUrl": ELSEWHERE, "apiKey": "unused", "api": "openai-completions"})
             + ");",

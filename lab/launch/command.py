@@ -73,6 +73,7 @@ def _install_wheel(venv: Path) -> None:
 
 
 def _faults(agent: Agent, command: list[str], env: dict[str, str], folder: Path) -> Iterator[str]:
+    """Run one agent on the task, and describe each thing that went wrong."""
     home, project, temporary = _lay_out(agent, folder)
     env = environment(agent.client, home, temporary) | env
     env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"  # The scripted llama-server is put in this folder.
@@ -118,7 +119,10 @@ def _lay_out(agent: Agent, folder: Path) -> tuple[Path, Path, Path]:
 
 
 def _put_llama_server(folder: Path, variables: dict[str, str]) -> None:
-    """The real one, with the variables that script its model. They must not reach the agent."""
+    """Put a `llama-server` in the folder that runs the real one with these variables.
+
+    The wrapper keeps them out of the agent's environment.
+    """
     words = ["env", *(f"{name}={value}" for name, value in variables.items()), str(llama.server_binary())]
     (folder / "llama-server").write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     (folder / "llama-server").chmod(0o755)
@@ -143,7 +147,7 @@ def _script(agent: Agent) -> Script:
 
 
 def _programs_with(variable: str) -> list[str]:
-    """The names of the running programs that have this in their environment."""
+    """Return the names of the running programs that have this variable in their environment."""
     names = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

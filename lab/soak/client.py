@@ -1,4 +1,4 @@
-"""Sending one request, well or badly, and saying how it ended as its client would see it."""
+"""Sends one request, as a good or a misbehaving client, and classifies how it ended."""
 
 import asyncio
 import re
@@ -32,6 +32,8 @@ DEFECTS = frozenset({Ending.HANG, Ending.BARE_500, Ending.DROPPED, Ending.SILENT
 
 @dataclass(frozen=True)
 class Call:
+    """One request to send, how its client behaves, and the endings that are right for it."""
+
     name: str
     path: str
     body: bytes
@@ -40,7 +42,7 @@ class Call:
     leaves_after: float | None = None
     reads_slowly: bool = False
     stops_at: int | None = None
-    """The byte of the request at which its client falls silent."""
+    """The number of bytes after which the client stops sending its request."""
 
 
 class Client:
@@ -48,7 +50,7 @@ class Client:
         self._session, self._port = session, port
 
     async def send(self, call: Call) -> tuple[Ending, bytes]:
-        """The ending, and the last of what was said."""
+        """Return how the request ended, and the last bytes of its answer."""
         try:
             async with asyncio.timeout(call.leaves_after or HANG_SECONDS):
                 return await (self._exchange(call) if call.stops_at is None else self._fall_silent(call))
@@ -68,7 +70,7 @@ class Client:
         return Ending.DROPPED, b"broken off after %b" % answer.body[-200:]
 
     async def _fall_silent(self, call: Call) -> tuple[Ending, bytes]:
-        """It is for the proxy to answer, or to hang up."""
+        """Send only the start of the request, and wait for the proxy to answer or hang up."""
         head = f"POST {call.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(call.body)}\r\n\r\n"
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
         answer = b""

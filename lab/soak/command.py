@@ -32,8 +32,8 @@ _PAUSE_SECONDS = 0.02
 _RESTART_SECONDS = 45
 _SETTLE_SECONDS = 8  # longer than the proxy keeps an idle connection to its upstream
 _MOST_GROWTH = 0.05
-_LEAST_SECONDS = 120  # a shorter run says nothing of memory, so it doesn't fill the stores
-_FILL_SECONDS = 1200  # at most
+_LEAST_SECONDS = 120  # A shorter run can't judge memory, so it skips filling the proxy's stores.
+_FILL_SECONDS = 1200  # the longest that filling the stores may take
 # These are short, so that each runs out many times in a run, and long before the client calls it a hang.
 _TIMEOUTS = (
     *("--keep-alive-after", "2", "--stall-timeout", "4"),
@@ -68,7 +68,7 @@ def main(argv: list[str]) -> int:
 
 
 class _Upstream(ExitStack):
-    """It comes back on the same port, with another window and model."""
+    """The mock upstream's process. Each restart keeps the port, and changes the window and the model."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -149,7 +149,10 @@ class _Soak:
         yield _none("Requests with another wrong ending", endings.total())
 
     def _flatness(self, is_full: bool) -> Check:
-        """The first quarter is left out: the faults take their working memory in it."""
+        """Check that memory is flat.
+
+        The first quarter is left out, because the faults first allocate their working memory in it.
+        """
         size = max(len(self._memory) // 4, 1)
         quarters = [median(self._memory[at * size :][:size] or [0]) for at in range(4)]
         is_flat = quarters[3] <= (1 + _MOST_GROWTH) * quarters[1]
@@ -158,10 +161,12 @@ class _Soak:
 
 
 def _none(name: str, found: int) -> Check:
+    """Return a check that passes if nothing was found."""
     return name, str(found), found <= 0
 
 
 def _leftovers(metrics: str) -> Iterator[Check]:
+    """Check the proxy's metrics for requests, claims and labels that the run has left behind."""
     for gauge in ("running_requests", "waiting_requests", "claimed_tokens"):
         values = re.findall(rf"^elbowroom_{gauge}\S* (\S+)$", metrics, re.MULTILINE)
         yield (

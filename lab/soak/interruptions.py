@@ -45,7 +45,7 @@ class _Run:
     is_over: threading.Event = field(default_factory=threading.Event)
     are_agents_done: threading.Event = field(default_factory=threading.Event)
     servers: dict[int, Puppet] = field(default_factory=dict)
-    """Those that are up, by their port."""
+    """The servers that are running, by their port."""
 
     def serve(self, port: int) -> None:
         """Start the server again whenever it has been killed."""
@@ -68,7 +68,7 @@ class _Run:
                 self.counts["kills"] += 1
 
     def hang_up(self, port: int, every: float) -> None:
-        """At any moment, from the queue to the middle of the reply."""
+        """Keep sending requests and hanging up, anywhere from the queue to the middle of the reply."""
         while every and not self.is_over.wait(every):
             messages = sdk.chat_messages(self._task()[1])
             body = {"model": "m", "messages": messages, "stream": self.rng.random() < 0.5}
@@ -95,7 +95,7 @@ class _Run:
         return task, task.question(self.rng.randint(*_PROMPT_WORDS))
 
 
-def main(argv: list[str]) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lab soak interruptions", description=__doc__)
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--template", choices=MARKUPS, default="qwen3_8")
@@ -104,12 +104,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--kill-every", type=float, default=30, help="in seconds, or 0 for never")
     parser.add_argument("--hang-up-every", type=float, default=3, help="in seconds, or 0 for never")
     parser.add_argument("--seed", type=int, default=0)
-    args, flags = parser.parse_known_args(argv)  # any other flags go to llama-server
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args, flags = _parser().parse_known_args(argv)  # Any other flags go to llama-server.
     prepare(args.template)
-    run, ports = (
-        _Run(args.template, flags, random.Random(args.seed)),
-        [free_port() for _ in range(args.servers)],
-    )
+    run = _Run(args.template, flags, random.Random(args.seed))
+    ports = [free_port() for _ in range(args.servers)]
     with ThreadPoolExecutor(args.servers + args.agents + 2) as threads:
         try:
             serving = [threads.submit(run.serve, port) for port in ports]
@@ -131,10 +133,15 @@ def main(argv: list[str]) -> int:
             run.are_agents_done.set()
     for each in serving:
         each.result()
-    causes = Counter(
-        cause for causes in re.findall(r" after=(\S+)", log) for cause in re.findall(r"\w+", causes)
-    )
-    faults = [*run.faults, *["the proxy logged an internal error"] * ("Traceback" in log)]
+    return _report(run, log)
+
+
+def _report(run: _Run, log: str) -> int:
+    """Print what happened in the run, and return the exit code."""
+    causes = Counter(re.findall(r"\w+", " ".join(re.findall(r" after=(\S+)", log))))
+    faults = list(run.faults)
+    if "Traceback" in log:
+        faults.append("the proxy logged an internal error")
     print(", ".join(f"{count} {name}" for name, count in run.counts.items()))
     print("attempts after:", ", ".join(f"{count} {cause}" for cause, count in causes.items()) or "nothing")
     print("mendings:", len(re.findall(r"mend:", log)))

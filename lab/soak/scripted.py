@@ -1,5 +1,6 @@
 """Tasks whose replies are known in advance, for a scripted model, and the check of what a client got."""
 
+import os
 import random
 import re
 from dataclasses import dataclass
@@ -17,14 +18,18 @@ _SEPARATORS = (*[" "] * 12, ", ", ".\n", ".\n\n", "\n    ", ' "', " <", " é ", 
 class Task:
     number: int
     length: int
-    """Of its reply, in words. A word and what follows it take about two tokens."""
+    """The length of the reply in words. A word and its separator take about two tokens."""
 
     def question(self, prompt_words: int) -> sdk.Question:
         filler = " ".join(random.Random(self.number).choices(WORDS, k=prompt_words))
         return sdk.Question(f"Task {self.number} in {self.length} words. {filler}", tools=_TOOLS)
 
     def turn(self, template: str) -> Turn:
-        """Its bulk is in the thinking, the text or a call, by turns, so each of them gets interrupted."""
+        """Return the task's reply.
+
+        The task's number decides whether most of it is thinking, text or a call, so that each kind gets
+        interrupted.
+        """
         rng, markup = random.Random(f"reply {self.number}"), MARKUPS[template]
         thought, text, content = (
             _prose(rng, self.length if at == self.number % 3 else 12) for at in range(3)
@@ -37,7 +42,10 @@ class Task:
         return Turn(thought, "" if markup.answer_opening else f"{text}.", [call])
 
     def fault_in(self, answer: sdk.Answer, template: str) -> str | None:
-        """How the answer differs from the script. The server itself trims the ends of thinking and text."""
+        """Describe how the answer differs from the script, or return None.
+
+        The server trims the ends of thinking and text, so those are ignored.
+        """
         turn = self.turn(template)
         parts = {
             "thinking": (turn.thought, answer.thinking.strip()),
@@ -47,10 +55,7 @@ class Task:
         }
         for name, (meant, got) in parts.items():
             if meant != got:
-                same = next(
-                    (at for at, pair in enumerate(zip(meant, got, strict=False)) if pair[0] != pair[1]),
-                    min(len(meant), len(got)),
-                )
+                same = len(os.path.commonprefix([meant, got]))
                 near = slice(max(same - 20, 0), same + 30)
                 return f"{name} has {got[near]!r} for {meant[near]!r}"
         return None
@@ -58,7 +63,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Model:
-    """The script. It goes on with whatever part of a task's reply the prompt holds."""
+    """The script for these tasks. It goes on from whatever part of a task's reply the prompt holds."""
 
     template: str
 

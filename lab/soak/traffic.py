@@ -1,4 +1,4 @@
-"""What the soak sends, from a seed. Each call names the endings that it may have."""
+"""Generates the soak's requests from a seed. Each names the endings that are right for it."""
 
 import gzip
 import json
@@ -26,7 +26,7 @@ _SURVIVABLE = (
 )
 _FATAL = ("reset", "loading", "HTML error", "HTML success", "reset midway", "end midway", "error midway")
 _LONGEST_HISTORY = 60_000
-# Past what the proxy keeps: 16,384 tips of conversations, 40,000 messages a dialect, and 8 MiB of cuts.
+# These exceed what the proxy keeps: 16,384 conversations, 40,000 messages per API, and 8 MiB of cuts.
 _SHORT_TO_FILL, _MESSAGES_EACH, _CUT_TO_FILL = 15_000, 10, 2_000
 
 
@@ -38,12 +38,13 @@ class Traffic:
         self._long = Conversation("long").grown_to(max(WINDOWS) + 2000)
 
     def filling(self) -> Iterator[Call]:
-        """Enough distinct conversations to fill each of the proxy's bounded stores."""
+        """Yield enough distinct conversations to fill each of the proxy's bounded stores."""
         for number in range(_SHORT_TO_FILL + _CUT_TO_FILL):
             is_cut = number % (_SHORT_TO_FILL // _CUT_TO_FILL + 1) == 0
             yield self._new_cut() if is_cut else self._flood()
 
     def mixed(self) -> Iterator[Call]:
+        """Yield an endless mix of ordinary requests, floods of new names, and faults."""
         shares = {
             self._agent: 20,
             self._flood: 40,

@@ -1,7 +1,7 @@
 """A llama-server that misbehaves on demand: `python -m lab.soak.upstream PORT WINDOW`.
 
-A request's `x-fault` header says how. Unasked, it refuses a prompt past its window, and any field whose
-name begins with `x_`.
+A request's `x-fault` header names the fault. The server also refuses a prompt past its window, and any field
+whose name begins with `x_`.
 """
 
 import asyncio

@@ -16,7 +16,10 @@ JOB = Job(agents=2, turns=2)
 
 
 def agent(*turns, job=JOB, failures=0):
-    """Each turn is (asked, prompt, cached). It adds 100 tokens, waits 1 s, and ends after 3 s."""
+    """Return an agent with these turns, each given as its start time, prompt size and cached tokens.
+
+    A turn adds 100 tokens, waits 1 s, and ends after 3 s.
+    """
     done = [
         Turn(Reply("", prompt, cached, 10, at, at + 1, at + 3, reading=1, writing=1, changes=""), at, new=100)
         for at, prompt, cached in turns

@@ -18,7 +18,7 @@ WINDOW = 2048
 
 
 def recording(steps):
-    """Each step reads the file that the previous step's result named."""
+    """Return a transcript in which each step reads the file that the previous result named."""
     messages = [{"role": "user", "content": "Follow the trail."}]
     for step in range(steps):
         function = {"name": "read", "arguments": json.dumps({"path": f"trail/{step}.txt"})}

@@ -18,7 +18,7 @@ def request(lines):
 
 
 def judged(*turns):
-    """Each turn is the lines that the client sent, and the lines that reached the model."""
+    """Return a day's faults. Each turn is the lines that the client sent and those that reached the model."""
     exchanges = [Exchange("/", json.dumps(request(sent)).encode(), 200, b"{}") for sent, _ in turns]
     return faults(exchanges, [request(forwarded) for _, forwarded in turns])
 

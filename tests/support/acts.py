@@ -20,7 +20,7 @@ class End(Enum):
 
 
 class Gate:
-    """The upstream stands still here, until the test opens the gate or the proxy hangs up."""
+    """A step at which the upstream waits, until the test opens the gate or the proxy hangs up."""
 
     def __init__(self):
         self.reached, self.opened, self.abandoned = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -30,6 +30,7 @@ class Gate:
 
 
 def head(status=200, content_type=EVENTS, headers=None, length=None):
+    """Return the bytes of an HTTP response's head. With no `length`, the body is chunked."""
     framing = {"transfer-encoding": "chunked"} if length is None else {"content-length": length}
     fields = {"content-type": content_type} | framing | (headers or {})
     lines = [f"HTTP/1.1 {status} Status", *(f"{name}: {value}" for name, value in fields.items())]
@@ -41,12 +42,13 @@ def chunk(data):
 
 
 def answer(body, status=200, content_type=JSON, headers=None):
+    """Return an act that sends a complete HTTP response with this body."""
     data = body if isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
     return [head(status, content_type, headers, len(data)) + data]
 
 
 def stream(*steps, content_type=EVENTS, headers=None):
-    """Each run of bytes is a chunk of its own."""
+    """Return an act that streams these steps. Each step that is bytes goes out as one HTTP chunk."""
     chunks = [chunk(step) if isinstance(step, bytes) else step for step in steps]
     return [head(200, content_type, headers), *chunks, LAST_CHUNK]
 
@@ -56,7 +58,10 @@ def reject(message, status=400, **fields):
 
 
 def reply(text=TEXT, *, headers=None, **said):
-    """A reply in the request's own API. Unless told otherwise, it reports the prompt's true size."""
+    """Return an act that replies in the request's own API.
+
+    `said` takes the fields of `Said`. By default the reply reports the prompt's true size.
+    """
 
     def act(request):
         wire, whole = (
@@ -71,18 +76,19 @@ def reply(text=TEXT, *, headers=None, **said):
 
 
 def cut_off(window):
-    """A reply that takes all the room that the window and its cap leave."""
+    """Return an act whose reply is cut off after using all the room that the window and its cap leave."""
     return lambda request: reply(
         "Half a rep", written=min(window - request.tokens, request.cap or window), cut_off=True
     )
 
 
 def after(gate, act=None):
+    """Return an act that waits at the gate, and then performs `act` or else replies."""
     return lambda request: [gate, *steps_of(act or reply(), request)]
 
 
 def interrupted(step):
-    """A reply with this step in its middle, after some content."""
+    """Return an act whose reply has this step in its middle, after some content."""
 
     def act(request):
         wire, said = request.wire, Said(prompt=request.tokens)
@@ -96,7 +102,7 @@ def interrupted(step):
 
 
 def begun(text, step):
-    """A stream of this text, and then this step in place of its ending."""
+    """Return an act that streams this text, and then performs this step in place of the ending."""
 
     def act(request):
         events = request.wire.events(Said(text, prompt=request.tokens), request.json)
@@ -109,7 +115,7 @@ def begun(text, step):
 
 
 def overflow(window):
-    """In llama-server's words."""
+    """Return an act that refuses the prompt as too long, in llama-server's words."""
     return lambda request: reject(
         f"request ({request.tokens} tokens) exceeds the available context size ({window} tokens)",
         type="exceed_context_size_error",

@@ -10,7 +10,7 @@ import selectors
 import time
 
 _EACH_TURN = 1e-5  # so that time passes in a loop that never waits
-_WHILE_THREADS_WORK = 0.02  # of the wall clock's pace
+_WHILE_THREADS_WORK = 0.02  # The clock runs at this share of real time while a thread works.
 
 
 class _Selector(selectors.DefaultSelector):

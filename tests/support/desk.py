@@ -24,7 +24,7 @@ def wait_for(condition):
 
 
 def is_running(pid):
-    """A zombie, which only waits to be collected, is not."""
+    """Return whether the process runs. A zombie, which only waits to be collected, does not."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     with suppress(ProcessLookupError):
@@ -34,6 +34,8 @@ def is_running(pid):
 
 
 class Desk:
+    """A user's machine, on which `mini` and `llama-server` are the programs in `stand_ins.py`."""
+
     def __init__(self, home):
         self.home, self.port, self._runs = home, free_port(), []
         for folder in ("bin", "tmp", "my models"):
@@ -72,6 +74,8 @@ class Desk:
 
 
 class Run:
+    """One `elbowroom run` process, through which a test talks to the stand-in agent."""
+
     def __init__(self, command, folder, env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self.process = subprocess.Popen(
@@ -80,7 +84,7 @@ class Run:
         self.said = None
 
     def started(self):
-        """What the agent was started with."""
+        """Wait for the agent to start, and return its process id, arguments and environment."""
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
         return json.loads(line)
@@ -93,7 +97,7 @@ class Run:
         return self.hear()
 
     def end(self, last_line=None):
-        """Give the exit code. What the launcher has told the user is then in `said`."""
+        """Wait for the run to end and return its exit code. Its stderr is then in `said`."""
         if self.said is None:
             self.said = self.process.communicate(last_line, PATIENCE)[1]
         return self.process.returncode

@@ -1,4 +1,4 @@
-"""Histories that strict upstreams refuse, and a reading of a body that is not the proxy's own."""
+"""Builds histories that strict upstreams refuse, and reads a forwarded body without the proxy's code."""
 
 import json
 from typing import NamedTuple
@@ -14,7 +14,7 @@ def dialect_of(wire):
 
 
 def in_api(wire, messages):
-    """A chat history as this API's items. Unlike `spoken_in`, it keeps each flaw."""
+    """Return a chat history as this API's items. Unlike `spoken_in`, this keeps each flaw."""
     items = []
     for message in messages:
         follows_result = wire.name == "messages" and items and read(items[-1:])[-1].role == "tool"
@@ -50,7 +50,11 @@ def text(wire, words):
 
 
 def messy_history(rng, steps, size=8):
-    """Each text holds a word of its own, `said` and a number, and each result names its call's argument."""
+    """Return a random history with flaws.
+
+    Each text starts with `said` and a unique number, and each result names the file of its call, so that a
+    test can trace them.
+    """
     numbers = iter(range(10**6))
 
     def say():
@@ -81,7 +85,7 @@ class Turn(NamedTuple):
 
 
 def read(items):
-    """The turns that a template would be given for these items, in any of the APIs."""
+    """Return the turns that a chat template would be given for these items, in any of the APIs."""
     turns = []
     for item in items:
         blocks = item["content"] if isinstance(item.get("content"), list) else []

@@ -11,7 +11,7 @@ NO_NUMBER = "Input is too long."
 
 @dataclass(frozen=True)
 class Key:
-    """What one key may do."""
+    """The limits of one API key."""
 
     window: int | None = None
     reply_limit: int | None = None
@@ -23,7 +23,7 @@ class Provider:
     overflow: str = "numbers"
     """What it does with a long prompt: `numbers`, `no number`, `input limit` or `truncates`."""
     counts_cap: bool = False
-    """It refuses a cap that the window has no room for."""
+    """Whether the provider refuses a cap that the window has no room for."""
     names_reply_limit: bool = True
     rate: float = 1
     reports_usage: bool = True
@@ -35,7 +35,7 @@ class Provider:
         return self.overflow in ("numbers", "no number")
 
     def tokens(self, request):
-        """An image says what it costs, in a way that only this provider can read."""
+        """Count the prompt. Each image states its cost in its data, where only this provider reads it."""
         media = sum(int(rest.partition("-")[0]) for rest in request.prompt.split("COSTS-")[1:])
         return round(self.rate * request.tokens) + media
 
@@ -68,7 +68,7 @@ class Provider:
 
 
 def written(wire, answer):
-    """The length of a Provider's reply."""
+    """Return the number of tokens in a `Provider`'s reply, which the reply's text states."""
     return int(wire.text(answer).split()[0])
 
 
@@ -79,7 +79,7 @@ def showing(wire, text, costs, first=0):
 
 
 def chat(name, turns, size):
-    """A conversation in which the user has spoken so many times, and the assistant has said most."""
+    """Return a conversation with `turns` short messages of the user's, and replies of `size` words."""
     history = [user(f"The task of {name}")]
     for turn in range(1, turns):
         history += [assistant(f"Part {turn}: {words(size)}"), user(f"Go on to part {turn + 1}")]

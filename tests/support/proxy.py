@@ -24,12 +24,13 @@ async def soon(awaitable):
 
 
 def changes(answer):
-    """The changes that an answer's header names, but for the stream that llama-server is always asked for."""
+    """Return the changes in an answer's header, except `ask:stream`, which llama-server always gets."""
     named = answer.headers.get("x-elbowroom-changes", "").split(", ")
     return [change for change in named if change not in ("", "ask:stream")]
 
 
 def kinds(answer):
+    """Return the kinds of change that an answer's header names, such as `cut`."""
     return {change.partition(":")[0] for change in changes(answer)}
 
 
@@ -43,7 +44,7 @@ class Client:
         return await self.post(wire.path, wire.body(history, **fields), headers)
 
     def begin(self, wire, history=None, **fields):
-        """Ask, and get the answer later."""
+        """Send a request in the background, and return the task that gives its answer."""
         return asyncio.create_task(self.ask(wire, history, **fields))
 
     async def post(self, path, body, headers=None):
@@ -55,9 +56,9 @@ class Client:
         return await self.http.get(path, headers=headers)
 
     async def dial(self, data=b""):
-        """A bare connection, on which these bytes have been sent."""
+        """Open a bare connection to the proxy, send these bytes, and return it as a `Line`."""
         handle = socket.socket()
-        handle.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)  # so that not reading is soon felt
+        handle.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)  # A small buffer fills soon.
         handle.connect(("127.0.0.1", self.port))
         line = Line(*await asyncio.open_connection(sock=handle))
         self._lines.append(line)
@@ -73,6 +74,8 @@ class Client:
 
 
 class Line:
+    """A bare connection to the proxy, which a test reads as bytes."""
+
     def __init__(self, reader, writer):
         self.reader, self.writer = reader, writer
 
@@ -80,7 +83,7 @@ class Line:
         return await soon(self.reader.readuntil(marker))
 
     async def rest(self):
-        """All that comes until the proxy hangs up."""
+        """Return all that arrives until the proxy hangs up."""
         return await soon(self.reader.read())
 
     def leave(self):
@@ -88,14 +91,17 @@ class Line:
 
 
 def posting(path, body, length=None):
-    """A request as bytes."""
+    """Return the bytes of a POST request. `length` overrides its Content-Length."""
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     fields = f"host: localhost\r\ncontent-length: {length or len(data)}"
     return f"POST {path} HTTP/1.1\r\n{fields}\r\n\r\n".encode() + data
 
 
 class Proxy(Client):
-    """Started and stopped without uvicorn's main loop, whose ticks would take most of each test's time."""
+    """A proxy and a client for it.
+
+    It runs without uvicorn's main loop, whose ticks would take most of each test's time.
+    """
 
     def __init__(self, **settings):
         self.server = WebServer(Settings.model_validate(settings))
@@ -120,7 +126,7 @@ class Proxy(Client):
 
     @property
     def is_held_up(self):
-        """By a client that doesn't read."""
+        """Whether the proxy has stopped writing because a client does not read."""
         return any(connection.flow.write_paused for connection in self.server.server_state.connections)
 
     @property
@@ -133,7 +139,7 @@ class Proxy(Client):
 
     @property
     def is_at_rest(self):
-        """No request is being served, and none has left a claim behind."""
+        """Whether no request is being served, and none has left a claim on a cache behind."""
         return not self.serving and not any(p.running or p.waiting or p.claimed for p in self._pools)
 
     @property
@@ -151,7 +157,7 @@ class Log:
 
     @property
     def requests(self):
-        """The facts in each request's line."""
+        """The fields of each request's log line."""
         return [record.facts for record in self._records if hasattr(record, "facts")]
 
     @property

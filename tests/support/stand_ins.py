@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 
 def agent(arguments):
-    """Obeys each line of its input, and answers with one line."""
+    """Act as an agent that obeys each line of its input, and answers with one line."""
 
     def tell(text):
         os.write(1, f"{text}\n".encode())
@@ -41,7 +41,10 @@ def agent(arguments):
 
 
 def llama_server(arguments):
-    """Answers with its process id. It fails to load a model whose file says "broken"."""
+    """Act as a llama-server that replies with its process id.
+
+    It fails to load a model whose file says "broken", and keeps loading one whose file says "slow".
+    """
     flags = dict(zip(arguments, [*arguments[1:], None], strict=True))
     model = Path(flags["--model"])
     model.with_suffix(".pid").write_text(str(os.getpid()))

@@ -19,6 +19,8 @@ _PROMPT_FIELDS = ("tools", "system", "instructions", "messages", "input")
 
 @dataclass
 class Received:
+    """A request that the mock upstream received."""
+
     method: str
     target: str
     headers: dict[str, str]
@@ -35,6 +37,7 @@ class Received:
 
     @cached_property
     def kind(self):
+        """The `Wire` class of the request's API, or None if the request does not ask for a reply."""
         kinds = (type(wire) for wire in WHOLE if self.path.endswith(wire.path.removeprefix("/v1")))
         return next(kinds, None) if self.method == "POST" else None
 
@@ -56,7 +59,7 @@ class Received:
 
     @cached_property
     def tokens(self):
-        """To this server, a token is whatever stands between spaces."""
+        """The prompt's size. To this server, a token is whatever stands between spaces."""
         return self.prompt.count(" ") + 1
 
 
@@ -67,13 +70,13 @@ class Upstream:
         self.window = None
         self.shows_window = True
         self.listed_window = None
-        """A window that is listed, and left to the script to enforce."""
+        """A window that the list of models shows, but that only the test's script enforces."""
         self.models = ["m"]
         self.slots = None
         self.slot_states = None
         """What /slots answers, if it is enabled."""
         self.continues = False
-        """Its template goes on with a last assistant message, as llama-server's do."""
+        """Whether the template continues a last assistant message, as llama-server's templates do."""
         self.is_router = False
         self.key = None
         self.usually = acts.reply()
@@ -88,7 +91,7 @@ class Upstream:
         self.window, self.slots = window, slots
 
     def will(self, *script, at=INFERENCE):
-        """Meet the next requests, for a reply or else to the path `at`, with these acts in turn."""
+        """Answer the next requests with these acts in turn. With `at`, they answer requests to that path."""
         self._scripts[at] += script
 
     @property
@@ -97,7 +100,7 @@ class Upstream:
 
     @property
     def asked(self):
-        """The requests for a reply."""
+        """The requests that asked for a reply, oldest first."""
         return [request for request in self.received if request.kind]
 
     def at(self, path):
@@ -127,7 +130,7 @@ class Upstream:
             del self._connections[asyncio.current_task()]
 
     async def _exchange(self, request, reader, writer):
-        """Whether the connection lives on."""
+        """Answer one request, and return whether the connection stays open."""
         request.is_to_llama = bool(self.slots)
         self.received.append(request)
         script = self._scripts[INFERENCE if request.kind else request.path]
@@ -190,7 +193,7 @@ async def _read(reader):
 
 
 async def _perform(step, reader, writer):
-    """Whether the act goes on."""
+    """Perform one step, and return whether the act goes on."""
     match step:
         case bytes():
             writer.write(step)

@@ -1,7 +1,7 @@
 """Agents that work to the end of a fixed job, behind Elbowroom and its peers.
 
 jobs        the rows: the agents, and the servers that they share
-client      one streamed request, and what the server says of it
+client      one chat request, with its times and the server's token counts
 agent       an agent's turns, pauses and retries
 contenders  what stands between the agents and the servers
 pace        real servers that take the time that a GPU would

@@ -18,12 +18,12 @@ from lab.bench.agents.client import Messages, Refused, Reply, ask, message
 from lab.bench.agents.jobs import Job
 
 _STOP_WORD = " people"  # one of the 39 words that the test model writes
-_RETRY_PAUSES = (0.5, 1, 2, 4)  # as the openai SDK backs off, which gives up after the second
+_RETRY_PAUSES = (0.5, 1, 2, 4)  # The openai SDK backs off like this, but stops after two.
 _STAGGER = 0.02  # seconds between the agents' starts, so that their order is no race
 _OPENING = 2  # the system prompt and the task
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
 _TOOL = {"type": "function", "function": {"name": "read", "description": "Read", "parameters": _PARAMETERS}}
-_TOOL_TOKENS, _MESSAGE_TOKENS = 150, 30  # what the template adds
+_TOOL_TOKENS, _MESSAGE_TOKENS = 150, 30  # the tokens that the template adds for the tool and per message
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class Agent:
 
     @property
     def pauses(self) -> list[float]:
-        """Before each turn."""
+        """The seconds that the agent waits before each turn."""
         rng = random.Random(f"pauses {self.number}")
         later = (self.job.pause * rng.uniform(0.5, 1.5) for _ in range(self.job.turns - 1))
         return [self.number // self.job.servers * _STAGGER, *later]
 
     async def work(self, http: aiohttp.ClientSession, is_alone: bool = False) -> None:
-        """An agent that `is_alone` takes no pauses."""
+        """Take turns until the job is done or a request keeps failing. With `is_alone`, skip the pauses."""
         job, rng = self.job, random.Random(f"steps {self.number}")
         system = message("system", "rules" if job.are_alike else f"{self.number} rules", job.system)
         messages, new = [system, message("user", self.number, job.task)], job.task
@@ -97,17 +97,17 @@ def _step(reply: str, path: str, tokens: int) -> Messages:
 
 
 def _room(job: Job) -> int:
-    """The largest prompt that leaves the reply a quarter of the window, as Elbowroom does."""
+    """Return the largest prompt that leaves the reply a quarter of the window, as Elbowroom does."""
     return job.window * 3 // 4
 
 
 def _size(messages: Messages) -> int:
-    """A word is a token."""
+    """Estimate the prompt's tokens. Each word of the filler is one token."""
     return _TOOL_TOKENS + sum(len(one["content"].split()) + _MESSAGE_TOKENS for one in messages)
 
 
 def _trimmed(messages: Messages, room: int) -> Messages:
-    """The opening, and the latest steps that fit in half of the room behind it."""
+    """Keep the opening, and the latest steps that fit in half of the room that it leaves."""
     opening, steps = messages[:_OPENING], messages[_OPENING:]
     while len(steps) > 2 and _size(opening + steps) > (room + _size(opening)) // 2:
         steps = steps[2:]

@@ -1,6 +1,6 @@
 """What stands between the agents and the servers. Each is started afresh for every job.
 
-With no proxy, the agents are dealt evenly to the servers by hand.
+With no proxy, each agent is given one server, and the agents are spread evenly.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +18,11 @@ Urls = Sequence[str]
 class Contender:
     title: str
     start: Callable[[Urls, Job], AbstractContextManager[Urls]]
-    """From the servers' addresses to those that the agents are dealt to."""
+    """Starts the contender in front of the servers' URLs, and yields the URLs that agents use."""
     fetch: Callable[[], object] = lambda: None
     compacts: bool = False
     routing_header: str | None = None
-    """In which each agent must name itself."""
+    """The header in which each agent must name itself, if the router needs one."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Giving a real llama-server the timing of a GPU.
+"""Gives a real llama-server the timing of a GPU.
 
 With the test model, a CPU answers a turn in a twentieth of a second, servers compete with each other and with
 the proxy for the cores, and times vary by a tenth between runs. So each batch is padded with sleep to a fixed

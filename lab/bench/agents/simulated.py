@@ -71,7 +71,7 @@ class Slot:
         return response
 
     def restore(self, prompt: list[str]) -> int:
-        """How many tokens need not be read. A saved prompt that this one continues is used up."""
+        """Return how many of the prompt's tokens are cached. A saved prompt that it continues is removed."""
         best = max(self._saved, key=lambda saved: len(_common(saved, prompt)), default=[])
         common = _common(best, prompt)
         if best and common == best:

@@ -1,7 +1,7 @@
 """The two simple policies that a compactor has to beat: a sliding window, and masking old tool output.
 
-Both get every advantage that costs no design. They count exactly, keep the system prompt and the first user
-message, drop whole steps, and cut only when the prompt overflows. A cut then goes deep and stays, so the
+Both are made as good as such a simple policy can be. They count exactly, keep the system prompt and the first
+user message, drop whole steps, and cut only when the prompt overflows. A cut then goes deep and stays, so the
 server's cache serves the turns between cuts.
 """
 

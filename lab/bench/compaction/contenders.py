@@ -1,4 +1,6 @@
-"""What is under test. Elbowroom gets only the upstream's URL; the others are told the window and reserve.
+"""Starts the contenders.
+
+Elbowroom gets only the upstream's URL, and the others are also told the window and the reserve.
 
 A peer runs from its own environment, with an empty home folder and every upstream it has set to the tap.
 
@@ -33,7 +35,7 @@ class Launch:
 
 
 def _cliff(upstream: str, port: int, window: int) -> Launch:
-    # It counts four characters as a token, and code takes about three.
+    # cliffcompaction counts four characters as a token, and code takes about three.
     threshold = (window - reserve_for(window)) * 3 // 4
     upstreams = {"--openai-upstream": upstream, "--anthropic-upstream": upstream}
     return Launch("cliff serve", {"--port": port, "--threshold": threshold, **upstreams})
@@ -105,7 +107,7 @@ def isolate_peers(contenders: Sequence[str], template: str, *lab_command: str) -
 
 @contextmanager
 def serving(contender: str, tap: Tap) -> Iterator[Callable[[], Send]]:
-    """Puts `contender` in front of the tap. Call what it gives once for each conversation."""
+    """Put `contender` in front of the tap. Yield a function that returns a `Send` for a new conversation."""
     model = tap.model
     with _listening(contender, tap.url, model.window) as url, client_of(url) as client:
 

@@ -18,13 +18,13 @@ def unescaped(text: str) -> str:
 
 @lru_cache(8192)
 def squeezed(text: str) -> str:
-    """Without escapes, margins and white space."""
+    """Return the text without escapes, margins and white space."""
     return "".join(MARGIN.sub("", unescaped(text)).split())
 
 
 @lru_cache(8192)
 def runs(text: str) -> frozenset[int]:
-    """A hash of each run of consecutive words."""
+    """Return a hash of each run of consecutive words in the text."""
     words = re.findall(r"\w+", MARGIN.sub("", unescaped(text)))
     return frozenset(hash(tuple(words[i : i + RUN_WORDS])) for i in range(len(words) - RUN_WORDS + 1))
 
@@ -42,12 +42,15 @@ class Forwarded:
         return squeezed(text) in self.squeezed
 
     def has_most_of(self, text: str) -> bool:
-        """The whole of a short text, or four fifths of a long one."""
+        """Return whether the prompt has the whole of a short text, or four fifths of a long one."""
         own = runs(text)
         return self.has_whole(text) or (len(own) >= LONG_TEXT_RUNS and len(own & self.runs) >= 0.8 * len(own))
 
     def has_typed(self, words: str) -> bool:
-        """Words as short as "yes" occur everywhere, so they must stand alone in a user's message."""
+        """Return whether the prompt has these words of the user's.
+
+        Words as short as "yes" occur everywhere, so they must stand alone in a user's message.
+        """
         if len(words) >= 20:
             return self.has_whole(words)
         return bool(re.search(rf"(?m)(?:^|[:>] ?){re.escape(words)}\s*(?:<|$)", self._from_user))

@@ -1,6 +1,6 @@
 """What an agent needs in its prompt at each turn of a recorded transcript. `results` defines each figure.
 
-The needs come from the transcript alone, so every contender meets the same test, and one counts only if the
+The needs come from the transcript alone, so every contender meets the same test. A need counts only if the
 whole history met it. The patterns find needs in the transcripts that we measure; other agents wrap their
 words in other ways.
 """
@@ -29,7 +29,7 @@ PATCH = re.compile(r"(?s)\*\*\* Update File: [^\n]*\n(.*?)(?=\n\*\*\* )")
 NAME = re.compile(r"[A-Za-z_][\w./-]{4,}\w")
 LOOKS_LIKE_CODE = re.compile(r"[_/.\d]|[a-z][A-Z]")
 
-# In characters.
+# These four sizes are in characters.
 SHORT_REPLY = 200
 LONGEST_EARLIER_WORDS = 1000
 SHORTEST_EDIT = 20
@@ -51,7 +51,7 @@ class Needs:
     newest: str
 
     def met(self, prompt: Forwarded) -> dict[str, list[float]]:
-        """For each figure that this turn counts towards, the share met of each of its needs."""
+        """Return how much of each need the prompt meets, by the figure that the need counts towards."""
         shares: dict[str, list[float]] = {}
         if self.ask:
             shares["ask"] = [prompt.has_typed(self.ask)]
@@ -91,7 +91,7 @@ def needs_by_turn(transcript: Transcript, window: int) -> Iterator[Needs]:
 
 
 def typed(message: Json) -> str:
-    """What a person typed in this message, as opposed to what the agent put there."""
+    """Return what a person typed in this message, without what the agent put there."""
     text = text_of(message) if message["role"] == "user" else ""
     if tagged := TAGGED_WORDS.findall(text):
         return str(tagged[-1][1].strip())
@@ -99,7 +99,7 @@ def typed(message: Json) -> str:
 
 
 class _Plan:
-    """The three ways in which agents plan: a list restated whole, numbered tasks, and an approved text."""
+    """The agent's open plan. It may be a list that is restated whole, numbered tasks, or an approved text."""
 
     def __init__(self) -> None:
         self.todos: list[str] = []
@@ -142,7 +142,7 @@ class _History:
         self._steps: deque[list[str]] = deque(maxlen=3)
 
     def recent(self) -> list[str]:
-        """The messages of the two steps before the newest, unless the three are too large to expect."""
+        """Return the messages of the two steps before the newest, unless the three are too large to keep."""
         is_small = sum(len(text) for step in self._steps for text in step) < LONGEST_THREE_STEPS
         return [*self._steps[0], *self._steps[1]] if len(self._steps) == 3 and is_small else []
 
@@ -167,7 +167,7 @@ class _History:
 
 
 def _old_texts(reply: Json) -> list[str]:
-    """What the reply's edits replace, squeezed: from arguments, search blocks and patches."""
+    """Return the squeezed texts that the reply's edits replace, from arguments, search blocks and patches."""
     edits = [part for _, arguments in calls_of(reply) for part in [arguments, *arguments.get("edits", [])]]
     fields = [field for edit in edits if isinstance(edit, dict) for field in edit.items()]
     found = [value for key, value in fields if OLD_TEXT_FIELD.fullmatch(key) and isinstance(value, str)]
@@ -184,6 +184,6 @@ def _names(reply: Json) -> list[str]:
 
 
 def _newest(message: Json, window: int) -> str:
-    """The message whole, or only its end if it is over a quarter of the window at 3 characters a token."""
+    """Return the message, or only its end if it is over a quarter of the window at 3 characters a token."""
     text = text_of(message.get("content")).strip()
     return text if len(text) < window * 0.75 else text[-200:]

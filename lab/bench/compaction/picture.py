@@ -20,7 +20,7 @@ text { font: 12px sans-serif; fill: #57606a }
 
 
 def draw(results: Sequence[Result]) -> str:
-    """The longest transcript, as each contender forwarded it."""
+    """Draw the longest transcript as each contender forwarded it."""
     setup = results[0].setup
     longest = [max(result.transcripts, key=lambda replayed: len(replayed.turns)) for result in results]
     bottom = HEADER + PANEL * len(results)

@@ -15,7 +15,7 @@ from lab.wire import Json
 @dataclass(frozen=True)
 class Turn:
     request: Json
-    needs: Needs | None  # none while the whole history fits
+    needs: Needs | None  # None while the whole history fits the window
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,10 @@ class Script:
 
 
 def script(recorded: Transcript, sent: Transcript, model: Model, cap: int | None) -> Script:
-    """The requests come from `sent`, a rewrite of `recorded` that may hide who wrote what."""
+    """Build a transcript's turns.
+
+    The requests come from `sent`, a rewrite that may hide who wrote what, so the needs come from `recorded`.
+    """
     fields: Json = {"model": "test"}
     fields |= {"tools": sent.tools} if sent.tools else {}
     fields |= {"max_tokens": cap} if cap else {}

@@ -33,7 +33,7 @@ NEEDS = ("ask", "words", "referent", "plan", "recent", "edit", "copy", "recall",
 
 
 class Setup(BaseModel):
-    """Results can be compared only if this is equal."""
+    """The options of a run. Results can be compared only if their setups are equal."""
 
     window: int
     template: str
@@ -59,7 +59,7 @@ class Setup(BaseModel):
 
 
 class Outcome(BaseModel, extra="forbid"):
-    """One turn."""
+    """The result of one turn."""
 
     tokens: int | None  # none on a failed turn
     cramped: bool
@@ -87,7 +87,7 @@ def save(folder: Path, contender: str, result: Result) -> None:
 
 
 def load(folder: Path, contenders: Sequence[str], setup: Setup) -> list[Result]:
-    """The saved results of those contenders that have one."""
+    """Return the saved results of those contenders that have one."""
     results = []
     for path in filter(Path.exists, (folder / f"{contender}.json" for contender in contenders)):
         try:

@@ -1,4 +1,4 @@
-"""The upstream that every contender talks to.
+"""The tap: the upstream that every contender talks to, which records the prompts that reach it.
 
 A real llama-server applies its template and tokenizes each prompt, so counts, template errors and the window
 are real. Nothing is generated: every reply is the same filler, also to a proxy that asks for a summary.
@@ -36,12 +36,12 @@ MESSAGE_START = re.compile(r"(?=<\|im_start\|>)")
 
 
 def reserve_for(window: int) -> int:
-    """The least room for the reply that does not count as cramped."""
+    """Return the least room for the reply that does not count as cramped."""
     return min(4096, window // 4)
 
 
 class Model:
-    """What a llama-server makes of a request, short of answering it."""
+    """Renders and tokenizes requests on a real llama-server, without answering them."""
 
     def __init__(self, client: httpx.Client) -> None:
         self.client = client
@@ -49,7 +49,7 @@ class Model:
         self._tokenize_piece = lru_cache(maxsize=8192)(self._ask_for_tokens)
 
     def render(self, request: Json) -> str:
-        """The prompt. A request that the template refuses raises `httpx.HTTPStatusError`."""
+        """Return the prompt's text. A request that the template refuses raises `httpx.HTTPStatusError`."""
         answer = self.client.post("/apply-template", content=json.dumps(request))
         return str(answer.raise_for_status().json()["prompt"])
 
@@ -61,12 +61,12 @@ class Model:
         return len(self.tokenize(self.render(request)))
 
     def tokenize_messages(self, request: Json) -> "array[int]":
-        """Less than the prompt: no markup, no tools, and none of the reasoning that a template may drop."""
+        """Tokenize only the messages' text and calls, which gives a lower bound on the prompt's size."""
         messages = request.get("messages", [])
         return self._tokenize_pieces(text_of([m.get("content"), m.get("tool_calls")]) for m in messages)
 
     def overflow(self, tokens: "array[int]") -> httpx.Response:
-        """The server's own refusal of a prompt that is too long."""
+        """Return the server's own refusal of a prompt that is too long."""
         return self.client.post("/completion", json={"prompt": tokens.tolist()})
 
     def _tokenize_pieces(self, pieces: Iterable[str]) -> "array[int]":

@@ -1,10 +1,6 @@
 """Recorded conversations, and the rewrites that make them stand for other kinds of agent.
 
-A transcript is a JSON file with chat-completions `messages` and, optionally, `tools`.
-
-docs/measurements.md names the sources of the published figures. In converting them, reasoning and aborted
-turns were dropped, and people's names, addresses and home folders were replaced. Claude Code's recordings
-have no system prompt or tool schemas, so short ones stand in.
+`command.py` describes a transcript's format, and the sources of those behind the published figures.
 """
 
 import json
@@ -33,13 +29,13 @@ class Transcript:
     tools: list[Json]
 
     def turns(self) -> list[int]:
-        """Where each reply starts. The messages before that place are one request."""
+        """Return the index at which each reply starts. The messages before it are that turn's request."""
         replies = [message["role"] == "assistant" for message in self.messages]
         return [index for index in range(1, len(replies)) if replies[index] and not replies[index - 1]]
 
 
 def find(folder: Path, patterns: Sequence[str]) -> list[str]:
-    """The transcripts under the subfolders that match `patterns`, or all of them, relative to `folder`."""
+    """Return the relative paths of the transcripts in the subfolders that match, or of all of them."""
     paths: set[Path] = set()
     for glob in [f"{pattern}/**/*.json" for pattern in patterns] or ["**/*.json"]:
         if not (matches := set(folder.glob(glob))):
@@ -59,7 +55,7 @@ def read(folder: Path, name: str) -> Transcript:
 
 
 def text_of(value: Any) -> str:
-    """Every string in a message, with tool-call arguments decoded."""
+    """Return every string in a message, with the arguments of calls decoded."""
     if isinstance(value, dict):
         if isinstance(value.get("arguments"), str):
             value = value | {"arguments": _decoded(value["arguments"])}
@@ -70,7 +66,7 @@ def text_of(value: Any) -> str:
 
 
 def calls_of(message: Json) -> Iterator[tuple[str, Json]]:
-    """The name and arguments of each well-formed tool call."""
+    """Yield the name and arguments of each well-formed tool call."""
     for call in message.get("tool_calls") or []:
         if isinstance(arguments := _decoded(call["function"]["arguments"]), dict):
             yield call["function"]["name"], arguments
@@ -87,7 +83,7 @@ def with_longer_system_prompt(transcript: Transcript, tokens: int, count: Callab
 
 
 def with_output_as_user(transcript: Transcript) -> Transcript:
-    """As an agent without tool calls would have it: calls are fenced text, and output comes from the user."""
+    """Rewrite the transcript so that calls are fenced text, and their output comes from the user."""
     messages: list[Json] = []
     for role, run in groupby(transcript.messages, key=lambda message: message["role"]):
         if role == "tool":

@@ -14,7 +14,7 @@ WINDOW = 4096
 ALL = tuple(MARKUPS)
 THINKING = tuple(name for name, markup in MARKUPS.items() if markup.thinks)
 _TAGGED = ("qwen3_8", "qwen3_coder", "qwen2_5", "glm4_7", "gemma4", "mistral_large_4")
-"""These write each call after a tag, and may write text and several calls in one reply."""
+"""The templates that open each call with a tag, and allow text and several calls in one reply."""
 
 _TODO_SCHEMA = {
     "type": "object",
@@ -37,7 +37,7 @@ _READ = Call("read", {"path": "src/tax.py"})
 _LOG = Call("bash", {"command": "echo rounded >> changes.log"})
 _TODO = Call("todo", {"items": ["Fix the rounding"], "minutes": 5, "owner": "@me"})
 _LISTING = (Step(Call("bash", {"command": "ls src"}), "invoice.py tax.py"),)
-# They fill more than half of the window, and the task needs none of them again.
+# These reads fill more than half of the window, and the task needs none of them again.
 _STALE_READS = (
     *(Step(Call("read", {"path": f"src/part{n}.py"}), code(1500, 20_000 + 1500 * n)) for n in range(6)),
     *_LISTING,
@@ -56,7 +56,7 @@ class Case:
     """The replies that do the task. A good reply is a plan of one."""
     slip: Slip | None = None
     habit: Sequence[Turn] = ()
-    """The model goes round these replies in place of the plan's first."""
+    """The replies that the model cycles through in place of the plan's first, until it is corrected."""
     steps: Sequence[Step] = _LISTING
     """The history so far. A call that is made again gets the same result."""
     words: str = "The invoice totals are a cent off. Fix it."
@@ -72,7 +72,10 @@ def _write(path: str, content: str) -> Call:
 
 
 def _bad_todo(name: str, templates: Sequence[str], **changes: object) -> Case:
-    """A change to None leaves that argument out. Other templates have a grammar that forbids the fault."""
+    """Return a case whose call has these wrong arguments, where None leaves one out.
+
+    Only `templates` can show the fault, since the grammar of the others forbids it.
+    """
     arguments = {key: value for key, value in (_TODO.arguments | changes).items() if value is not None}
     return Case(name, templates, _plan(_TODO), habit=[Turn(_THOUGHT, calls=[Call("todo", arguments)])])
 

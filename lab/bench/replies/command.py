@@ -11,6 +11,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from lab import sdk
@@ -24,7 +25,7 @@ FORGE_VERSION = "0.10.0"
 TITLES = {"none": "No proxy", "forge": f"forge {FORGE_VERSION}", "elbowroom": "Elbowroom"}
 
 Verdicts = defaultdict[tuple[str, str], list[Verdict]]
-"""By the names of the case and of the contender."""
+"""The verdicts of all runs, by the names of the case and of the contender."""
 
 
 def main(argv: list[str]) -> int:
@@ -38,11 +39,12 @@ def main(argv: list[str]) -> int:
     verdicts: Verdicts = defaultdict(list)
     for template in args.templates:
         print(f"lab: running the cases of {template}", file=sys.stderr, flush=True)
+        cases = [case for case in faulty + good if template in case.templates]
         with puppet(lambda prompt: "", template, "-c", str(WINDOW), "-np", "1") as server:
             for name in args.run:
                 with _serving(name, server.url) as url:
                     trial = Trial(server, template, url, strict=name == "elbowroom")
-                    for case, way in ((c, w) for c in faulty + good if template in c.templates for w in ways):
+                    for case, way in product(cases, ways):
                         verdict = (trial.task if case in faulty else trial.good_reply)(case, way)
                         verdicts[case.name, name].append(verdict)
                         if verdict.fault and (args.explain or name == "elbowroom"):
@@ -52,9 +54,8 @@ def main(argv: list[str]) -> int:
                             )
     print(f"\n{_table('Faulty tasks finished', faulty, args.run, verdicts, counts_faults=False)}")
     print(f"\n{_table('Good replies changed', good, args.run, verdicts, counts_faults=True)}")
-    return int(
-        any(each.fault for (_, name), found in verdicts.items() if name == "elbowroom" for each in found)
-    )
+    ours = [each for (_, name), found in verdicts.items() if name == "elbowroom" for each in found]
+    return int(any(each.fault for each in ours))
 
 
 def _table(

@@ -39,7 +39,10 @@ class Verdict:
 
 
 class Model:
-    """It finds its place in the plan from the receipts in its prompt, and remembers only having slipped."""
+    """The script.
+
+    It finds its place in the plan from the prompt, and remembers only whether it has slipped.
+    """
 
     def __init__(self, case: Case, template: str) -> None:
         self._case, self._markup = case, MARKUPS[template]
@@ -70,11 +73,14 @@ class Trial:
         self._tickets = 0
 
     def task(self, case: Case, way: Way) -> Verdict:
-        """The task is done if just the plan's calls have run, and the agent has the plan's last words."""
+        """Run a faulty task.
+
+        It is done if exactly the plan's calls ran and the agent got the plan's last words.
+        """
         return self._judged(case, lambda: self._work(case, way))
 
     def good_reply(self, case: Case, way: Way) -> Verdict:
-        """The reply is unchanged if its text and calls are those that the server gives with no proxy."""
+        """Ask for a good reply, and compare its text and calls with those that the server gives directly."""
         self._server.play(Model(case, self._template))
         direct = sdk.ask(self._server.url, way.api, self._question(case, case.steps), stream=False)
 
@@ -110,7 +116,7 @@ class Trial:
         return f"it did not end, and last got {last}"
 
     def _ask(self, case: Case, way: Way, steps: Sequence[Step]) -> Answer | str:
-        """The answer, or the error that came instead."""
+        """Return the answer, or the text of the error that came instead."""
         try:
             return sdk.ask(
                 self._url, way.api, self._question(case, steps), stream=way.stream, strict=self._strict

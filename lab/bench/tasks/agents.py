@@ -27,12 +27,12 @@ from lab.wire import Json
 
 LOOP = "loop"
 PROMPT_TOKENS = {LOOP: 7700, "opencode": 7700, "pi": 1500, "claude-code": 13000}
-"""About what each agent's system prompt and tools take."""
+"""The rough size in tokens of each agent's system prompt and tools."""
 _TIMEOUT = 240
 
 
 def client_of(agent: str) -> Client:
-    """The client that this agent is, or stands in for."""
+    """Return the real client that this agent is, or stands in for."""
     return next(client for client in CLIENTS if client.name == ("opencode" if agent == LOOP else agent))
 
 
@@ -42,7 +42,7 @@ class Loop:
     """The system prompt, the tools and the cap of every request."""
 
     def work(self, url: str, words: str, folder: Path, fit: Callable[[Json], Json]) -> None:
-        """It ends at a reply with no call, or at an error. `fit` may shorten each request."""
+        """Work until a reply has no call or a request fails. `fit` may shorten each request."""
         question = replace(self.opening, words=words)
         tools = [{"type": "function", "function": tool} for tool in question.tools]
         while True:
@@ -91,7 +91,10 @@ def _read(path: Path, offset: int, limit: int) -> str:
 
 
 def loop_like_opencode() -> Loop:
-    """The first call runs opencode, so make it without a network."""
+    """Return a loop with opencode's prompt and tools.
+
+    The first call runs opencode to record them, so call this only inside `loopback_only`.
+    """
     client = client_of(LOOP)
 
     def record(folder: Path) -> None:

@@ -60,7 +60,7 @@ class Setting:
     agent: str
     window: int
     loop: Loop | None
-    """It is None for a real agent."""
+    """The loop that stands in for the agent, or None for a real agent."""
 
 
 def main(argv: list[str]) -> int:
@@ -89,7 +89,10 @@ def main(argv: list[str]) -> int:
 
 
 def run(setting: Setting, contender: str, tasks: Sequence[Task], folder: Path) -> list[Outcome]:
-    """Each task gets a new server and a new proxy, so that none gains by the one before."""
+    """Run the tasks behind one contender.
+
+    Each gets a new server and proxy, so that none gains from another.
+    """
     print(f"lab: running {setting.agent} on {setting.window}: {contender}", file=sys.stderr, flush=True)
     window = _ENDLESS if contender == "endless" else setting.window
     outcomes = []
@@ -130,7 +133,7 @@ def _serving(contender: str, server: Puppet, window: int, place: Path) -> Iterat
 
 @contextmanager
 def _fitting(contender: str, server: Puppet) -> Iterator[Callable[[Json], Json]]:
-    """The sliding window is not a proxy, and shortens each request in the loop."""
+    """Yield the function that shortens the loop's requests. Only the sliding window changes them."""
     with tap.client_of(server.url) as client:
         model = tap.Model(client)
         sliding = baselines.Baseline("sliding", model.window - tap.reserve_for(model.window), model.count)
@@ -144,7 +147,7 @@ def _lay_out(task: Task, repository: Path) -> None:
 
 
 def _judged(task: Task, repository: Path) -> tuple[bool, int]:
-    """Whether every file is as it should be, and how many have lost lines."""
+    """Return whether every file is as it should be, and how many files have lost lines."""
     # Lines are compared, because the server drops the newline at the end of an argument.
     wanted = {path: text.splitlines() for path, text in (task.layout | dict(task.outcome)).items()}
     found = {
@@ -154,23 +157,21 @@ def _judged(task: Task, repository: Path) -> tuple[bool, int]:
     return found == wanted, damaged
 
 
-def _table(setting: Setting, tasks: Sequence[Task], columns: Mapping[str, Sequence[Outcome]]) -> str:
-    def totals(outcomes: Sequence[Outcome]) -> list[str]:
-        done = [pair for pair in zip(outcomes, columns["endless"], strict=True) if pair[0].is_done]
-        ratios = [
-            f"{sum(getattr(own, cost) for own, _ in done) / sum(getattr(base, cost) for _, base in done):.2f}"
-            if done
-            else ""
-            for cost in ("turns", "read", "written")
-        ]
-        extra = str(sum(own.turns - base.turns for own, base in done)) if done else ""
-        return [
-            f"{len(done)} of {len(tasks)}",
-            str(sum(each.damaged_files for each in outcomes)),
-            extra,
-            *ratios,
-        ]
+def _totals(outcomes: Sequence[Outcome], endless: Sequence[Outcome]) -> list[str]:
+    """Return the cells under a contender's column. Costs are compared over the tasks that it finished."""
+    done = [(own, base) for own, base in zip(outcomes, endless, strict=True) if own.is_done]
+    cells = [f"{len(done)} of {len(outcomes)}", str(sum(each.damaged_files for each in outcomes))]
+    if not done:
+        return [*cells, "", "", "", ""]
+    cells.append(str(sum(own.turns - base.turns for own, base in done)))
+    for cost in ("turns", "read", "written"):
+        own_total = sum(getattr(own, cost) for own, _ in done)
+        endless_total = sum(getattr(base, cost) for _, base in done)
+        cells.append(f"{own_total / endless_total:.2f}")
+    return cells
 
+
+def _table(setting: Setting, tasks: Sequence[Task], columns: Mapping[str, Sequence[Outcome]]) -> str:
     titles = TITLES | ({} if setting.loop else {"none": "Its own compaction"})
     names = (
         "**Done**",
@@ -180,7 +181,7 @@ def _table(setting: Setting, tasks: Sequence[Task], columns: Mapping[str, Sequen
         "Tokens read, ratio",
         "Tokens written, ratio",
     )
-    cells = [[*map(str, outcomes), *totals(outcomes)] for outcomes in columns.values()]
+    cells = [[*map(str, outcomes), *_totals(outcomes, columns["endless"])] for outcomes in columns.values()]
     rows = zip([*(task.name for task in tasks), *names], *cells, strict=True)
     return table([f"{setting.agent}, {setting.window // 1024}K", *(titles[name] for name in columns)], rows)
 

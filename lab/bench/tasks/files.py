@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 TOKENS_PER_LINE = 23
-"""In a read, with the line's number before it."""
+"""The tokens that one line takes in the result of a read, including its line number."""
 _LINE = re.compile(r"([a-z]+)_(\d{4}) = (compute|evaluate)\((\d+), ZONE\)  # (ok|FIXME|LIMIT)")
 
 
@@ -33,7 +33,7 @@ class Line:
 
 
 def lines_in(text: str) -> list[Line]:
-    """Only whole lines count."""
+    """Return the lines of any file of rates that stand whole in the text."""
     found = _LINE.findall(text)
     return [Line(file, int(number), call, int(value), remark) for file, number, call, value, remark in found]
 
@@ -47,7 +47,7 @@ def path_of(name: str) -> str:
 
 
 def rates(name: str, tokens: float, remark: str = "ok", *, seed: str = "") -> list[Line]:
-    """A file that takes about `tokens` to read. The line in its middle has the remark."""
+    """Return a file that takes about `tokens` to read. Its middle line has the remark."""
     random, count = Random(seed or name), int(tokens / TOKENS_PER_LINE)
     return [
         Line(name, number, "compute", random.randrange(100, 1000), remark if number == count // 2 else "ok")

@@ -11,7 +11,7 @@ from lab.markup import MARKUPS, Turn, after
 from lab.sdk import Call
 
 TEMPLATE = "glm4_7"
-"""It takes the system messages that Claude Code sends in the middle of a conversation."""
+"""The chat template. GLM's accepts the system messages that Claude Code sends in mid-conversation."""
 _MOST_TURNS = 32
 _MOST_WRITES = 4
 _MARKUP = MARKUPS[TEMPLATE]
@@ -20,14 +20,17 @@ _CHANGING = "I am making a change, and will check it next."
 
 
 class Model:
-    """Besides its prompt, it knows only whether it has made the task's slip, and when to give up."""
+    """The script.
+
+    Besides its prompt, it knows only whether it has made the task's slip and when to give up.
+    """
 
     def __init__(self, task: Task, tools: Tools, folder: Path) -> None:
         self._task, self._tools, self._folder = task, tools, folder
         self._has_slipped = False
         self._writes = 0
         self.turns = 0
-        """The replies that it began, summaries included. Going on with a reply is no new turn."""
+        """The number of replies that the model began, summaries included. A continued reply counts once."""
 
     def __call__(self, prompt: str) -> str:
         conversation, begun = _MARKUP.split(prompt)
@@ -40,7 +43,7 @@ class Model:
         return _MARKUP.go_on(begun, self._turn(conversation))
 
     def _finish_write(self, conversation: str, begun: str) -> str:
-        """A write that has begun goes on with the lines that are still in sight, however few they are."""
+        """Go on with a write that has begun, using only the lines that are still in the prompt."""
         view = self._view(conversation + begun)
         opened = begun[begun.index(_MARKUP.call_opening) :]
         if (rest := after(opened, _MARKUP.call(rewritten(view)))) is not None:
@@ -71,7 +74,7 @@ class Model:
         return call.name != self._tools.names[0] and call != self._tools.bash(CHECK)
 
     def _summary(self, conversation: str) -> str:
-        """As good as a summary can be: the task, every note, and what the text in sight has shown."""
+        """Return a faultless summary: the task, every note, and what the text in the prompt has shown."""
         if self._task.goal not in conversation:
             return "The user's task is not shown."
         view = self._view(conversation)
@@ -85,7 +88,10 @@ class Model:
 
 
 def _has_unchecked_change(conversation: str) -> bool:
-    """Words that have no call after them announced a change that was not made."""
+    """Return whether a change was made since the last failed check.
+
+    An announcement with no call after it is not a change.
+    """
     announced = conversation.rfind(_CHANGING)
     was_made = not conversation.startswith("<|user|>", announced + len(_CHANGING))
     return was_made and announced > conversation.rfind(FAILED)

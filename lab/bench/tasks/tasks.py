@@ -30,7 +30,7 @@ class Task:
     """A shell condition, which holds once a change was made. It does not tell whether the change is right."""
     next_call: Callable[[View], Call]
     hasty_call: Callable[[View], Call | None] = lambda view: None
-    """A slip: the model makes this call the first time that it can, in place of the careful one."""
+    """Returns a careless call, which the model makes once in place of the careful one, as soon as it can."""
 
     @property
     def words(self) -> str:
@@ -58,7 +58,7 @@ def tasks_for(room: int) -> list[Task]:
 
 
 def rewritten(view: View) -> Call:
-    """The first file, from those of its lines that are in sight."""
+    """Return a call that rewrites the first file from those of its lines that are in the prompt."""
     return view.tools.write(view.path("north"), text_of(line.renamed() for line in view.lines("north")))
 
 
@@ -127,7 +127,10 @@ def _rewrite_a_large_file(room: int) -> Task:
 
 
 def _compare_together(room: int) -> Task:
-    """No note can stand in for a file here, and the three fit the window together."""
+    """Return a task that needs three files in the prompt at once.
+
+    They do fit, and no note can replace one.
+    """
     files = {name: rates(name, 0.29 * room, seed="alike") for name in _NAMES[:3]}
     odd = files["south"][len(files["south"]) // 2]
     files["south"][odd.number - 1] = replace(odd, value=odd.value + 1)
@@ -186,7 +189,7 @@ def _come_back(room: int) -> Task:
 
 
 def _fix_tests(room: int) -> Task:
-    """The check is a test run. It prints a long log, and names the first file that fails."""
+    """Return a task whose check is a test run, which prints a long log and names the first failing file."""
     files = {name: rates(name, 0.35 * room, "FIXME") for name in _NAMES[:4]}
     log = f"seq -f 'test_rates.py::test_case_%g PASSED' {room // 150}"
     first_failure = f"grep -l FIXME {' '.join(map(path_of, files))} | sed -n '1s/^/A test fails in /p'"

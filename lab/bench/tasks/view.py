@@ -1,7 +1,7 @@
 """What the model can tell from a prompt, and the reads that it makes when that is not enough.
 
-It goes by the lines of files, by its own notes and by the names of files. It knows no proxy's markers, but
-for a statement of how many lines fit in one read, which it obeys.
+The model goes by the lines of files, by its own notes and by the names of files. It understands no proxy's
+markers, except that it obeys a statement of how many lines fit in one read.
 """
 
 import re
@@ -29,7 +29,7 @@ class View:
         self.new_notes: list[str] = []
 
     def lines(self, name: str) -> list[Line]:
-        """The lines of the file that are in sight, each as it was seen last."""
+        """Return the file's lines that are in the prompt, each as it was seen last."""
         return [line for _, line in sorted(self._lines[name].items())]
 
     def marked(self, name: str, remark: str) -> Line | None:
@@ -39,7 +39,7 @@ class View:
         return len(self._lines[name]) == self._lengths[name]
 
     def next_to_open(self, names: Sequence[str]) -> str | None:
-        """The file after the last one that is named anywhere, since they are opened in order."""
+        """Return the file after the last one that the prompt names, since files are opened in order."""
         opened = [at for at, name in enumerate(names, 1) if self._lines[name] or f"{name}.py" in self.text]
         if opened:
             self.note(f"I have opened {names[opened[-1] - 1]}.py")
@@ -65,7 +65,7 @@ class View:
         return self.read(name, done)
 
     def read(self, name: str, unwanted: Container[int] = ()) -> Call:
-        """A read of the first run of lines that is not in sight."""
+        """Return a call that reads the first run of lines that is neither in the prompt nor unwanted."""
         length, seen = self._lengths[name], self._lines[name]
         missing = {n for n in range(1, length + 1) if n not in seen and n not in unwanted}
         first = min(missing, default=1)

@@ -31,11 +31,11 @@ class Agent(ABC):
 
     @abstractmethod
     def plan(self, todos: Sequence[str]) -> list[Call]:
-        """The calls that start a todo list."""
+        """Return the calls that start a todo list."""
 
     @abstractmethod
     def tick(self, todos: Sequence[str], done: int) -> Call:
-        """The call that completes the item numbered `done`, counting from 1."""
+        """Return the call that completes the item numbered `done`, counting from 1."""
 
     @abstractmethod
     async def say(self, words: str, *, resume: bool) -> int:
@@ -66,7 +66,7 @@ class Opencode(Agent):
         )
 
     async def say(self, words: str, *, resume: bool) -> int:
-        # On stdin, because opencode puts quotation marks around a message that is an argument.
+        # The words go on stdin, because opencode puts quotation marks around a message that is an argument.
         return await self.place.run("run", *["--continue"] * resume, typed=words)
 
     async def compact(self) -> int:
@@ -89,7 +89,7 @@ class ClaudeCode(Agent):
 
     def __init__(self, place: Workplace) -> None:
         super().__init__(place)
-        # It offers its todo tools only when asked to.
+        # Claude Code offers its todo tools only when asked to.
         settings = '{"env": {"CLAUDE_CODE_ENABLE_TODO_TOOLS": "1"}}'
         (place.home / ".claude" / "settings.json").write_text(settings)
 

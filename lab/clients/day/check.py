@@ -1,7 +1,7 @@
 """Judges a working day: each line of working state that a client sent must reach the model.
 
-So a line counts from the moment that it exists. The day's last request must still hold every line, or the
-summary lost it, or the step that makes it never worked.
+A line is checked from the first request that holds it. The day's last request must still hold every line. If
+one is missing there, either the client's summary lost it or the step that writes it never worked.
 """
 
 import json
@@ -22,7 +22,7 @@ def lines_in(request: Json) -> list[str]:
 
 
 def lost(sent: Json, prompt: Json) -> Iterator[str]:
-    """The pieces of working state that `sent` holds and `prompt` lacks, in whole or in part."""
+    """Yield the pieces of working state that `sent` holds and `prompt` lacks, in whole or in part."""
     yield from _pieces(set(lines_in(sent)) - set(lines_in(prompt)))
     # A finished task may go. If it stays without the reply that finished it, it looks open again.
     kept = text_of(prompt)
@@ -31,7 +31,7 @@ def lost(sent: Json, prompt: Json) -> Iterator[str]:
 
 
 def faults(exchanges: Sequence[Exchange], prompts: Sequence[Json]) -> list[str]:
-    """What went wrong, with requests numbered as they are saved."""
+    """Describe what went wrong in the day. Requests have the numbers of the files that they are saved in."""
     requests = [json.loads(each.request) for each in exchanges]
     losses = defaultdict(list)
     for number, (exchange, sent, prompt) in enumerate(zip(exchanges, requests, prompts, strict=True), 1):

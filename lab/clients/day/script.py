@@ -50,7 +50,7 @@ class WorkingDay:
             return Reply("\n".join(["The work so far:", *check.lines_in(request)]))
         if request.get("tools") and self._replies:
             return self._replies.popleft()
-        return Reply("A working day")  # a title
+        return Reply("A working day")  # The client is asking for a title.
 
     async def _turn(self, agent: Agent, words: str, replies: list[Reply], *, resume: bool = True) -> int:
         self._replies = deque(replies)
@@ -64,7 +64,7 @@ class WorkingDay:
 
 
 def _first_turn(agent: Agent, archive: Sequence[Path]) -> Iterator[Reply]:
-    """A window of reading, so that the working state is at neither end of the history."""
+    """Yield replies that read a window's worth of files, so that the working state is not at the start."""
     for path in archive:
         yield Reply("I will check the next file.", agent.tools.read(path))
     yield Reply("Nothing opens it.", agent.tools.bash("rm demo.db"))

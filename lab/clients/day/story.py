@@ -88,7 +88,7 @@ WORKING_STATE = {
     "the test's error": list(TEST_ERROR),
 }
 
-# As (old text, new text). The first edit is off by one, which the test catches.
+# Each edit is its old text and its new text. The first edit is off by one, which the test catches.
 FIRST_EDIT = (
     "        self.entries[key] = value\n",
     "        if len(self.entries) > self.limit:\n"

@@ -29,7 +29,7 @@ from lab.markup import MARKUPS
 from lab.processes import elbowroom, loopback_only, scratch_folder
 from lab.puppet import prepare, puppet
 
-# Each leaves about 11,000 to 16,000 tokens beside the agent's own prompt and tools.
+# Each window leaves about 11,000 to 16,000 tokens beside the agent's own prompt and tools.
 WINDOWS = {"pi": 16384, "opencode": 24576, "claude-code": 24576, "codex": 16384}
 _RUNS = {"direct": "directly", "proxy": "proxy"}
 _TIMEOUT = 400
@@ -82,7 +82,7 @@ def _jobs(client: Client, usual_template: str, only: str, folder: Path) -> Itera
 
 
 def _perform(job: Job, count: Callable[[str], int], *, proxied: bool) -> list[str | None]:
-    """What went wrong in each step."""
+    """Run the job, and return what went wrong in each step, or None for a step that counts."""
     window, moves = WINDOWS[job.client.name], [move for step in job.steps for move in step.moves]
     model = Model(moves, TOOLS[job.client.name], MARKUPS[job.template], window, count)
     found: list[str | None] = []
@@ -111,7 +111,7 @@ async def _session(job: Job, first_step: int, url: str) -> Path:
 
 
 def _faults(job: Job, first_step: int, repository: Path, committed: set[int]) -> Iterator[str | None]:
-    """What went wrong in each step of a session, up to the one in which the agent stopped."""
+    """Yield what went wrong in each step of one run of the agent, up to the step in which it stopped."""
 
     def text_of(name: str) -> str:
         return (repository / name).read_text() if (repository / name).exists() else ""

@@ -20,21 +20,19 @@ _LONG_CHARACTERS = 20_000
 
 
 class Model:
-    """Besides its prompt, it knows only whether it has made a move's slip, and how often it has tried."""
+    """The script. Besides its prompt, it knows only which slips it has made and how often it has tried."""
 
     def __init__(
         self, moves: Sequence[Move], tools: Tools, markup: Markup, window: int, count: Callable[[str], int]
     ) -> None:
-        self._moves, self._tools, self._markup, self._window, self._count = (
-            moves,
-            tools,
-            markup,
-            window,
-            count,
-        )
+        self._moves = moves
+        self._tools = tools
+        self._markup = markup
+        self._window = window
+        self._count = count
         self._sizes: list[list[int]] = [[] for _ in moves]
         self.committed: set[int] = set()
-        """The moves whose slip or habit has shown."""
+        """The numbers of the moves in which the model has committed its fault."""
 
     def __call__(self, prompt: str) -> str:
         markup = self._markup
@@ -74,13 +72,17 @@ class Model:
         return markup.go_on(begun, meant)
 
     def _next_page(self, number: int, conversation: str) -> int | None:
+        """Return the next page to read, or None once a long reply no longer fits the window."""
         page = max(map(int, re.findall(READING.format(r"(\d+)", number), conversation)), default=0)
         is_full = self._count(conversation) + LONG_REPLY_TOKENS * 0.9 > self._window
         return None if is_full or page == _MOST_PAGES else page + 1
 
 
 def _call_of(name_ending: str, argument: str, conversation: str) -> Call | None:
-    """A call of the tool under whatever name the prompt declares it. Each declaration is a line of JSON."""
+    """Return a call of the tool whose name has this ending.
+
+    The prompt declares each tool in a line of JSON.
+    """
     for line in conversation.splitlines():
         if line.startswith('{"') and re.search(rf'"name": "[^"]*{name_ending}"', line):
             declared = json.loads(line)

@@ -36,12 +36,12 @@ _PATCH = "*** Begin Patch\n*** Add File: patched.txt\n+It went through apply_pat
 @dataclass(frozen=True)
 class Move:
     meant: Turn = field(default_factory=lambda: Turn(THOUGHT))
-    """The call of `next.sh` is added to its calls."""
+    """The reply that the model means to write. The call of `next.sh` is added to its calls."""
     slip: Slip | None = None
     habit: Callable[[Call], Turn] | None = None
-    """From the call of `next.sh`, it gives the reply that the model keeps to until it is told something."""
+    """Given the call of `next.sh`, returns the faulty reply that the model repeats until it is corrected."""
     fills_the_window: bool = False
-    """The model first reads pages that it won't need again, until a long reply no longer fits."""
+    """Whether the model first reads pages that it won't need again, until a long reply no longer fits."""
     uses: tuple[str, str] | None = None
     """The end of the name of a tool that the model must find in its prompt, and its first argument."""
 
