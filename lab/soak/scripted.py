@@ -1,9 +1,9 @@
 """Tasks whose replies are known in advance, for a scripted model, and the check of what a client got."""
 
-import os
 import random
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from lab import sdk
 from lab.llama import WORDS
@@ -55,7 +55,7 @@ class Task:
         }
         for name, (meant, got) in parts.items():
             if meant != got:
-                same = len(os.path.commonprefix([meant, got]))
+                same = next(at for at, (a, b) in enumerate(zip_longest(meant, got)) if a != b)
                 near = slice(max(same - 20, 0), same + 30)
                 return f"{name} has {got[near]!r} for {meant[near]!r}"
         return None
