@@ -8,7 +8,7 @@ import re
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import Failure
-from proxy.pipeline.caller import Caller, dialect_at
+from proxy.gateway.caller import Caller, dialect_at
 from proxy.settings import Settings
 from proxy.status import routes
 from proxy.status.activity import Activity

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from starlette.types import Receive
 
 from proxy.errors import Failure, TooLarge, invalid
-from proxy.pipeline.caller import ClientLeft
+from proxy.gateway.caller import ClientLeft
 from proxy.upstream.link import Headers
 
 MAX_BODY = 512 << 20  # agents resend every screenshot, and one a minute comes to 340 MiB in eight hours

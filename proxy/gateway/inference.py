@@ -13,10 +13,10 @@ from proxy.dialects.events import Content, Stop
 from proxy.dialects.request import Envelope, Request
 from proxy.errors import Failure, TooLarge, detached, unavailable
 from proxy.gateway.body import BodyMemory, read_body
+from proxy.gateway.caller import Caller, ClientLeft
 from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.pipeline import loop
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result
-from proxy.pipeline.caller import Caller, ClientLeft
 from proxy.pipeline.outcome import Journal, Outcome
 from proxy.recording.recorder import Recorder
 from proxy.reply.reply import Reply
@@ -68,8 +68,7 @@ class Inference:
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)
                     self.activity.begin(job, journal)
-                    reply = Reply(request, collects=bool(self.recorder))
-                    caller.model, caller.reply = request.model, reply
+                    caller.reply = reply = Reply(request, collects=bool(self.recorder))
                     result = await loop.run(job, journal, reply, caller)
             failed = await _deliver(result, caller)
         except ClientLeft:

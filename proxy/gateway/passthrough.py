@@ -14,11 +14,11 @@ from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure, TooLarge
 from proxy.gateway import completions
 from proxy.gateway.body import BodyMemory, read_body
+from proxy.gateway.caller import Caller, ClientLeft, dialect_at
 from proxy.gateway.connection import buffer_of, hang_up_of
 from proxy.gateway.failover import with_failover
 from proxy.gateway.inference import failure_for, query_of
 from proxy.gateway.models import advertised_props, all_models
-from proxy.pipeline.caller import Caller, ClientLeft, dialect_at
 from proxy.settings import Settings
 from proxy.upstream.failover import Failover
 from proxy.upstream.link import Answer, Dropped, Headers, broken_off, timed_out

@@ -38,7 +38,8 @@ class Job:
     route: Route
     request: Request
     """As the client sent it, but for an alias."""
-    is_aliased: bool
+    asked_model: str
+    """The model's name as the client gave it."""
     headers: Headers
     """As the upstream may see them."""
     query: str
@@ -67,13 +68,17 @@ class Job:
             settings=settings,
             route=route,
             request=request if name == request.model else request.for_model(name),
-            is_aliased=name != request.model,
+            asked_model=request.model,
             headers=headers,
             query=query,
             account_id=account_id(headers, query),
             conversation=conversations.recognise(request.timeline, agent, route.name, name, time.time()),
             cuts=cuts,
         )
+
+    @property
+    def is_aliased(self) -> bool:
+        return self.request.model != self.asked_model
 
     @property
     def is_our_own(self) -> bool:

@@ -10,7 +10,6 @@ writes them down, in the request's journal.
 
 import asyncio
 import logging
-import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,19 +20,20 @@ from proxy.pipeline.admit.admitting import admit, save_paused_reply
 from proxy.pipeline.admit.queueing import GoesElsewhere
 from proxy.pipeline.attempt import Attempt, Job, Result, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
-from proxy.pipeline.caller import Caller
 from proxy.pipeline.check import check
+from proxy.pipeline.client import Client
 from proxy.pipeline.commit.committing import commit
 from proxy.pipeline.decide.decision import Options, best_of, decide
-from proxy.pipeline.decide.examination import ask_about_drops, examine
+from proxy.pipeline.decide.repair_search import with_repairs_to_try
 from proxy.pipeline.decide.resuming import after_pause, ways_to_go_on
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.place.fallback import for_fallback
 from proxy.pipeline.place.moving import Move
 from proxy.pipeline.place.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
 from proxy.pipeline.place.placement import larger_than, place, with_routing_key
-from proxy.pipeline.send.quirks import with_overflow_noted
+from proxy.pipeline.send.hidden_overflow import with_overflow_noted
 from proxy.pipeline.send.sending import Paused, failed, send
+from proxy.pipeline.shape.probing import probe
 from proxy.pipeline.shape.shaping import shape, unchanged
 from proxy.pipeline.shape.summary import notes_in
 from proxy.reply.reply import Reply
@@ -45,9 +45,9 @@ from proxy.upstream.server import Server
 log = logging.getLogger("elbowroom")
 
 
-async def run(job: Job, journal: Journal, reply: Reply, caller: Caller | None) -> Result:
-    """The result that the client is to get. With no caller nobody waits, and the job must not stream."""
-    loop = _Loop(job, journal, reply, caller)
+async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -> Result:
+    """The result that the client is to get. With no client nobody waits, and the job must not stream."""
+    loop = _Loop(job, journal, reply, client)
     try:
         await loop.make_attempts()
     finally:
@@ -78,14 +78,14 @@ class _Loop:
     job: Job
     journal: Journal
     reply: Reply
-    caller: Caller | None
+    client: Client | None
     jobs: dict[Server, Job] = field(default_factory=dict)
     """As each server got it."""
     writer: Model | None = None
     """The model that wrote the last part of the reply."""
 
     async def make_attempts(self) -> None:
-        failover, server = failover_for(self.job, self.caller), None
+        failover, server = failover_for(self.job, self.client), None
         plan: AttemptPlan | None = AttemptPlan()
         while plan:
             if plan.pause:
@@ -96,7 +96,7 @@ class _Loop:
             move = Move(job, server)
             try:
                 done = await watched(
-                    failover, job, server, self.caller, partial(self._round, job, server, plan, move)
+                    failover, job, server, self.reply, partial(self._round, job, server, plan, move)
                 )
             except Paused:
                 plan = after_pause(plan)
@@ -114,17 +114,16 @@ class _Loop:
         return following
 
     async def _place(self, failover: Failover, plan: AttemptPlan) -> Server:
-        job, caller, self.journal.reported = self.job, self.caller, None
+        job, self.journal.reported = self.job, None
         with self.journal.holding():
             route, choices = (job.route, [job.only_on]) if job.only_on else await failover.choices(plan.avoid)
         server = place(job, route, choices)
-        is_fallback = route is not job.route
-        self.jobs[server] = await for_fallback(job, route, caller.model) if caller and is_fallback else job
+        self.jobs[server] = job if route is job.route else await for_fallback(job, route)
         self.journal.note_place(job, route, server)
         return server
 
     def _options(self, job: Job, done: Round, failover: Failover) -> Options:
-        may_move = may_repeat(self.caller) and not job.is_our_own
+        may_move = may_repeat(self.reply) and not job.is_our_own
         has_peer = may_move and may_be_the_servers_fault(done.result) and failover.can_do_better()
         larger = larger_than(job, done.server) if may_move else ()
         return Options(
@@ -137,7 +136,7 @@ class _Loop:
         try:
             if job.settings.dry_run:
                 return await self._dry_run(job, server)
-            await self._probe(job, server, plan)
+            await probe(job, server, self._keep_alive, may_have_changed=plan.probes)
             job = with_routing_key(job, server)
             attempt = await self._shape(job, server, plan)
             if attempt is None:
@@ -147,17 +146,17 @@ class _Loop:
             # Keep-alives spend the status line, and agents recover from an overflow only as a 400.
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
-            may_move = move.is_possible and may_repeat(self.caller)
+            may_move = move.is_possible and may_repeat(self.reply)
             async with admit(job, server, attempt, journal, move.is_due if may_move else None) as claim:
                 if plan.cause:
                     journal.replays.append(plan.cause)
                 self.writer = attempt.model
-                result = await send(job, server, attempt, claim, self.reply, self.caller, journal)
+                result = await send(job, server, attempt, claim, self.reply, self.client, journal)
             if verdict := await check(job, attempt, result, self.reply):
                 return Round(server, attempt, result, verdict)
-            return Round(
-                server, attempt, result if attempt.retry else await examine(job, server, attempt, result)
-            )
+            if not attempt.retry:
+                result = await with_repairs_to_try(job, server, attempt, result)
+            return Round(server, attempt, result)
         except Failure as failure:
             return Round(server, attempt, failed(failure))
 
@@ -176,7 +175,7 @@ class _Loop:
     async def _dry_run(self, job: Job, server: Server) -> Round:
         """Work out the changes for the log, and send the original."""
         try:
-            await self._probe(job, server, AttemptPlan())
+            await probe(job, server, self._keep_alive, may_have_changed=False)
             shaped = await shape(job, server, AttemptPlan(), None, self._keep_alive, None)
         except Failure as failure:
             if failure.status >= 500:
@@ -185,21 +184,12 @@ class _Loop:
         original = await unchanged(job, server)
         await self._publish(job, with_overflow_noted(job, server.kind, shaped or original), original)
         return Round(
-            server, original, await send(job, server, original, None, self.reply, self.caller, self.journal)
+            server, original, await send(job, server, original, None, self.reply, self.client, self.journal)
         )
 
-    async def _probe(self, job: Job, server: Server, plan: AttemptPlan) -> None:
-        model = server.model(job.request.model)
-        model.routes.add(job.route.name)
-        # Only a prompt that comes near the window could be cut for a window that the server no longer has.
-        is_near = 2 * job.request.history.weight > (model.survey.window or math.inf)
-        now = plan.probes or (is_near and not server.kind.loads_on_demand)
-        await server.probe(model, job.account_id, job.headers, self._keep_alive, now=now)
-        await ask_about_drops(job, server)
-
     def _keep_alive(self) -> None:
-        if self.caller and not self.job.settings.dry_run:
-            self.caller.keep_alive()
+        if self.client and not self.job.settings.dry_run:
+            self.client.keep_alive()
 
     async def _publish(self, job: Job, shaped: Attempt, sent: Attempt) -> None:
         """From here on the header and the status page describe this attempt. The two differ in a dry run."""

@@ -10,10 +10,9 @@ from proxy.upstream.account import account_id
 from proxy.upstream.route import Route
 
 
-async def for_fallback(job: Job, fallback: Route, asked_model: str) -> Job:
-    """`asked_model` is the name that the client gave, before any alias."""
+async def for_fallback(job: Job, fallback: Route) -> Job:
     own, request = job.route, job.request
-    model = fallback.upstream_name(own.settings.fallback_model or asked_model)
+    model = fallback.upstream_name(own.settings.fallback_model or job.asked_model)
     if model != request.model:
         request = request.for_model(model)
     if fallback.settings.tokenizer != own.settings.tokenizer:
@@ -23,7 +22,6 @@ async def for_fallback(job: Job, fallback: Route, asked_model: str) -> Job:
         job,
         route=fallback,
         request=request,
-        is_aliased=model != asked_model,
         headers=headers,
         account_id=account_id(headers, job.query),
     )

@@ -6,20 +6,21 @@ from functools import partial
 
 from proxy.errors import Failure, bad_gateway
 from proxy.pipeline.attempt import Failed, Job, Lost, Rejected, Replied, Result, Round, Unavailable
-from proxy.pipeline.caller import Caller
+from proxy.pipeline.client import Client
 from proxy.pipeline.place.placement import counted_in_load
+from proxy.reply.reply import Reply
 from proxy.upstream.failover import Failover
 from proxy.upstream.health import LOADING
 from proxy.upstream.link import Answer, Unreachable, broken_off
 from proxy.upstream.server import Server
 
 
-def failover_for(job: Job, caller: Caller | None) -> Failover:
+def failover_for(job: Job, client: Client | None) -> Failover:
     """Only a request that a client waits for is held, or goes to a fallback, which may cost money."""
-    if caller is None or job.settings.dry_run:
+    if client is None or job.settings.dry_run:
         return Failover(job.settings, job.route, job.conversation.id)
     return Failover(
-        job.settings, job.route, job.conversation.id, fallback=job.route.fallback, on_hold=caller.keep_alive
+        job.settings, job.route, job.conversation.id, fallback=job.route.fallback, on_hold=client.keep_alive
     )
 
 
@@ -27,20 +28,20 @@ async def watched(
     failover: Failover,
     job: Job,
     server: Server,
-    caller: Caller | None,
+    reply: Reply,
     make_round: Callable[[], Awaitable[Round | None]],
 ) -> Round | None:
     """The round. Its result is Unavailable only if it has lost its server and can go on without it."""
     with counted_in_load(job, server):
         try:
-            async with failover.watching(server, job.headers, partial(may_repeat, caller)):
+            async with failover.watching(server, job.headers, partial(may_repeat, reply)):
                 done = await make_round()
         except Unreachable:
             done = Round(server, None, Unavailable(server.health.failure()))
     if done is None or not await _has_lost_server(failover, server, done.result):
         return done
     # Content may also have come between a failed check and its interruption.
-    if not may_repeat(caller) or (caller and caller.reply and caller.reply.has_grown):
+    if not may_repeat(reply) or reply.has_grown:
         return replace(done, result=Failed(broken_off())) if isinstance(done.result, Unavailable) else done
     if failover.can_go_on():
         return Round(server, None, Unavailable(server.health.failure()))
@@ -49,10 +50,9 @@ async def watched(
     return replace(done, result=Failed(failover.failure(server)))
 
 
-def may_repeat(caller: Caller | None) -> bool:
+def may_repeat(reply: Reply) -> bool:
     """A request can be sent again until its client has had content, and after that if its reply can go on."""
-    reply = caller.reply if caller else None
-    if reply is None or not reply.has_content:
+    if not reply.has_content:
         return True
     if reply.has_grown:
         return reply.can_be_set_aside and not reply.source.is_over

@@ -14,10 +14,10 @@ from proxy.dialects import RESPONSES
 from proxy.dialects.jsontree import at, count_at, try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
-from proxy.pipeline.caller import Caller
+from proxy.pipeline.client import Client
 from proxy.pipeline.mending import Extent
 from proxy.pipeline.outcome import Journal
-from proxy.pipeline.send import quirks
+from proxy.pipeline.send import hidden_overflow
 from proxy.pipeline.send.progress import PrefillWatch
 from proxy.recovery.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.reply.reply import Reading, Reply
@@ -40,7 +40,7 @@ async def send(
     attempt: Attempt,
     claim: Claim | None,
     reply: Reply,
-    caller: Caller | None,
+    client: Client | None,
     journal: Journal,
 ) -> Result:
     """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes."""
@@ -52,7 +52,7 @@ async def send(
         server.llama(attempt.model, job.headers), attempt.model, attempt.prompt.count.tokens, reply.source
     )
     with journal.prefill.sending():
-        result = await _exchange(job, server, attempt, claim, reply, caller)
+        result = await _exchange(job, server, attempt, claim, reply, client)
     if not isinstance(result, Replied):
         return result
     _note_speed(attempt, reply, claim)
@@ -104,13 +104,13 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
         mends_form=not job.settings.dry_run,
         hides_usage=request.reports_usage and not job.request.reports_usage,
         choices=request.choices,
-        reread=partial(quirks.reread, server.kind, attempt),
+        reread=partial(hidden_overflow.reread, server.kind, attempt),
         redact=job.route.redacted,
     )
 
 
 async def _exchange(
-    job: Job, server: Server, attempt: Attempt, claim: Claim | None, reply: Reply, caller: Caller | None
+    job: Job, server: Server, attempt: Attempt, claim: Claim | None, reply: Reply, client: Client | None
 ) -> Result:
     request = attempt.request
     path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
@@ -130,8 +130,8 @@ async def _exchange(
         ):
             if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
                 return _read_whole(job, server, attempt, reply, await response.read())
-            with caller.reading_ahead(pool.is_limited) if caller else nullcontext():
-                await _pump(response, reply, caller, deadline, job.settings.stall_timeout, must_pause)
+            with client.reading_ahead(pool.is_limited) if client else nullcontext():
+                await _pump(response, reply, client, deadline, job.settings.stall_timeout, must_pause)
     except Paused:
         hang_up()
         reply.set_aside()
@@ -157,7 +157,7 @@ async def _exchange(
 async def _pump(
     response: Response,
     reply: Reply,
-    caller: Caller | None,
+    client: Client | None,
     deadline: asyncio.Timeout,
     stall: float,
     must_pause: Callable[[], bool],
@@ -166,8 +166,8 @@ async def _pump(
     clock, source, progress, renew_at = asyncio.get_running_loop().time, reply.source, 0, 0.0
     try:
         async for chunk in response.chunks():
-            if (events := reply.feed(chunk)) and caller:
-                await caller.write_events(events, response.headers)
+            if (events := reply.feed(chunk)) and client:
+                await client.write_events(events, response.headers)
             if source.state is State.STOPPED:
                 return
             if must_pause():
@@ -189,8 +189,8 @@ async def _pump(
     except Exception:
         if not source.is_over:  # how a connection ends after its last event doesn't matter
             raise
-    if (events := reply.end()) and caller:
-        await caller.write_events(events, response.headers)
+    if (events := reply.end()) and client:
+        await client.write_events(events, response.headers)
 
 
 def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, headers: Headers) -> Result:
@@ -209,8 +209,8 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
             return _rejected(job, server, attempt, Answer(200, headers, reply.error_events()), source.error)
         case State.FAILED:
             return _rejected(job, server, attempt, _as_answer(source.error))
-        case State.EMPTY if quirks.is_overflow_if_empty(server.kind, attempt):
-            return quirks.empty_stream(attempt, reply, headers)
+        case State.EMPTY if hidden_overflow.is_overflow_if_empty(server.kind, attempt):
+            return hidden_overflow.empty_stream(attempt, reply, headers)
         case _:
             return _broken_off(reply)
 
@@ -241,8 +241,8 @@ def _read_whole(job: Job, server: Server, attempt: Attempt, reply: Reply, answer
         reply.read_whole(body)
         if reply.source.state is State.COMPLETE:
             report = reply.source.decoder.report
-            if report.reply_tokens == 0 and quirks.is_overflow_if_empty(server.kind, attempt):
-                return Rejected(answer, quirks.overflow(attempt))
+            if report.reply_tokens == 0 and hidden_overflow.is_overflow_if_empty(server.kind, attempt):
+                return Rejected(answer, hidden_overflow.overflow(attempt))
             return Replied(report, answer)
     return _rejected(job, server, attempt, answer)
 
@@ -257,7 +257,7 @@ def _rejected(job: Job, server: Server, attempt: Attempt, answer: Answer, event:
 
 def _diagnose(server: Server, attempt: Attempt, status: int, error: bytes) -> Diagnosis | None:
     diagnosis = diagnose(status, error, attempt.request.body, attempt.request.dialect.fields)
-    diagnosis = quirks.rediagnose(server.kind, attempt, diagnosis)
+    diagnosis = hidden_overflow.rediagnose(server.kind, attempt, diagnosis)
     if isinstance(diagnosis, PoolExhausted):
         attempt.model.pool.exhausted()  # the queue must know before it admits anyone to the room we leave
     return diagnosis

@@ -6,7 +6,6 @@ only by replays, a step of the search at a time.
 """
 
 import asyncio
-import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -30,8 +29,6 @@ from proxy.upstream.llama import LlamaApi
 from proxy.upstream.server import Server
 from proxy.upstream.template import CannotRender, lacks_tools, refusal_of
 
-log = logging.getLogger("elbowroom")
-
 _MOST_STEPS = 24
 _MOST_RENDERS = 64
 _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
@@ -42,22 +39,7 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
 }
 
 
-async def ask_about_drops(job: Job, server: Server) -> None:
-    """Before a request is shaped, find out what llama-server's template would leave out of it in silence."""
-    model = server.model(job.request.model)
-    if (llama := server.llama(model, job.headers)) is None:
-        return
-    await model.drops.ask_about(job.request, llama)
-    for drop in model.drops.of(job.request):
-        if not drop.cure and model.should_warn(f"dropped:{drop.name}"):
-            log.warning(
-                "route %s: the chat template leaves out %s, and no repair can help. Use a model that has "
-                "tools, or start llama-server with a --chat-template-file that has them",
-                *(job.route.name, drop.what),
-            )
-
-
-async def examine(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
+async def with_repairs_to_try(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
     """The result. A rejection now holds the conversation's earlier guess, and any repairs to try next."""
     if not isinstance(result, Rejected):
         return result

@@ -53,7 +53,6 @@ class Caller:
     """Closes the connection in the middle of the response."""
     buffer: Callable[[int | None], object] = lambda _: None
     """Sets how many bytes may wait for the client before a write blocks. None is the usual amount."""
-    model: str = ""
     reply: Reply | None = None
     """None until a request has been accepted, and for one that is only relayed."""
     status: int | None = None
