@@ -1,4 +1,4 @@
-"""Knowing a conversation again by its content, and the little that is remembered about it."""
+"""Recognising a conversation by its content, and the little that is remembered about it."""
 
 import math
 from collections import deque
@@ -44,7 +44,10 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Sent:
-    """The sizes of a conversation's latest prompt: our own count, until the upstream has given its."""
+    """The sizes of a conversation's latest prompt.
+
+    They are our count until the upstream has given its own.
+    """
 
     tokens: int
     fixed: int
@@ -59,26 +62,26 @@ class Conversation:
     model: str
     lineage: Lineage
     routing_key: str
-    """What a router in front of many servers knows it by. It says nothing of the text or the agent."""
+    """The name by which a router knows the conversation. It says nothing of the text or the agent."""
     cuts: CutHistory
     began: float
     opening_words: frozenset[int]
-    """A sample of the hashes of the words that it began with."""
+    """A sample of the hashes of the words in the conversation's first messages."""
     anchor: Anchor | None = None
     server: Server | None = None
-    """The one that has its cache, where there is a choice."""
+    """The server that has the conversation's prompt in its cache."""
     displaced_from: Server | None = None
-    """The one that it left because that was down."""
+    """The server that the conversation left because that server was down."""
     needless_wait: float = 0
-    """Seconds for which it has queued, since it last moved, in turns in which another server was free."""
+    """The seconds for which it has queued while another server was free, since it last moved."""
     budget: Budget | None = None
     sent: Sent | None = None
     trace: Trace | None = None
-    """Of its last answered prompt, to tell why the next one misses the cache."""
+    """What is kept of the last answered prompt, to explain why the next one misses the cache."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_TURNS_SHOWN))
     turn_count: int = 0
     advice: Advice | None = None
-    """Set while its agent keeps causing cache misses."""
+    """Advice for the user, while the agent keeps causing cache misses."""
     told_of_loop: float = -math.inf
     """The turn in which the model was last told that it is going in a loop."""
     requests: int = 0
@@ -94,7 +97,7 @@ class Conversation:
 
     @property
     def is_one_shot(self) -> bool:
-        """An agent's first request has tools, and a request for a title has none."""
+        """Whether this is a lone request on the side, as for a title. An agent's first request has tools."""
         return not (self.has_continued or self.lineage.latest.has_tools or self.cuts.count)
 
     @property
@@ -118,16 +121,20 @@ class Conversation:
 
 
 class Conversations:
-    """Each kind has room of its own, so that no number of one-shot requests evicts an agent."""
+    """All the conversations that are remembered.
+
+    Each kind has room of its own, so no number of one-shot requests can evict an agent's conversation.
+    """
 
     def __init__(self) -> None:
         self._by_opening: dict[int, list[Conversation]] = {}
         self._kept: dict[str, dict[Conversation, int]] = {kind: {} for kind in _MOST_KEPT}
-        """Each with its opening. The one that has been without a request for longest is first."""
+        """The conversations of each kind with their openings' digests, the least recently used first."""
         self._ids = count(1)
         self._process = token_hex(8)  # several proxies may stand in front of one router
 
     def recognise(self, timeline: Timeline, agent: str, route: str, model: str, now: float) -> Conversation:
+        """The conversation that this request belongs to. A new one is started if it belongs to none."""
         opening, fingerprint = (
             hash((agent, route, model, timeline.opening_digest)),
             timeline.history.fingerprint,
@@ -158,10 +165,10 @@ class Conversations:
     def _with_another_opening(
         self, timeline: Timeline, fingerprint: Fingerprint, sender: tuple[str, str, str]
     ) -> tuple[Conversation, Relation] | None:
-        """Some clients keep a line such as the time in their first message, so no two openings are equal.
+        """Find the conversation of a request whose first message has changed, as by a clock in it.
 
         Such a request belongs to an idle conversation that expects it. Unless the assistant's own turns prove
-        that, the two openings must be alike too.
+        that, the two openings must also be alike.
         """
         found = []
         for one in chain(*self._kept.values()):
@@ -201,7 +208,11 @@ class Conversations:
 
 
 def _closest(alike: list[Conversation], fingerprint: Fingerprint) -> tuple[Conversation | None, Relation]:
-    """A conversation that expects this very request comes first, so that twins in step keep one each."""
+    """The conversation that is closest to the request, and how the two are related.
+
+    One that expects this very request comes first, so two agents with the same history keep one conversation
+    each.
+    """
 
     def closeness(related: tuple[Conversation, Relation, int]) -> tuple[float, ...]:
         one, relation, shared = related

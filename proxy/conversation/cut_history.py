@@ -33,7 +33,7 @@ Group = tuple[Role, tuple[str, ...] | None]
 
 @dataclass(frozen=True, slots=True)
 class CutMap:
-    """Its size has a bound, however long the history is."""
+    """What a cut does to each message, for the status page. Its size is bounded, whatever the history's."""
 
     rows: tuple[Message | Run, ...]
     groups: dict[Group, Totals]
@@ -56,9 +56,9 @@ class CutMap:
 class CutRecord:
     time: float
     turn: int
-    """The first that was to be sent under it, counted from 1."""
+    """The first turn that was to be sent under the cut, counted from 1."""
     before: int | None
-    """The prompt's size. None if the cut was made for another request with the same history."""
+    """The prompt's size before the cut. None if the cut was made for another request with this history."""
     after: int
     totals: Totals
     shortened_tools: int
@@ -67,9 +67,9 @@ class CutRecord:
     made_at: int
     shape: int
     packed_map: bytes
-    """Packed, a map takes a twentieth of the memory."""
+    """The `CutMap`, pickled and compressed to a twentieth of its memory."""
     id: str = field(default_factory=lambda: token_hex(8))
-    """Unlike a count, it means no other cut after a restart."""
+    """A random name for the cut, so that a link to it shows no other cut after a restart."""
     first_used: int | None = None
     """The first turn that was answered under it."""
 
@@ -141,12 +141,12 @@ class CutHistory:
 
 
 def _unfit(cut: Cut) -> int:
-    """One repeated read may be the last, so it takes two to trouble the user."""
+    """How many files to report as not fitting together. One repeated read is too little to report."""
     return cut.unfit if len(cut.fetches) > 1 else 0
 
 
 def _shape(cut: Cut) -> int:
-    """The same for as long as a cut is in force, though excerpts are added to it."""
+    """A digest that stays the same while a cut is in force, even as excerpts are added to it."""
     return hash(tuple((step.start, step.stop, step.weight) for step in cut.steps))
 
 

@@ -1,7 +1,6 @@
-"""Telling from a request's content whether it belongs to a conversation. Clients send no id.
+"""Telling from a request's content whether it belongs to a conversation, since clients send no id.
 
-A history is known by what the assistant said in it, since clients edit the rest: they move reminders, prune
-old results, put the date in the system prompt and add tools.
+A history is known by what the assistant said in it, which the fingerprint's turn marks identify.
 """
 
 from enum import Enum, auto
@@ -17,7 +16,7 @@ _OPENING_MESSAGES, _OPENING_ENDS, _OPENING_WORDS = 4, 1000, 64
 
 
 def opening_words(timeline: Timeline) -> frozenset[int]:
-    """The lowest hashes of the words at either end of the first messages. Like texts share most of them."""
+    """A sample of the words at either end of the first messages. Similar texts share most of the sample."""
     first = zip(timeline.indices, timeline.entries[:_OPENING_MESSAGES], strict=False)
     texts = [
         timeline.history.text(index) for index, _ in takewhile(lambda at: at[1].role is Role.USER, first)
@@ -32,17 +31,17 @@ def likeness(words: frozenset[int], others: frozenset[int]) -> float:
 
 
 class Relation(Enum):
-    """Of a request to a conversation with the same opening, the closest first."""
+    """How a request is related to a conversation with the same opening. The closest relation is first."""
 
     RETRY = auto()
-    """It stands where the last request did, and that one got no whole reply."""
+    """The request repeats the last one, which got no whole reply."""
     NEXT_TURN = auto()
     SAME = auto()
-    """It belongs in another way: it is some turns on, asks for a reply again, or rewinds."""
+    """The request belongs in another way: it is some turns on, asks for a reply again, or rewinds."""
     BRANCH = auto()
-    """It has gone its own way after a common past, so its prompt is partly in the conversation's cache."""
+    """The request has gone its own way after a common past, so its prompt is partly in the cache."""
     TWIN = auto()
-    """It only began in the same way."""
+    """The request is of another conversation that began in the same way."""
     UNRELATED = auto()
 
 
@@ -59,12 +58,15 @@ class Lineage:
         self.awaits_retry = False
         self._opening = min(first.turns, _EXAMPLE_TURNS)
         self._requests = 1
-        """On the latest branch."""
+        """How many requests the latest branch has had."""
         self._left: dict[tuple[int, int], int] = {}
-        """The requests of each branch that was left, by its turns and its last mark."""
+        """How many requests each abandoned branch had, by its number of turns and its last mark."""
 
     def relation_of(self, request: Fingerprint, *, is_busy: bool) -> tuple[Relation, int]:
-        """And how many turns the two share. `is_busy` is whether a request is under way."""
+        """How the request is related to this history, and how many turns the two share.
+
+        `is_busy` says whether the conversation has a request under way.
+        """
         latest, shared = self.latest, self.latest.turns_shared_with(request)
         if request.system != latest.system and request.has_tools != latest.has_tools:
             return Relation.UNRELATED, 0  # a request on the side, such as for a title or a summary
@@ -85,7 +87,7 @@ class Lineage:
         return marks[-1] in request.turn_marks[-2:] and len(request.turn_marks) - len(marks) in (0, 1)
 
     def follow(self, request: Fingerprint) -> None:
-        """Take in a request that belongs here."""
+        """Move on to a request that belongs to this conversation."""
         latest, shared = self.latest, self.latest.turns_shared_with(request)
         left = self._branch_of(request, shared)
         if left or shared < latest.turns:
@@ -107,7 +109,7 @@ class Lineage:
         return Relation.TWIN if is_twin else Relation.SAME
 
     def _branch_of(self, request: Fingerprint, shared: int) -> tuple[int, int] | None:
-        """The branch that was left, if the request goes on from one rather than from the latest."""
+        """The abandoned branch that the request goes on from, or None if it goes on from the latest."""
         least = shared + (shared == self.latest.turns)
         held = (left for left in self._left if least <= left[0] <= request.turns)
         return max((left for left in held if request.turn_marks[left[0]] == left[1]), default=None)

@@ -1,9 +1,9 @@
-"""The line back to one client.
+"""Writing to one client: its answer, its events and its keep-alives.
 
-Keep-alives spend the status line and the headers, so they start as late as clients allow: when nothing has
-been written for the grace period, whether at the start or while a call is held. After that, an error must
-still look like one to the client's SDK: a stream gets an error event, and any other response is left
-unfinished, which an SDK takes for a lost connection and retries.
+A keep-alive commits the response to status 200, so keep-alives start as late as clients allow. They start
+when nothing has been written for the grace period, whether at the start or while a call is held. After that,
+an error must still look like one to the client's SDK. A stream gets an error event. Any other response is
+left unfinished, which an SDK takes for a lost connection and retries.
 """
 
 import asyncio
@@ -37,7 +37,7 @@ class ClientLeft(Exception):
 
 
 def dialect_at(path: str) -> Dialect:
-    """The dialect in whose shape to give errors, where no endpoint has said."""
+    """The dialect in which to give errors for a path that has no endpoint of ours."""
     return MESSAGES if MESSAGES.path in path else CHAT
 
 
@@ -137,7 +137,7 @@ class Caller:
         return self.send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def write_events(self, events: bytes, headers: Headers) -> None:
-        """A comment is no sign of life to some clients, so only an event puts the keep-alives off."""
+        """Send events. Some clients ignore comments, so only a real event puts the keep-alives off."""
         if b"data:" in events:
             self._silent_since = _now()
         if not self.started:
@@ -146,7 +146,10 @@ class Caller:
         await self.write(events)
 
     async def end_reply(self, theirs: Answer) -> None:
-        """`theirs` is the upstream's answer, which is passed on if it is whole and needs no change."""
+        """Send the rest of the reply.
+
+        `theirs` is the upstream's answer, which goes as it is if nothing changed.
+        """
         assert self.reply
         if self.streams and (events := self.reply.last_events()) is not None:
             if not self.started:
@@ -160,7 +163,7 @@ class Caller:
         await self.send({"type": "http.response.body", "body": data})
 
     async def answer(self, answer: Answer, *, is_events: bool = False) -> None:
-        """Pass on a whole answer, or as much of it as the state of the line allows."""
+        """Pass on a whole answer. If keep-alives have begun the response, an error takes another form."""
         is_error = answer.status >= 300
         if not self.started:
             await self.start(answer.status, [*answer.headers, (b"content-length", b"%d" % len(answer.body))])

@@ -1,4 +1,4 @@
-"""The guarded paths: accepting a request, routing it into the pipeline, and answering."""
+"""The endpoints of the three APIs: each accepts a request, runs it through the pipeline and answers."""
 
 import asyncio
 import logging
@@ -118,6 +118,7 @@ def query_of(scope: Scope) -> str:
 
 
 def failure_for(error: BaseException) -> Failure:
+    """The error to give the client for an exception."""
     if isinstance(error, Failure):
         return detached(error)
     if isinstance(error, asyncio.CancelledError):

@@ -1,13 +1,21 @@
-"""The way of a request. `loop.py` names the phases in order, and holds the one loop.
+"""The way of a request. Start with `loop.py`, which calls the phases in order.
 
-attempt   the frozen values that pass between the phases
-placement chooses a server, which may be of the route's `fallback`; `moving` and `outages` choose another
-shaping   makes an attempt on its `terms`, with `capping` for its reply, any `suffix`, and
-fitting   for its `prompt`, which counts what the compactor and `planning` decide
-admitting waits for room in the server's cache
-sending   sends it, and feeds the answer to the reply, which the `caller` gets
-checking  looks the reply over, as far as its `mending` goes
-decision  says what comes next: `retries` for a reply, `rejections` for an error, `resuming` after a pause
-commit    stores the counts, and `learning` the lessons
-outcome   describes it all, for the header, the log and the metrics
+Each phase has a folder or a file:
+
+    place/   chooses a server
+    shape/   turns the request into an attempt that fits that server
+    admit/   waits for room in the server's cache
+    send/    sends the attempt, and feeds the answer to the reply
+    check    runs the reply checks
+    decide/  says whether to answer or to make another attempt
+    commit/  stores the turn and its lessons
+
+The other files hold the values that pass between the phases:
+
+    attempt       the job, its attempts and their results
+    attempt_plan  how to make the next attempt
+    prompt        a request with its count and its budget
+    mending       how far a reply may be mended
+    client        what the pipeline needs of a waiting client
+    outcome       the journal of a request, and the header and log line made from it
 """

@@ -1,4 +1,4 @@
-"""The values that pass between the phases. None of them changes once it is made."""
+"""The values that pass between the phases. All of them are frozen."""
 
 import time
 from collections.abc import Sequence
@@ -32,22 +32,22 @@ from proxy.upstream.server import Server
 
 @dataclass(frozen=True)
 class Job:
-    """A request that has been accepted. It does not say whether a client is waiting."""
+    """A request that the gateway has accepted, or one of our own. It is the same for all its attempts."""
 
     settings: Settings
     route: Route
     request: Request
-    """As the client sent it, but for an alias."""
+    """The request as the client sent it, except that an alias is replaced by the model's name."""
     asked_model: str
     """The model's name as the client gave it."""
     headers: Headers
-    """As the upstream may see them."""
+    """The client's headers, as the route lets the upstream see them."""
     query: str
     account_id: int
     conversation: Conversation
     cuts: Cuts
     only_on: Server | None = None
-    """Set for a request of our own, such as for a summary. It fits already, and counts as no turn."""
+    """The one server for a request of our own, such as for a summary. Such a request is not cut."""
 
     @classmethod
     def of(
@@ -86,35 +86,38 @@ class Job:
 
     @cached_property
     def scopes(self) -> Scopes:
-        """Those whose lessons hold for it."""
+        """The groups of requests that this one belongs to. A lesson of one of them applies to it."""
         return Scopes.of(self.request, self.account_id, self.conversation.id)
 
 
 @dataclass(frozen=True, slots=True)
 class Adjustments:
-    """What one request's earlier attempts have shown. Nobody else is affected before the commit."""
+    """The changes that a request's earlier attempts have called for.
+
+    They affect no other request until the commit phase has stored them as lessons.
+    """
 
     rules: tuple[Rule, ...] = ()
     search: Search | None = None
-    """For the repairs that a refused history needs."""
+    """The state of the search for the repairs that a refused history needs."""
     left_out: frozenset[Repair] = frozenset()
-    """Repairs that leave out media for their size. They are guesses."""
+    """Repairs that leave out an image or a file, on the guess that it made the request too large."""
     stated: Limits = NO_LIMITS
-    """By an error. They are kept for requests like this one."""
+    """Limits that an error has stated. They are kept for all requests like this one."""
     guessed: Limits = NO_LIMITS
-    """They are kept for the conversation, once it has needed them twice."""
+    """Limits that we have guessed. They are kept for the conversation once it has needed them twice."""
     once: Limits = NO_LIMITS
-    """They are not kept."""
+    """Limits that hold for this request only."""
     anchor: Anchor | None = None
     """The size that the upstream gave for an earlier attempt's prompt."""
     media_cost: int | None = None
-    """A guess for each image or file that has not been counted."""
+    """The tokens to assume for each image or file that has not been counted."""
     reserve: int = 0
-    """Raised, after a reply that was cut off."""
+    """The room to keep for the reply, if a cut-off reply has shown that it needs more than usual."""
     is_cap_cautious: bool = False
-    """The cap is to fit the window even if the estimate is too low."""
+    """The cap must fit the window even if the prompt's estimate is too low."""
     is_unstreamed: bool = False
-    """The server could not give the stream that only we wanted, so it is asked as the client asked."""
+    """The server could not give the stream that we asked for, so the request goes unstreamed, as it came."""
     rejections: int = 0
     """How many attempts have been rejected so far."""
 
@@ -129,7 +132,7 @@ class Adjustments:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One request to one server, and all that is to be said of it."""
+    """One request to one server, with the facts that the later phases need about it."""
 
     model: Model
     adjustments: Adjustments
@@ -138,17 +141,17 @@ class Attempt:
     request: Request
     """What is sent: the prompt with its cap, and any suffix."""
     wanted_cap: int | None = None
-    """The cap before it was lowered for want of room."""
+    """The reply's cap before it was lowered for want of room."""
     room: int | None = None
-    """The most that each choice of the reply can have."""
+    """The most tokens that each choice of the reply can have."""
     changes: tuple[str, ...] = ()
     mending: Mending = field(default_factory=Mending)
     retry: Retry | None = None
-    """Set if an earlier reply has failed a check."""
+    """The retry that this attempt makes, if an earlier reply has failed a check."""
     draft: Draft = field(default_factory=Draft)
-    """What its reply starts from."""
+    """The draft that this attempt's reply starts from."""
     is_resumed: bool = False
-    """It takes up a reply that was paused, or that its server broke off."""
+    """This attempt takes up a reply that was paused, or that its server broke off."""
 
     @property
     def can_pause(self) -> bool:
@@ -174,26 +177,28 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Replied:
+    """The model wrote a reply."""
+
     report: ReplyReport
     answer: Answer
-    """Of a stream, its body is only any error event that the client is still to get."""
+    """The upstream's answer. For a stream, the body holds only an error event that the client is owed."""
     is_spoiled: bool = False
     """The stream ended in the upstream's error event."""
     switches: int = 0
-    """How often its server had gone from one conversation to another when it was sent."""
+    """How often the server had changed conversations when this request was sent, to explain cache misses."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """An error that the client has not seen."""
+    """The upstream answered with an error, and the client has not seen it."""
 
     answer: Answer
     diagnosis: Diagnosis | None
     is_event: bool = False
     refusal: Refusal | None = None
-    """If it may be about the history."""
+    """What the error says about the history, if it may be about that."""
     search: Search | None = None
-    """Its next step, if there are repairs left to try."""
+    """The next step in the search for repairs, if any are left to try."""
     earlier_guess: UnconfirmedGuess = field(default_factory=UnconfirmedGuess)
     """The guess after which the conversation's last request was answered."""
 
@@ -215,7 +220,7 @@ class Unavailable:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    """No replay can help."""
+    """The attempt ended in an error that no replay can cure."""
 
     failure: Failure
 
@@ -225,11 +230,11 @@ Result = Replied | Rejected | Lost | Unavailable | Failed
 
 @dataclass(frozen=True, slots=True)
 class Round:
-    """Once through the loop."""
+    """One pass through the loop: an attempt and what came of it."""
 
     server: Server
     attempt: Attempt | None
-    """None if it ended before there was anything to send."""
+    """None if the round ended before there was anything to send."""
     result: Result
     verdict: Verdict | None = None
     """What the checks found, if the model wrote a reply and it was looked at."""

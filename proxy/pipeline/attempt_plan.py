@@ -1,4 +1,4 @@
-"""What the loop is told about its next attempt."""
+"""The plan for a request's next attempt, which the decide phase gives to the loop."""
 
 from dataclasses import dataclass, field
 
@@ -12,8 +12,6 @@ from proxy.upstream.server import Server
 
 @dataclass(frozen=True, slots=True)
 class AttemptPlan:
-    """How to make the next attempt."""
-
     cause: str = ""
     """Why the request is replayed, for the log and the metrics."""
     adjustments: Adjustments = field(default_factory=Adjustments)
@@ -21,20 +19,20 @@ class AttemptPlan:
     """The request is placed afresh, on any server but those to `avoid`."""
     avoid: frozenset[Server] = frozenset()
     probes: bool = False
-    """There is a sign that the server has changed."""
+    """The server may have changed, so it is asked for its window first."""
     pause: float = 0
     differs_from: Request | None = None
     """The replay is pointless if it would send this request again."""
     least_room: int = 0
     """The replay is pointless if its reply would have less room than this."""
     retry: Retry | None = None
-    """Set if the last reply has failed a check."""
+    """The retry to make, if the last reply has failed a check."""
     is_resumed: bool = False
-    """It takes up a reply that was interrupted."""
+    """The attempt takes up a reply that was interrupted."""
     draft: Draft | None = None
-    """What it then starts from, if not from where the interrupted attempt did."""
+    """The draft that a resumed attempt starts from. With None, it starts where the interrupted one did."""
     otherwise: "AttemptPlan | None" = None
-    """For when this one can do no better than the last attempt."""
+    """The plan to follow instead, if this one turns out to be pointless."""
 
     def is_met_by(self, attempt: Attempt) -> bool:
         """Whether the attempt can do better than the last, which is known only once it has been shaped."""

@@ -1,4 +1,4 @@
-"""The check phase: bringing the checks the facts of an attempt, and giving the reply their verdict."""
+"""The check phase gives the reply checks the facts of an attempt, and applies their verdict to the reply."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ _UNPARSED = re.compile(
 
 
 async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Verdict | None:
-    """None if the model wrote no reply, or if it is not ours to look at."""
+    """Run the checks on the attempt's reply. None if there is no reply, or it is only being relayed."""
     is_unparsed = attempt.mending.extent is Extent.EVERYTHING and _is_unparsed(result, reply)
     is_whole = isinstance(result, Replied) and not result.is_spoiled
     if not (is_unparsed or (is_whole and reply.reading.inspects)):
@@ -68,6 +68,7 @@ async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> 
 
 
 def danger_of(calls: Sequence[Call], prompt: Prompt) -> Danger:
+    """How these calls would damage a file whose text the prompt's cut hides."""
     found = [danger(prompt.uncut, prompt.cut, call.name, call.arguments) for call in calls]
     return Danger(
         frozenset[str]().union(*(each.paths for each in found)), any(each.has_marker for each in found)
@@ -90,7 +91,7 @@ def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
 
 
 def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
-    """In the Responses API, llama-server and Ollama call a reply completed although its cap has ended it."""
+    """Whether the reply met its cap although the server calls it completed, as some do in Responses."""
     is_doubted = (
         attempt.model.traits.calls_cut_replies_complete or attempt.mending.extent is Extent.EVERYTHING
     )
@@ -102,6 +103,7 @@ def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
 
 
 def _is_unparsed(result: Result, reply: Reply) -> bool:
+    """Whether the server failed because it could not parse what its own model wrote."""
     has_error = isinstance(result, Rejected) or (isinstance(result, Replied) and result.is_spoiled)
     error = reply.source.error or (result.answer.body if isinstance(result, Rejected) else b"")
     return has_error and bool(_UNPARSED.match(message_of(error)))

@@ -46,7 +46,10 @@ log = logging.getLogger("elbowroom")
 
 
 async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -> Result:
-    """The result that the client is to get. With no client nobody waits, and the job must not stream."""
+    """Make attempts until one can be answered, and store what they have shown.
+
+    Returns the result that the client is to get. A job with no client must not stream.
+    """
     loop = _Loop(job, journal, reply, client)
     try:
         await loop.make_attempts()
@@ -80,7 +83,7 @@ class _Loop:
     reply: Reply
     client: Client | None
     jobs: dict[Server, Job] = field(default_factory=dict)
-    """As each server got it."""
+    """The job as each server got it. A fallback's server gets another model name and other headers."""
     writer: Model | None = None
     """The model that wrote the last part of the reply."""
 
@@ -107,6 +110,7 @@ class _Loop:
                 plan = self._after(plan, job, done, failover) if done else plan.otherwise
 
     def _after(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
+        """Write a finished round down, and decide on the next attempt."""
         self.journal.rounds.append(done)
         following = decide(self.journal.rounds, self._options(job, done, failover))
         if following and following.moves and (self.reply.has_content or self.reply.unfinished):
@@ -131,7 +135,7 @@ class _Loop:
         )
 
     async def _round(self, job: Job, server: Server, plan: AttemptPlan, move: Move) -> Round | None:
-        """Once through the phases, or None if the attempt could do no better than the last."""
+        """Go once through the phases. Returns None if the attempt could do no better than the last."""
         journal, attempt = self.journal, None
         try:
             if job.settings.dry_run:
@@ -143,7 +147,7 @@ class _Loop:
                 return None
             attempt = with_overflow_noted(job, server.kind, attempt)
             await self._publish(job, attempt, attempt)
-            # Keep-alives spend the status line, and agents recover from an overflow only as a 400.
+            # A keep-alive sends status 200, and agents recover from an overflow only if it is a 400.
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
             may_move = move.is_possible and may_repeat(self.reply)
@@ -161,7 +165,10 @@ class _Loop:
             return Round(server, attempt, failed(failure))
 
     async def _shape(self, job: Job, server: Server, plan: AttemptPlan) -> Attempt | None:
-        """None if it could do no better than the last. An interrupted reply that can't go on is a Failure."""
+        """Shape the first attempt that meets the plan, or return None if there is none.
+
+        Raises a Failure if an interrupted reply can't go on in any way.
+        """
         is_fallback, model = job.route is not self.job.route, server.model(job.request.model)
         is_another_model = is_fallback and self.writer is not None and not model.is_same_as(self.writer)
         for way in ways_to_go_on(plan, self.reply, is_another_model=is_another_model):
@@ -192,7 +199,10 @@ class _Loop:
             self.client.keep_alive()
 
     async def _publish(self, job: Job, shaped: Attempt, sent: Attempt) -> None:
-        """From here on the header and the status page describe this attempt. The two differ in a dry run."""
+        """Make the header and the status page describe this attempt.
+
+        `shaped` and `sent` differ only in a dry run, where the original request is sent.
+        """
         self.journal.reported, conversation = shaped, job.conversation
         if job.is_our_own:
             return

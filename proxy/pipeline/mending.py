@@ -1,4 +1,4 @@
-"""How far a reply is mended, which depends on whose server it is and on what the client asked for."""
+"""How far a reply may be mended. That depends on who runs the model and on what the client asked for."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -23,14 +23,15 @@ class Extent(Enum):
 class Mending:
     extent: Extent = Extent.NOTHING
     can_continue: bool = False
-    """The server can go on from the middle of a reply."""
+    """A reply that fails a check can be continued from its middle."""
     tools: Toolbox = field(default_factory=lambda: Toolbox({}))
-    """As the model knows them."""
+    """The tools as the model knows them, against which its calls are checked."""
     forms: ClientForms = field(default_factory=ClientForms)
     can_resume: bool = False
-    """A reply that is interrupted can be taken up where it stopped. That is no second generation."""
+    """An interrupted reply can be taken up where it stopped. That costs no second generation."""
     can_restart: bool = False
-    """It can't be taken up, but it can be begun again, since its client sees nothing before its end."""
+    """An interrupted reply can't be taken up, but can be begun again, since the client has seen none of it.
+    """
 
     @classmethod
     def of(cls, request: Request, forms: ClientForms, route: RouteSettings, model: Model) -> "Mending":
@@ -44,12 +45,16 @@ class Mending:
         is_shared = model.pool.cache.may_be_shared
         can_restart = is_stoppable and is_shared and not (can_resume or request.streams)
         if not mends or request.is_begun_by_client:
-            # With nothing to mend, an answer that is not streamed is left as it is unless others need a say.
+            # An unstreamed request becomes a stream only if it may have to be paused for other requests.
             can_resume &= request.streams or is_shared
             return cls(Extent.OUR_OWN_FAULTS, forms=forms, can_resume=can_resume, can_restart=can_restart)
         return cls(Extent.EVERYTHING, can_resume, Toolbox.of(request), forms, can_resume, can_restart)
 
     def needs_stream(self, request: Request, wanted_cap: int | None) -> bool:
-        """Only a stream can be paused, shows a circle in time, and keeps a call that is cut in half."""
+        """Whether to ask the server for a stream although the client did not.
+
+        Only a stream can be paused, shows in time that the model goes in circles, and keeps a call that is
+        cut in half.
+        """
         is_short = request.cap is not None and request.cap == wanted_cap and request.cap <= _SHORT_CAP
         return (self.can_resume or self.can_restart) and not (request.streams or is_short)

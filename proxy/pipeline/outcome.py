@@ -26,29 +26,29 @@ _LONGEST_HEADER = 2000
 
 @dataclass(slots=True)
 class Journal:
-    """It outlives the loop, so that a request which is interrupted can still be described."""
+    """The loop's notes on one request. They outlive the loop, so an interrupted request can be described."""
 
     is_dry_run: bool = False
     rounds: list[Round] = field(default_factory=list)
     reported: Attempt | None = None
-    """The attempt under way, and at the end the one whose answer the client gets."""
+    """The attempt that is under way. At the end, it is the one whose answer the client gets."""
     replays: list[str] = field(default_factory=list)
-    """The cause of each."""
+    """The cause of each replay."""
     server: str | None = None
-    """The URL of the server that it went to, where there is a choice."""
+    """The URL of the server that the request went to, if its route has several."""
     fallback: str | None = None
-    """The route that took it in place of its own."""
+    """The name of the fallback route, if that took the request."""
     place: Place | None = None
     queued: float = 0
     held: float = 0
-    """Seconds for which it waited because no server was up."""
+    """The seconds for which the request waited because no server was up."""
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
     misses: tuple[Miss, ...] = ()
     written: int | None = None
-    """The tokens of all the attempts' replies, where they were added up."""
+    """The tokens of all the attempts' replies together, if there were several."""
     prefill: PrefillWatch | None = None
-    """Of the attempt that was sent last."""
+    """The progress of the prefill of the attempt that was sent last."""
     arrived: float = field(default_factory=time.monotonic)
 
     @property
@@ -83,6 +83,7 @@ class Journal:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
+        """Count the time in this block as time for which the request was held."""
         since = time.monotonic()
         try:
             yield
@@ -96,6 +97,7 @@ class Journal:
         self.place = Place(route.name, server.link.root, model)
 
     def headers(self) -> Headers:
+        """The response header that names each change, if there is any."""
         named = self.changes + [f"replay:{len(self.replays)}"] * bool(self.replays)
         if not named or self.is_dry_run:
             return []
@@ -104,6 +106,8 @@ class Journal:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """A request that has ended, for the log, the metrics, the status page and the recording."""
+
     dialect: str
     agent: str
     job: Job | None
@@ -112,18 +116,18 @@ class Outcome:
     status: int | None
     error: str | None
     said: Content = field(default_factory=Content)
-    """The reply. Of a stream that was only relayed it may be just enough to tell whether it had words."""
+    """The reply. For a stream that was only relayed, it holds just enough to show whether it had words."""
     stop: Stop = Stop.OTHER
 
     @property
     def is_a_turn(self) -> bool:
-        """Whether the commit has counted it as one."""
+        """Whether the commit phase has counted the request as a turn of its conversation."""
         best = best_of(self.journal.rounds) if self.journal.rounds else None
         return bool(best and best.attempt and isinstance(best.result, Replied))
 
     @property
     def turn(self) -> int:
-        """The number of the turn that it was, or was to be. It holds until another request ends."""
+        """The request's turn number, or the one that it would have had. It is valid until another ends."""
         return self.job.conversation.turn_count + (not self.is_a_turn) if self.job else 0
 
     @property
@@ -140,7 +144,7 @@ class Outcome:
 
     @property
     def usage(self) -> ReplyReport:
-        """Empty unless the upstream's count can be believed."""
+        """The upstream's token counts. They are empty unless they can be believed."""
         journal = self.journal
         replies = (
             past.result for past in journal.rounds if isinstance(past.result, Replied) and journal.actual

@@ -13,26 +13,29 @@ from proxy.history.timeline import Timeline
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """A request as it is to be sent, but for its cap."""
+    """A request as it will be sent, except that its cap is not set yet."""
 
     request: Request
     count: Count
     estimate: int
-    """Its size as estimated, before any exact count."""
+    """The prompt's estimated size, before any exact count."""
     estimator: Estimator
-    """What counted it, and so what is to learn from the upstream's count."""
+    """The estimator that sized the prompt. It later learns from the upstream's count."""
     budget: Budget | None = None
     cut: Cut = field(default_factory=Cut)
     compacted_from: int | None = None
-    """Its size before this request's cut, if the cut is new."""
+    """The prompt's size before the cut, if this request made the cut."""
     uncut: Timeline | None = None
-    """What the cut applies to, which is the client's history after any repairs."""
+    """The history that the cut applies to, which is the client's after any repairs."""
     may_lack_text: bool = False
     """The model has asked for something that the cut hides, so a new cut may have to bring it back."""
 
     @property
     def reply_room(self) -> int | None:
-        """What the window leaves after the prompt and any suffix. Doubt never takes the reserve."""
+        """The tokens that the window leaves for the reply.
+
+        Doubt about the prompt's size reduces this room, but not below the reserve.
+        """
         if self.budget is None or self.budget.reply_window is None:
             return None
         window, count = self.budget.reply_window, self.count
@@ -45,7 +48,7 @@ class Prompt:
 
     @property
     def is_too_long(self) -> bool:
-        """Even at the least that it may count."""
+        """Whether the prompt fills the window even at the smallest size that it may have."""
         return self.budget is not None and self.count.lowest >= self.budget.window
 
     @property
@@ -54,13 +57,17 @@ class Prompt:
 
     @property
     def excess(self) -> int:
-        """By how much it is larger than its cut may make it, at the cost of some of the reserve."""
+        """How many tokens the prompt has beyond what its cut allows, which is a part of the reserve."""
         assert self.budget
         return max(self.count.high - (self.budget.lent_limit if self.cut.lends else self.budget.limit), 0)
 
     @property
     def is_over_budget(self) -> bool:
-        """A large fixed part shrinks the reserve, but long tool descriptions are shortened before it does."""
+        """Whether the prompt is above the size that triggers a cut.
+
+        A large fixed part raises the trigger by shrinking the reserve. Long tool descriptions are shortened
+        before that is allowed.
+        """
         if (budget := self.budget) is None:
             return False
         if self.cut.lends:
@@ -70,7 +77,7 @@ class Prompt:
         return budget.size_of(self.count) > most
 
     def refusal(self, policy: Policy, limit: int) -> Failure:
-        """The error for a prompt that can't fit. It blames the fixed part where no shorter message helps."""
+        """The error for a prompt that can't fit. It names the fixed part if no shorter message would help."""
         budget, history, advice = self.budget, self.request.history, ""
         if budget and budget.is_crowded:
             of_tools = budget.fixed * history.tools.weight // history.fixed_weight

@@ -1,4 +1,4 @@
-"""The admit phase: an attempt's claim on its server, and what must be known before two requests share it."""
+"""Making an attempt's claim on its server, and testing the server before two requests first share it."""
 
 import asyncio
 import logging
@@ -78,7 +78,7 @@ def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
 
 @contextmanager
 def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim) -> Iterator[None]:
-    """The server counts the prompt if the pool asks for that. The request does not wait for it."""
+    """Within the block, have the server count the prompt if the pool asks. The request does not wait."""
     task: asyncio.Task[None] | None = None
 
     async def count() -> None:
@@ -101,16 +101,16 @@ def _counted_on_demand(job: Job, server: Server, attempt: Attempt, claim: Claim)
 
 
 async def save_paused_reply(job: Job, server: Server, model: Model) -> None:
-    """Have the server move it to RAM, before the replies that go on push it out of the cache."""
+    """Have the server move a paused reply to RAM, before the other replies push it out of the cache."""
     if llama := server.llama(model, job.headers):
         await until_abandoned_stop(model.pool, llama)
         await save_idle_slots(llama, model)
 
 
 async def examine_before_sharing(llama: LlamaApi | None, pool: Pool) -> None:
-    """When two requests first meet on a llama-server, find out whether it can pause one and needs to.
+    """When two requests first meet on a llama-server, find out whether it can pause a reply and needs to.
 
-    Each request passes through here, so none starts while the server's slots are being tested.
+    Every request passes through here, so none starts while the server's slots are being tested.
     """
     if llama is None or pool.can_continue is not None or pool.slots == 1:
         return
@@ -124,7 +124,7 @@ async def examine_before_sharing(llama: LlamaApi | None, pool: Pool) -> None:
 
 
 async def _test_slots(llama: LlamaApi, pool: Pool) -> None:
-    """Where the test can't be made, the cache is taken for split, and an abort will tell if it is not."""
+    """Test whether the slots share a cache. With too few free slots it counts as split until an abort."""
     clears = pool.free_slots >= SLOTS_TO_TEST and await clears_idle_slots(llama)
     pool.cache.clears_idle_slots = clears
     if clears is not None:

@@ -1,4 +1,4 @@
-"""Waiting in a server's queue. The pool decides; this module brings it the time and the server's word."""
+"""Waiting in a server's queue. The pool decides, and this module gives it the time and the slots' state."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class GoesElsewhere(Exception):
 async def holding(
     pool: Pool, claim: Claim, llama: LlamaApi | None, should_leave: Callable[[Claim], bool] | None = None
 ) -> AsyncIterator[float]:
-    """Wait for the claim's turn, and hold its room. Gives the seconds waited."""
+    """Wait for the claim's turn, and hold its room during the block. Yields the seconds waited."""
     try:
         pool.arrive(claim, since := time.monotonic())
     except QueueFull:
@@ -69,7 +69,7 @@ async def _wait_for_turn(
 
 
 async def _advance_while_first(pool: Pool, claim: Claim, llama: LlamaApi | None) -> None:
-    """The first in line looks at the server on behalf of all that wait."""
+    """While this claim is first in line, keep the pool up to date on behalf of all that wait."""
     changed = asyncio.Event()
     claim.nudge = changed.set
     while True:

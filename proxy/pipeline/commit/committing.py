@@ -1,4 +1,4 @@
-"""Storing what a request has shown, once, when it ends: its size, its turn and its lessons."""
+"""Storing a request's results when it ends: its prompt's size, its turn and its lessons."""
 
 import logging
 import time
@@ -24,7 +24,10 @@ _MOST_TOKENS_IN_A_FILE = 1 << 20
 
 
 def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, ...]]:
-    """Returns the answered prompt's size, if the upstream's count can be believed, and its cache misses."""
+    """Store what the rounds have shown.
+
+    Returns the answered prompt's size, if the upstream's count can be believed, and the turn's cache misses.
+    """
     if not rounds:
         return None, ()
     for past in rounds:
@@ -48,7 +51,11 @@ def commit(job: Job, rounds: Sequence[Round]) -> tuple[int | None, tuple[Miss, .
 def _keep_turn(
     job: Job, server: Server, attempt: Attempt, reply: Replied, best: Round
 ) -> tuple[int | None, tuple[Miss, ...]]:
-    """`best` is the round that answered, which may have cut deeper than the attempt that was counted."""
+    """Record the turn in its conversation.
+
+    `attempt` is the one whose prompt the server counted. `best` is the round that answered, which may have
+    cut deeper.
+    """
     conversation, report, last = job.conversation, reply.report, (best.attempt or attempt).prompt
     conversation.anchor = attempt.prompt.estimator.anchor  # an exact count may have moved it
     if sent := _believed_size(job, attempt, report):
@@ -72,7 +79,7 @@ def _was_too_long(result: Result) -> bool:
 
 
 def _keep_regardless(job: Job, past: Round, attempt: Attempt) -> None:
-    """What is true whether or not the request was answered in the end."""
+    """Store what a round has shown even if the request got no answer in the end."""
     learn_stated_sizes(job, attempt)
     budget = attempt.prompt.budget
     if isinstance(past.result, Lost | Unavailable):
@@ -90,6 +97,7 @@ def _keep_regardless(job: Job, past: Round, attempt: Attempt) -> None:
 
 
 def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
+    """Calibrate the estimates against the upstream's count of this prompt."""
     model, conversation = attempt.model, job.conversation
     learn_from_size(job, model, actual)
     model.errors.append((attempt.prompt.estimate - actual) / actual)
@@ -99,6 +107,7 @@ def _keep_size(job: Job, attempt: Attempt, actual: int) -> None:
 
 
 def _believed_size(job: Job, attempt: Attempt, report: ReplyReport) -> int | None:
+    """The upstream's count of the prompt, unless it is absurd or comes from a silently truncated prompt."""
     size, count, history = report.sent_tokens, attempt.prompt.count, attempt.request.history
     most = max(
         2 * (attempt.limits.window or 0),

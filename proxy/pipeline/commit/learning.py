@@ -1,8 +1,8 @@
-"""What a request has taught, and to whom. `proxy.recovery` has the table that this module follows.
+"""Turning a request's adjustments into lessons, each for the requests that it holds for.
 
 A success after a guess proves nothing, since the error may have passed by itself. So a guess that loses
-something is only noted. It becomes a lesson when a later request of its conversation is refused without it
-and answered with it. Whatever was learned gives way to a reply that contradicts it.
+something is only noted at first. It becomes a lesson when a later request of its conversation is refused
+without it and answered with it. A lesson is dropped as soon as a reply contradicts it.
 """
 
 import logging
@@ -29,7 +29,7 @@ def plateau_of(job: Job, model: Model) -> Plateau:
 
 
 def learn_stated_sizes(job: Job, attempt: Attempt) -> None:
-    """A window that an error has stated is true whether or not the request was answered in the end."""
+    """Keep a window that an error has stated. It is true even if the request got no answer in the end."""
     stated = attempt.adjustments.stated
     for limits in (Limits(window=stated.window), Limits(prompt=stated.prompt)):
         _learn_limits(attempt.model.lessons, job.scopes.alike, limits)
@@ -52,7 +52,7 @@ def learn_from_reply(job: Job, attempt: Attempt) -> None:
 
 
 def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
-    """A prompt of this size has been answered, so no limit below it is true."""
+    """Drop each limit that is below the size of this prompt, which has been answered."""
     for scope in (job.scopes.alike, job.scopes.conversation):
         for limits in model.lessons.recall(Limits, scope):
             if limits.forbids(prompt_tokens):
@@ -64,7 +64,7 @@ def learn_from_size(job: Job, model: Model, prompt_tokens: int) -> None:
 def _weigh_guesses(
     lessons: Lessons, conversation: Scope, adjustments: Adjustments, earlier: UnconfirmedGuess
 ) -> None:
-    """Make lessons of the guesses that were needed again, and note the others in the place of `earlier`."""
+    """Make lessons of the guesses that were needed again, and note the new ones in place of `earlier`."""
     guessed = adjustments.search.guessed if adjustments.search else frozenset[Repair]()
     # The unchanged request has failed twice before any repair is guessed. That is enough if nothing is lost.
     confirmed = {repair for repair in guessed if repair.flaw.is_lossless}

@@ -1,4 +1,4 @@
-"""The cure for each kind of rejection. Every function here is pure."""
+"""The adjustment that each kind of rejection calls for. Every function here is pure."""
 
 from dataclasses import replace
 
@@ -14,8 +14,8 @@ _NEAR_THE_WINDOW = 0.6
 _BAD_REQUEST = (400, 413, 422)
 
 
-def cure(attempt: Attempt, rejected: Rejected) -> Adjustments | None:
-    """The attempt's adjustments and one more, or None if there is none for this rejection."""
+def adjusted(attempt: Attempt, rejected: Rejected) -> Adjustments | None:
+    """The attempt's adjustments with one more for this rejection, or None if none would help."""
     adjustments, prompt, cap = attempt.adjustments, attempt.prompt, attempt.request.cap
     is_too_large = rejected.refusal is not None and rejected.refusal.is_too_large
     if rejected.search and not rejected.search.guess and not is_too_large:
@@ -44,7 +44,10 @@ def cure(attempt: Attempt, rejected: Rejected) -> Adjustments | None:
 
 
 def without_largest_medium(attempt: Attempt, overflow: Overflow) -> Adjustments | None:
-    """For a prompt whose text alone would fit. The lower limits that were guessed before are dropped."""
+    """Leave out the largest image or file, if the prompt's text alone would fit.
+
+    The limits that were guessed for the text are dropped, since they blamed the wrong thing.
+    """
     adjustments, media = attempt.adjustments, media_in(attempt.request)
     window = overflow.window or attempt.model.survey.window
     if not media or (window and _text_tokens(attempt) >= window):
@@ -74,7 +77,7 @@ def _text_tokens(attempt: Attempt) -> int:
 
 
 def _fewer_bytes(attempt: Attempt) -> Adjustments:
-    """A gateway counts bytes, of which an image has very many for its tokens."""
+    """Adjust to a gateway's limit on the bytes of a request. An image has very many bytes for its tokens."""
     adjustments, size = attempt.adjustments, len(attempt.request.encode())
     media = media_in(attempt.request)
     if 2 * sum(medium.characters for medium in media) < size:
@@ -92,6 +95,7 @@ def _fewer_bytes(attempt: Attempt) -> Adjustments:
 
 
 def _make_room(attempt: Attempt, overflow: Overflow) -> Adjustments:
+    """Adjust to an overflow: by the numbers in the error if they explain it, and otherwise by a guess."""
     prompt, named, cap = attempt.prompt, overflow.window, attempt.request.cap or 0
     size, adjustments = overflow.prompt_tokens or prompt.count.tokens, attempt.adjustments
     if overflow.is_input_limit:

@@ -1,9 +1,9 @@
-"""What comes after an attempt: an answer for the client, or a replay, here or on another server.
+"""What comes after an attempt: an answer for the client, or a replay on this server or another.
 
-Every function here is pure. An attempt is replayed only if the client has seen none of it or it can be taken
-up where it stopped, only if the replay can do better, and at most MAX_ATTEMPTS times on servers that are up.
-A reply that fails a check has its own retries, and a pause counts as no attempt. When nothing is left to try,
-the client gets the best that there is.
+Every function here is pure. An attempt is replayed only if the client has seen none of it, or if it can be
+taken up where it stopped. The replay must be able to do better, and a request gets at most MAX_ATTEMPTS on
+servers that are up. A reply that fails a check has retries of its own, and a pause counts as no attempt. When
+nothing is left to try, the client gets the best result so far.
 """
 
 from collections.abc import Sequence
@@ -22,17 +22,17 @@ _MAX_LOST = 3
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """Where else the request could go after its last round."""
+    """Where else the request could go after its last round, and what rules a replay out."""
 
     servers: Sequence[Server] = ()
-    """All those of its route."""
+    """All the servers of the request's route."""
     larger: Sequence[Server] = ()
-    """Those that may have a larger window than the last one tried."""
+    """The servers that may have a larger window than the last one tried."""
     has_peer: bool = False
     """The last error may be its server's fault, and there is another server to try."""
     is_dry_run: bool = False
     must_stay: bool = False
-    """It is a request of our own, which is of use only on this server."""
+    """The request is one of our own, which is of use only on this server."""
     has_grown: bool = False
     """The client has seen a part of the last attempt, and that attempt ended in an error."""
 
@@ -74,12 +74,15 @@ def _on_the_same_server(rounds: Sequence[Round]) -> AttemptPlan | None:
 
 
 def _during_retries(rounds: Sequence[Round]) -> AttemptPlan | None:
-    """A retry that came to nothing by chance is made again. After any other error, the next one is tried."""
+    """Decide for a request whose reply has failed a check before.
+
+    A retry that was lost to a dropped connection or a full cache is made again. After any other error, the
+    next kind of retry is tried.
+    """
     last = rounds[-1]
     is_full = isinstance(last.result, Rejected) and isinstance(last.result.diagnosis, PoolExhausted)
-    may_pass = (is_full or isinstance(last.result, Lost)) and sum(
-        not past.verdict for past in rounds
-    ) < MAX_ATTEMPTS
+    failed_attempts = sum(not past.verdict for past in rounds)
+    may_pass = (is_full or isinstance(last.result, Lost)) and failed_attempts < MAX_ATTEMPTS
     if may_pass and last.attempt and (again := _on_the_same_server(rounds)):
         return replace(again, retry=last.attempt.retry)
     return after_verdict(rounds)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxy.budget.limits import NO_LIMITS
 from proxy.pipeline.attempt import Adjustments, Attempt, Rejected, Round
 from proxy.pipeline.attempt_plan import AttemptPlan
-from proxy.pipeline.decide.adjusting import cure, has_medium_above_window, without_largest_medium
+from proxy.pipeline.decide.adjusting import adjusted, has_medium_above_window, without_largest_medium
 from proxy.recovery.diagnosis import Overflow, PoolExhausted
 
 _MAX_SHRINKS = 4  # attempts with a shorter prompt, before an image or a file is blamed for an overflow
@@ -14,6 +14,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
 
 
 def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> AttemptPlan | None:
+    """The plan for a replay that may cure this rejection, or None if there is none."""
     attempt = replace(
         attempt, adjustments=replace(attempt.adjustments, rejections=attempt.adjustments.rejections + 1)
     )
@@ -28,7 +29,7 @@ def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round
         return AttemptPlan(
             cause, attempt.adjustments, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
         )
-    if (adjustments := cure(attempt, rejected)) is None:
+    if (adjustments := adjusted(attempt, rejected)) is None:
         return None
     if _is_first_blind_guess(attempt.adjustments, adjustments, rejected) and not _has_failed_twice(rounds):
         return AttemptPlan(cause, attempt.adjustments, pause=_FIRST_PAUSE)  # the error may pass by itself

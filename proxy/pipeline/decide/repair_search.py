@@ -1,8 +1,8 @@
-"""Looking into a rejection that may be about the history, before the decision, and into silent drops.
+"""Searching for the repairs that a refused history needs.
 
-llama-server renders a request in milliseconds, so the search for repairs is run against its template. One
-replay then follows, with only the repairs that the template can't do without. Any other upstream can be asked
-only by replays, a step of the search at a time.
+llama-server renders a request in milliseconds, so the search is run against its chat template. One replay
+then follows, with only the repairs that the template can't do without. Any other upstream can be asked only
+by replays, so there each replay takes one step of the search.
 """
 
 import asyncio
@@ -40,7 +40,10 @@ _DIAGNOSED: dict[type[Diagnosis | None], Flaw | None] = {
 
 
 async def with_repairs_to_try(job: Job, server: Server, attempt: Attempt, result: Result) -> Result:
-    """The result. A rejection now holds the conversation's earlier guess, and any repairs to try next."""
+    """Add to a rejection the repairs to try next, and the conversation's earlier guess.
+
+    Any other result is returned as it is.
+    """
     if not isinstance(result, Rejected):
         return result
     result = replace(result, earlier_guess=earlier_guess(job, attempt.model))
@@ -67,7 +70,7 @@ async def with_repairs_to_try(job: Job, server: Server, attempt: Attempt, result
 async def _search_with_template(
     llama: LlamaApi, search: Search, refusal: Refusal | None, diagnosed: Flaw | None
 ) -> Search | None:
-    """The search at its end, with repairs that render, or None if there are none."""
+    """Run the search until the template renders the request. None if no repairs make it render."""
     for steps_left in range(_MOST_STEPS, 0, -1):
         if refusal is None:
             break
@@ -82,7 +85,7 @@ async def _search_with_template(
 
 
 async def _fewest(llama: LlamaApi, step: Search) -> frozenset[Repair]:
-    """Leave out each repair that the template doesn't need. They are tried by halves, as tools have many."""
+    """Leave out each repair that the template doesn't need. They are tried by halves, as they may be many."""
     needed = step.repairs
     groups = [sorted(needed, key=lambda repair: table.FLAWS.index(repair.flaw))]
     for _ in range(_MOST_RENDERS):

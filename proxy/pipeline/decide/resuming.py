@@ -12,12 +12,12 @@ from proxy.reply.reply import Reply
 
 
 def after_pause(plan: AttemptPlan) -> AttemptPlan:
-    """The same attempt goes on. Any cut that it needed has been made."""
+    """The plan to go on with a paused attempt. Any cut that its reply needed has been made already."""
     return AttemptPlan("Paused", replace(plan.adjustments, reserve=0), retry=plan.retry)
 
 
 def ways_to_go_on(plan: AttemptPlan, reply: Reply, *, is_another_model: bool) -> Iterator[AttemptPlan]:
-    """The plan, for each draft that its attempt could start from. The best is first."""
+    """A variant of the plan for each draft that its attempt could start from, the best first."""
     draft = reply.unfinished
     if is_another_model:
         if not reply.has_content:

@@ -13,7 +13,7 @@ _LEAST_CAP = 16  # no API takes a lower one
 
 
 def after_verdict(rounds: Sequence[Round]) -> AttemptPlan | None:
-    """The retries that are left for the latest reply's problem, each as the `otherwise` of the one before."""
+    """The plan for the next retry of a faulty reply. The later retries are chained in its `otherwise`."""
     judged = next((past for past in reversed(rounds) if past.verdict), None)
     if not (judged and judged.attempt and judged.verdict and judged.verdict.problem):
         return None
@@ -28,7 +28,7 @@ def after_verdict(rounds: Sequence[Round]) -> AttemptPlan | None:
 
 
 def _whole_cap(attempt: Attempt) -> int | None:
-    """For the reply over all its attempts. An attempt's own cap is what the earlier ones have left of it."""
+    """The cap of the reply over all its attempts. An attempt's own cap is what earlier ones have left."""
     return attempt.wanted_cap and attempt.wanted_cap + attempt.draft.spent
 
 
@@ -37,6 +37,7 @@ def _kind(retry: Retry) -> tuple[str, bool]:
 
 
 def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
+    """The plan for one retry, with the room that its reply needs."""
     adjustments, budget = replace(_with_reported_size(judged, attempt), reserve=0), attempt.prompt.budget
     if retry.needs_files_of and budget:
         # A file that can be shown, but not written out again beside itself, has to be edited.
@@ -65,6 +66,7 @@ def _plan_for(retry: Retry, judged: Round, attempt: Attempt) -> AttemptPlan:
 
 
 def _with_reported_size(judged: Round, attempt: Attempt) -> Adjustments:
+    """The attempt's adjustments, with the server's count of its prompt if that count is plausible."""
     prompt, budget = attempt.prompt, attempt.prompt.budget
     size = judged.result.report.sent_tokens if isinstance(judged.result, Replied) else None
     if not (size and budget and not attempt.has_suffix and prompt.count.lowest // 2 <= size <= budget.window):

@@ -1,4 +1,4 @@
-"""A job as its route's fallback is to get it. No credential crosses from one route to the other."""
+"""Changing a job for its route's fallback. No credential crosses from one route to the other."""
 
 import asyncio
 from dataclasses import replace

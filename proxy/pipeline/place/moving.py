@@ -1,8 +1,8 @@
-"""Whether a request that is queueing should go to another server of its route. Nothing here waits or asks.
+"""Whether a request that is queueing should go to another server of its route.
 
 Nobody knows how long the wait will be. So a conversation moves once its waits add up to the time that a free
-server would take to read its prompt. Only the turns in which a server was free count. It moves only to a
-server with at least two conversations fewer at work, so each move evens the load and none calls for a move
+server would take to read its prompt. Only the waits during which a server was free count. The other server
+must have at least two conversations fewer at work, so each move evens the load and none calls for a move
 back.
 """
 
@@ -30,7 +30,7 @@ class Move:
         return len(self.job.route.servers) > 1 and not self.job.is_our_own
 
     def is_due(self, claim: Claim) -> bool:
-        """To be asked every so often while the claim waits."""
+        """Whether the request should move now. The queue asks this every so often while the claim waits."""
         conversation, now = self.job.conversation, monotonic()
         free = [server for server in self.job.route.servers if self._is_free(server, claim, now)]
         self._target = min(free, key=lambda server: self._prefill(server, claim), default=None)
@@ -42,7 +42,7 @@ class Move:
         return True
 
     def plan(self, plan: AttemptPlan) -> AttemptPlan:
-        """What a server's errors have shown holds for that server alone, so it stays behind."""
+        """The plan for the move. The adjustments stay behind, since they answered another server's errors."""
         others = frozenset(self.job.route.servers) - {self._target}
         return AttemptPlan(plan.cause, moves=True, avoid=others, retry=plan.retry, otherwise=plan.otherwise)
 
@@ -62,7 +62,7 @@ class Move:
         )
 
     def _prefill(self, server: Server, claim: Claim) -> float:
-        """The seconds that the move would add. A first turn has to be read wherever it goes."""
+        """The seconds of prefill that the move would add. A first turn has to be read wherever it goes."""
         if not (self.job.conversation.turn_count or claim.resumes_from):
             return 0
         models = (each.models.get(self.job.request.model) for each in (server, self.home))

@@ -1,4 +1,7 @@
-"""What a round shows of its server. The rules are in `upstream/health.py` and `upstream/failover.py`."""
+"""Telling from a round whether its server has gone down.
+
+The rules are in `upstream/health.py` and `upstream/failover.py`.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -16,7 +19,7 @@ from proxy.upstream.server import Server
 
 
 def failover_for(job: Job, client: Client | None) -> Failover:
-    """Only a request that a client waits for is held, or goes to a fallback, which may cost money."""
+    """The job's way among servers. Only a client's request is held, or goes to a fallback that may cost."""
     if client is None or job.settings.dry_run:
         return Failover(job.settings, job.route, job.conversation.id)
     return Failover(
@@ -31,7 +34,10 @@ async def watched(
     reply: Reply,
     make_round: Callable[[], Awaitable[Round | None]],
 ) -> Round | None:
-    """The round. Its result is Unavailable only if it has lost its server and can go on without it."""
+    """Make the round while the server's health is watched.
+
+    The result is Unavailable only if the request has lost its server and can go on without it.
+    """
     with counted_in_load(job, server):
         try:
             async with failover.watching(server, job.headers, partial(may_repeat, reply)):
@@ -51,7 +57,7 @@ async def watched(
 
 
 def may_repeat(reply: Reply) -> bool:
-    """A request can be sent again until its client has had content, and after that if its reply can go on."""
+    """Whether the request can be sent again: before its client has had content, or if its reply can go on."""
     if not reply.has_content:
         return True
     if reply.has_grown:
@@ -76,7 +82,7 @@ async def _has_lost_server(failover: Failover, server: Server, result: Result) -
 
 
 def _error_in(result: Result) -> Answer | Failure | None:
-    """The error, unless there is none or it is known to be about the request."""
+    """The result's error if it may be the server's fault, or None if there is no such error."""
     match result:
         case Unavailable(failure):
             return Unreachable(failure.status, failure.code, failure.message)

@@ -1,8 +1,8 @@
-"""Which of the servers that are fit for a request gets it. Nothing here waits or asks.
+"""Which of the servers that are fit for a request gets it.
 
-A conversation stays with the server that has its cache, until `moving` finds that its wait costs more. It
-returns to one that it had to leave, if that evens the load. A new one goes to the least loaded server that
-has room for its prompt.
+A conversation stays with the server that has its cache, until `moving` finds that waiting there costs more.
+It returns to a server that it had to leave, if that evens the load. A new conversation goes to the least
+loaded server that has room for its prompt.
 """
 
 import math
@@ -17,7 +17,7 @@ from proxy.upstream.server import Server
 
 
 def place(job: Job, route: Route, servers: Sequence[Server]) -> Server:
-    """`route` is the job's own or its fallback, and `servers` are some of that route's."""
+    """Choose one of `servers`. They belong to `route`, which is the job's own or its fallback."""
     if len(servers) == 1:
         return servers[0]
     conversation, now = job.conversation, monotonic()
@@ -48,12 +48,12 @@ def larger_than(job: Job, server: Server) -> list[Server]:
 
 
 def window_of(job: Job, route: Route, server: Server) -> float:
-    """A window that is not known yet may be of any size."""
+    """The server's window for this job. One that is not known yet counts as endless."""
     return route.settings.context_window or server.known_window(job.request.model) or math.inf
 
 
 def with_routing_key(job: Job, server: Server) -> Job:
-    """A router places the conversation among its own servers. A key that the client has sent is kept."""
+    """Add the header by which a router keeps a conversation on one server, unless the client sent it."""
     header = server.kind.routing_header
     if header is None or header in dict(job.headers):
         return job

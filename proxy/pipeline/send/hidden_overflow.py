@@ -1,4 +1,7 @@
-"""What some kinds of server do differently in a reply, such as hiding an overflow."""
+"""Noticing an overflow that the server does not report as one.
+
+LM Studio answers a prompt that is too long with a full cache or an empty reply, and Ollama truncates it.
+"""
 
 import json
 import logging
@@ -18,7 +21,7 @@ log = logging.getLogger("elbowroom")
 
 
 def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Event | None:
-    """What an event is that looks like a stream's first content, if it is something else."""
+    """What an event really is, if it only looks like a stream's first content. None for real content."""
     if kind.is_loading_text(event):
         return OPENING
     if is_overflow_if_empty(kind, attempt) and attempt.request.dialect.decoder().is_empty_event(event):
@@ -27,14 +30,17 @@ def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Event | None:
 
 
 def rediagnose(kind: ServerKind, attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
-    """A request that fills a cache alone is too long, and waiting would not help it."""
+    """Read a full cache as an overflow if the request had the cache to itself, as waiting would not help."""
     if kind.hides_overflow and isinstance(diagnosis, PoolExhausted) and attempt.model.pool.has_run_alone:
         return overflow(attempt)
     return diagnosis
 
 
 def is_overflow_if_empty(kind: ServerKind, attempt: Attempt) -> bool:
-    """A model may also choose to say nothing, so the prompt must be one that may not fit."""
+    """Whether an empty reply would mean an overflow.
+
+    A model may also choose to say nothing, so this holds only for a prompt that may not fit.
+    """
     count, window = attempt.prompt.count, attempt.limits.window
     if not kind.hides_overflow or window is None or attempt.request.wants_no_reply:
         return False
@@ -46,7 +52,11 @@ def overflow(attempt: Attempt) -> Overflow:
 
 
 def empty_stream(attempt: Attempt, reply: Reply, headers: Headers) -> Rejected:
-    """If there is no cure, the client gets a well-formed stream as it came, and an error for any other."""
+    """An empty stream as a rejection for overflow.
+
+    If no replay cures it, the client gets a well-formed stream as it came, and an error in place of any
+    other.
+    """
     if reply.streams and reply.source.decoder.report.finished:
         return Rejected(Answer(200, headers, reply.error_events()), overflow(attempt), is_event=True)
     failure = too_long(attempt.limits.window or 0, attempt.prompt.count.tokens)
@@ -55,7 +65,7 @@ def empty_stream(attempt: Attempt, reply: Reply, headers: Headers) -> Rejected:
 
 
 def with_overflow_noted(job: Job, kind: ServerKind, attempt: Attempt) -> Attempt:
-    """Where no cut made the prompt fit and the server will truncate it in silence, say so for it."""
+    """Name an overflow in the log and the header, if no cut made the prompt fit and the server truncates."""
     tokens, window = attempt.prompt.count.tokens, attempt.model.survey.window
     if not (kind.truncates and window and tokens > window):
         return attempt

@@ -1,8 +1,8 @@
 """How far llama-server is with reading a prompt, for someone who is watching the status page.
 
-/slots tells that for any request, which is not touched. It is asked only while the request is at the server,
-since the question wakes a server that sleeps. Older builds, such as 9222, tell it only in a chat stream whose
-client has asked for it.
+`/slots` shows that for any request. It is asked only while the request is at the server, since the question
+wakes a server that sleeps. Older builds, such as 9222, show progress only in a chat stream whose client has
+asked for it.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ class PrefillWatch:
     def __init__(self, llama: LlamaApi | None, model: Model, total: int, source: Source) -> None:
         self._llama = llama
         self._total, self._source = total, source
-        """The total is our own count, since /slots has none."""
+        """The total is our own count of the prompt, since `/slots` has none."""
         self._running = model.cache.running
         self._latest: Prefill | None = None
         self._asking: asyncio.Task[None] | None = None
@@ -36,7 +36,7 @@ class PrefillWatch:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """For as long as the request is at the server."""
+        """Mark the request as being at the server during the block."""
         self._running[self] = time.monotonic()
         try:
             yield
@@ -49,7 +49,10 @@ class PrefillWatch:
                 self._asking.cancel()
 
     def look(self) -> Prefill | None:
-        """What the server said last. This never waits, and has the server asked for the next look."""
+        """The progress that the server showed last.
+
+        This never waits, but asks the server for the next call.
+        """
         if self not in self._running or self._source.progress:
             return None
         if self._llama is None or _PROCESSED in self._llama.missing:
@@ -60,7 +63,7 @@ class PrefillWatch:
 
     @property
     def _watches(self) -> list["PrefillWatch"]:
-        """Of all the requests that are at this server."""
+        """The watches of all the requests that are at this server."""
         return [watch for watch in self._running if isinstance(watch, PrefillWatch)]
 
     @property
@@ -68,7 +71,7 @@ class PrefillWatch:
         return time.monotonic() >= self._ask_at and (self._asking is None or self._asking.done())
 
     async def _ask(self, llama: LlamaApi) -> None:
-        """One question serves all. Each keeps one of the server's few threads until its batch is done."""
+        """Ask once for all the watches, since a question ties up a server thread until its batch ends."""
         slots = await llama.slots()
         busy = [slot for slot in slots if at(slot, "is_processing") is True]
         if any(count_at(slot, _PROCESSED) is None for slot in busy):
@@ -79,7 +82,10 @@ class PrefillWatch:
 
 
 def own_slot(busy: Sequence[object], sent: float, all_sent: Collection[float]) -> object:
-    """A slot doesn't say whose request it has, but tasks are numbered as they come. None if in doubt."""
+    """The slot of the request that was sent at `sent`, or None if that is in doubt.
+
+    A slot doesn't say whose request it has, but the server numbers its tasks in the order of their arrival.
+    """
     if len(busy) != len(all_sent) or sum(abs(other - sent) < _APART_SECONDS for other in all_sent) > 1:
         return None
     in_order = sorted(busy, key=lambda slot: count_at(slot, "id_task") or 0)
@@ -87,7 +93,7 @@ def own_slot(busy: Sequence[object], sent: float, all_sent: Collection[float]) -
 
 
 def prefill_in(slot: object, total: int) -> Prefill | None:
-    """None once the reply has begun. Some builds keep the last reply's length until then."""
+    """A slot's progress, or None once its reply has begun. Some builds show the last reply until then."""
     cached, processed = count_at(slot, "n_prompt_tokens_cache"), count_at(slot, _PROCESSED)
     match at(slot, "next_token"):
         case [{"has_next_token": True, "n_decoded": written}] if written:

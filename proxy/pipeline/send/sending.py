@@ -1,4 +1,4 @@
-"""Taking an attempt to its server: send and decode. Unless it is paused, the result is a value."""
+"""Sending an attempt and decoding its answer. Every ending but a pause is returned as a `Result`."""
 
 import asyncio
 import math
@@ -64,7 +64,7 @@ def failed(failure: Failure) -> Unavailable | Failed:
 
 
 def _note_speed(attempt: Attempt, reply: Reply, claim: Claim | None) -> None:
-    """By the server's own timings. Only a chat completion has them, so otherwise it is by our clock."""
+    """Note how fast the server read the prompt: by its own timings if it gives them, or else by our clock."""
     decoder, speed = reply.source.decoder, attempt.model.reading
     report, milliseconds = decoder.report, at(decoder.envelope, "timings", "prompt_ms")
     if isinstance(milliseconds, int | float):
@@ -85,20 +85,16 @@ def _must_pause(pool: Pool, claim: Claim | None, reply: Reply) -> bool:
 
 
 def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
+    """How closely the reply is to be read, which ranges from a plain relay to checking every part."""
     request, mending = attempt.request, attempt.mending
     is_our_doing = mending.extent is not Extent.NOTHING and attempt.has_our_cut_or_cap
     needs_truthful_ending = attempt.model.traits.calls_cut_replies_complete and request.dialect is RESPONSES
     is_to_be_changed = (
         bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)
     )
+    needs_reading = is_our_doing or is_to_be_changed or attempt.may_be_interrupted
     return Reading(
-        inspects=not job.settings.dry_run
-        and (
-            mending.extent is Extent.EVERYTHING
-            or is_our_doing
-            or is_to_be_changed
-            or attempt.may_be_interrupted
-        ),
+        inspects=not job.settings.dry_run and (mending.extent is Extent.EVERYTHING or needs_reading),
         stops_runaways=mending.extent is Extent.EVERYTHING,
         can_resume=attempt.may_be_interrupted and not job.settings.dry_run,
         mends_form=not job.settings.dry_run,
@@ -112,6 +108,7 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
 async def _exchange(
     job: Job, server: Server, attempt: Attempt, claim: Claim | None, reply: Reply, client: Client | None
 ) -> Result:
+    """Send the request, read the answer, and turn each way in which that can fail into a result."""
     request = attempt.request
     path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
     if request.streams and attempt.model.traits.closes_after_a_stream:
@@ -174,12 +171,10 @@ async def _pump(
                 raise Paused
             if source.is_over and renew_at < math.inf:
                 renew_at = math.inf
-                deadline.reschedule(
-                    clock() + (_LINGER_WHILE_CLIENT_WAITS if reply.reading.inspects else _LINGER)
-                )
-            elif (
-                source.progress > progress and (now := clock()) >= renew_at
-            ):  # a timer for each chunk would cost
+                linger = _LINGER_WHILE_CLIENT_WAITS if reply.reading.inspects else _LINGER
+                deadline.reschedule(clock() + linger)
+            elif source.progress > progress and (now := clock()) >= renew_at:
+                # Setting a timer for each chunk would cost CPU, so it is set ten times in a stall's length.
                 renew_at = now + stall / 10
                 deadline.reschedule(renew_at + stall)
             progress = source.progress
@@ -221,7 +216,7 @@ def _broken_off(reply: Reply) -> Failed | Lost:
 
 
 def _as_answer(event: bytes) -> Answer:
-    """An error event of llama-server's, as it would have answered had we not asked for a stream."""
+    """An error event as the answer that llama-server would have given, had we not asked for a stream."""
     error = try_parse(event) or {}
     is_bare = "error" not in error
     status = count_at(error if is_bare else error["error"], "code") or 500
@@ -259,10 +254,10 @@ def _diagnose(server: Server, attempt: Attempt, status: int, error: bytes) -> Di
     diagnosis = diagnose(status, error, attempt.request.body, attempt.request.dialect.fields)
     diagnosis = hidden_overflow.rediagnose(server.kind, attempt, diagnosis)
     if isinstance(diagnosis, PoolExhausted):
-        attempt.model.pool.exhausted()  # the queue must know before it admits anyone to the room we leave
+        attempt.model.pool.exhausted()  # the pool must know before it gives our room to the next request
     return diagnosis
 
 
 def _may_be_events(content_type: str) -> bool:
-    """Some servers label a stream as plain text, or not at all."""
+    """Whether the body may be a stream. Some servers label one as plain text, or not at all."""
     return "json" not in content_type and "html" not in content_type

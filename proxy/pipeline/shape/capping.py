@@ -1,6 +1,6 @@
-"""The cap that goes with a prompt.
+"""Choosing the reply's cap for a prompt.
 
-Too low a cap ends a reply early for good, while one that is too high costs a replay at worst. So a cap has
+Too low a cap ends a reply early for good, while one that is too high costs a replay at worst. So a cap gets
 the benefit of any doubt about the prompt's size, until the upstream has refused one.
 """
 
@@ -37,7 +37,7 @@ def with_cap(job: Job, prompt: Prompt, effective: EffectiveLimits) -> tuple[Requ
 
 
 def reply_room(prompt: Prompt, capped: Request) -> int | None:
-    """The most that each choice of the reply can have."""
+    """The most tokens that each choice of the reply can have."""
     if capped.wants_no_reply:
         return 1  # llama-server writes one token all the same
     if capped.cap and prompt.budget and prompt.budget.reply_window:
@@ -50,6 +50,7 @@ def reply_room(prompt: Prompt, capped: Request) -> int | None:
 def _within_the_window(
     cap: int, prompt: Prompt, effective: EffectiveLimits, configured_window: int | None
 ) -> int:
+    """The cap, lowered as far as the room in the window requires."""
     window, count, sure_room = effective.limits.window, prompt.count, prompt.reply_room
     if window is None or sure_room is None or effective.is_truncating:
         return cap

@@ -1,4 +1,4 @@
-"""The limits of one attempt: all that is configured, discovered, learned or being tried, for it alone."""
+"""The limits and rules in force for one attempt: all that is configured, discovered, learned or tried."""
 
 from dataclasses import dataclass
 
@@ -16,23 +16,23 @@ class EffectiveLimits:
     model: Model
     adjustments: Adjustments
     stated: Limits
-    """By the settings, the server and its errors."""
+    """The limits that the settings, the server and its errors have stated."""
     guessed: Limits
-    """For this conversation."""
+    """The limits that have been guessed for this conversation."""
     limits: Limits
-    """The tightest of all."""
+    """The tightest of all the limits."""
     is_truncating: bool
-    """The window is where this conversation's counts stopped growing."""
+    """The server truncates in silence, and the window is the size at which its counts stopped growing."""
     rules: tuple[Rule, ...]
     repairs: frozenset[Repair]
     dropped: tuple[Drop, ...]
     """What the template leaves out of this request, and no repair can save."""
     cap: int | None
-    """The reply that the client is ready for, within what the model can give."""
+    """The client's cap, within the most that the model can give."""
 
     @classmethod
     def of(cls, job: Job, model: Model, adjustments: Adjustments, spent: int = 0) -> "EffectiveLimits":
-        """`spent` is what earlier attempts have written of a reply that goes on."""
+        """`spent` is how many tokens earlier attempts have written of a reply that goes on."""
         settings, lessons, scopes = job.route.settings, model.lessons, job.scopes
         stated = model.stated_limits(scopes, settings.context_window) & adjustments.stated
         plateau = plateau_of(job, model).window

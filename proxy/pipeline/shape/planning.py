@@ -24,7 +24,10 @@ def tool_levels(request: Request, previous: Cut, policy: Policy, window: int, fi
 
 
 def room_for_history(prompt: Prompt, less: int = 0) -> Room:
-    """The budget, less some tokens, as a weight. The rate is the one that this prompt's count has shown."""
+    """The room for the history, as weights, less `less` tokens.
+
+    Tokens are converted at the rate that this prompt's count has shown.
+    """
     budget, history = prompt.budget, prompt.request.history
     assert budget
     scale = (history.weight - history.fixed_weight) / max(prompt.count.high - budget.fixed, 1)
@@ -39,7 +42,10 @@ def is_retry(prompt: Prompt, timeline: Timeline) -> bool:
 
 
 def is_worth_a_prefill(smaller: Prompt, current: Prompt, timeline: Timeline) -> bool:
-    """A new cut costs the server's cache, so it must be needed, bring text back, or else save enough."""
+    """Whether a new cut is worth the loss of the server's cache.
+
+    It is if the prompt needs it, if it brings text back, or if it saves enough.
+    """
     budget = current.budget
     assert budget
     if smaller.cut.restores and not smaller.is_too_long:

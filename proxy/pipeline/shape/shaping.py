@@ -1,6 +1,6 @@
-"""Shaping a request into an attempt: repair, filter, budget and compact, cap.
+"""Shaping a request into an attempt: repair its history, filter its parameters, fit it and cap it.
 
-It works from the attempt's `effective`, and leaves the learning to the commit.
+Shaping works from the `EffectiveLimits`, and leaves all learning to the commit phase.
 """
 
 import logging
@@ -133,7 +133,10 @@ def _translate(request: Request, model: Model) -> tuple[Request, ClientForms, li
 
 
 def _repair(request: Request, effective: EffectiveLimits) -> tuple[Request, list[str]]:
-    """Two repairs are made before any refusal. A provider gets the billing line, which Anthropic reads."""
+    """Make the known repairs, and the two that need no refusal first.
+
+    Claude Code's billing line is left alone for a provider, since Anthropic reads it.
+    """
     unasked = [table.BROKEN_ARGUMENTS, *[table.BILLING_LINE] * effective.model.traits.runs_its_own_model]
     return repaired(request, effective.repairs.union(map(Repair, unasked)))
 
@@ -173,7 +176,7 @@ def _fitter(job: Job, server: Server, effective: EffectiveLimits) -> Fitter:
 
 
 async def _unless_too_long(fitter: Fitter, prompt: Prompt, effective: EffectiveLimits) -> Prompt:
-    """Refuse only on an exact count and a stated limit. On any guess, the upstream has the last word."""
+    """Refuse the prompt if an exact count is above a stated limit. On any guess, the upstream decides."""
     limit = least(effective.stated.window, effective.stated.prompt)
     if limit and prompt.count.tokens >= limit:
         prompt = await fitter.confirmed(prompt)

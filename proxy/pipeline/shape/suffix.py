@@ -24,7 +24,7 @@ class Suffix:
     items: list[Json] = field(default_factory=list)
     tokens: int = 0
     carried_tokens: int = 0
-    """Those of the draft alone, if the server has counted them."""
+    """The tokens of the draft alone, if the server has counted them."""
 
     def after(self, request: Request) -> Request:
         return request.followed_by(self.items, is_in_call=self.draft.has_calls) if self.items else request

@@ -24,14 +24,14 @@ def cap_for(room: int) -> int:
 
 
 def summary_request(request: Request, previous: Cut, cap: int) -> Request:
-    """The previous turn's prompt, which the server has cached, and then the question."""
+    """The previous turn's prompt, which the server has cached, followed by the question."""
     timeline = request.timeline
     before_newest = request.edited(previous.edits(timeline, end=timeline.indices[timeline.steps[-1].start]))
     return before_newest.with_question(_PAUSE, _QUESTION.format(words=cap // 2), cap)
 
 
 def notes_in(reply: Content, request: Request) -> str:
-    """The reply without any thinking that the server left in its text. A call is no notes."""
+    """The model's notes, less any thinking left in their text. A reply with a call gives no notes."""
     notes, gate = (
         reply.text.rpartition("</think>")[2].strip(),
         MarkupGate(frozenset(Toolbox.of(request).schemas)),
