@@ -9,7 +9,7 @@ import pytest
 
 from proxy.pipeline.send import sending
 from proxy.reply import sse
-from proxy.upstream import link
+from proxy.upstream import link, transport
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import changes, soon
@@ -21,6 +21,11 @@ PAGE = b"<html><title>Sign in</title>\n\n<body>Please sign in</body></html>"
 @pytest.fixture(autouse=True)
 def shared_cache(upstream):
     upstream.as_llama(8192, slots=4)
+
+
+@pytest.fixture(autouse=True)
+def closed_connections_are_noticed_soon(monkeypatch):
+    monkeypatch.setattr(transport, "_LOOK_EVERY_SECONDS", 0.002)
 
 
 def payload(wire):
