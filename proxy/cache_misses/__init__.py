@@ -1,7 +1,8 @@
-"""Why a server read a prompt again. It keeps digests and counts, and no text.
+"""Explains why a server read a prompt again. This package keeps digests and counts, and no text.
 
-Each answered prompt leaves a `trace`. If the next one is not served from the cache, `comparison` finds where
-the two part, and `blame` names the cause from that and from what the server's `watch` has seen meanwhile.
+Each answered prompt leaves a `trace`. If the next prompt is not served from the cache, `comparison` finds
+where the two differ. `blame` then names the cause, from that and from what the server's `watch` has seen
+meanwhile. `advice` has the cure for a cause that recurs.
 """
 
 from proxy.cache_misses.advice import Advice

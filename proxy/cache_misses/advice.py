@@ -1,13 +1,13 @@
-"""What cures a cause of cache misses: a flag of llama-server's, or a change to the agent."""
+"""The cure for each cause of cache misses: a flag of llama-server's, or a change to the agent."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
-from proxy.cache_misses.miss import Cause, Miss
+from proxy.cache_misses.miss import CHANGES_BY_CLIENT, Cause, Miss
 
-RECURS = 3
+MISSES_BEFORE_ADVICE = 3
 _LATEST_TURNS = 10
 
 
@@ -17,7 +17,7 @@ class Advice:
     sentence: str
 
 
-_SENTENCES = {
+_FOR_SERVERS = {
     Cause.OTHER_AGENT: (
         "Agents keep pushing each other out of the cache. Start llama-server with -np 1 -sps 0.9, and a "
         "--cache-ram that holds all their prompts."
@@ -33,12 +33,7 @@ _SENTENCES = {
     ),
     Cause.SLEEP: "The server keeps sleeping between turns. Raise --sleep-idle-seconds, or leave it out.",
 }
-_FOR_AGENTS = {
-    Cause.SYSTEM_PROMPT: "its system prompt",
-    Cause.TOOLS: "its tools",
-    Cause.MESSAGE: "message {message}",
-}
-_KEEP_IT_STILL = (
+_FOR_AGENTS = (
     "The agent keeps changing {what}, so all that follows is read again. No flag of the server's cures that. "
     "Turn off the agent's setting or plugin that makes the change, such as a clock or a list of files, or "
     "move that text to the newest message. With --record, each turn shows the line that changed."
@@ -46,13 +41,14 @@ _KEEP_IT_STILL = (
 
 
 def advice_for_agent(turns: Iterable[Sequence[Miss]]) -> Advice | None:
-    """`turns` are the misses of each of a conversation's turns, the latest first."""
-    misses = (miss for misses in islice(turns, _LATEST_TURNS) for miss in misses if miss.cause in _FOR_AGENTS)
-    for (cause, message), count in Counter((miss.cause, miss.message) for miss in misses).most_common(1):
-        if count >= RECURS:
-            return Advice(cause, _KEEP_IT_STILL.format(what=_FOR_AGENTS[cause].format(message=message)))
+    """Advise an agent that keeps changing one thing. `turns` has each turn's misses, the latest first."""
+    misses = chain.from_iterable(islice(turns, _LATEST_TURNS))
+    changes = Counter((miss.cause, miss.message) for miss in misses if miss.cause in CHANGES_BY_CLIENT)
+    for (cause, message), count in changes.most_common(1):
+        if count >= MISSES_BEFORE_ADVICE:
+            return Advice(cause, _FOR_AGENTS.format(what=CHANGES_BY_CLIENT[cause].format(message=message)))
     return None
 
 
-def advice_for(cause: Cause) -> Advice | None:
-    return Advice(cause, _SENTENCES[cause]) if cause in _SENTENCES else None
+def advice_for_server(cause: Cause) -> Advice | None:
+    return Advice(cause, _FOR_SERVERS[cause]) if cause in _FOR_SERVERS else None

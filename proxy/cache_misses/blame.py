@@ -1,121 +1,112 @@
-"""From the evidence of one turn to its cache misses.
+"""Names the causes of one turn's cache misses.
 
-A turn has at most two: what a change to the prompt cost, and what the server read again although the two
-prompts share it. The second gets a cause only if exactly one fits the evidence.
+A turn has at most two misses. The first is what a change to the prompt cost. The second is unchanged text
+that the server read again. A server never says why it did that, so the second miss gets a cause only if
+exactly one fits the facts. A wrong cause would lead to wrong advice, which is worse than `unknown`.
 """
 
 from dataclasses import dataclass
 
 from proxy.cache_misses.comparison import Comparison
-from proxy.cache_misses.miss import Cause, Miss
+from proxy.cache_misses.miss import CHANGES_BY_CLIENT, Cause, Miss
 from proxy.cache_misses.trace import Moment
 
 LEAST_MISS = 256
-"""Providers cache in blocks of up to 128 tokens, and a template's last few are always read again."""
-_ERROR = 0.25  # of a place in the prompt that is estimated
+"""The smallest miss that is reported. Providers cache in blocks of up to 128 tokens, and a template's last
+few tokens are always read again."""
+_ESTIMATE_ERROR = 0.25  # how far off an estimated place in the prompt may be, as a share
 _LAST_CHECKPOINT = 600  # a hybrid model may go back by one micro-batch of 512 tokens on any turn
 _LEAST_RESTORED = 0.25  # llama-server loads a saved prompt only if the new one keeps this share of it
-_ADVISED_SIMILARITY = 0.9
-_BY_CLIENT = (Cause.SYSTEM_PROMPT, Cause.TOOLS, Cause.MESSAGE)
+_KEEPS_ITS_SLOT = 0.9  # a prompt that shares less with the last one may be sent to another slot (-sps 0.9)
 
 
-@dataclass(frozen=True, slots=True)
-class Habits:
-    """What a server has shown of its cache so far."""
+@dataclass(slots=True)
+class ServerFacts:
+    """What is known of a server's prompt cache."""
 
     has_cached: bool = False
-    """Some servers have no cache, or always report 0."""
+    """Whether the server has ever reported cached tokens. Some have no cache, or always report 0."""
     shows_restarts: bool = False
-    """It is one llama-server, of a build whose /props tell one process from the next."""
+    """Whether the server is a llama-server whose `/props` tell one process from the next."""
     slots: int | None = None
-    similarity: float = 1
-    """The least share of a prompt for which it has been seen to pick the slot that holds it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
+    """The facts of one turn. Sizes are the server's own counts."""
+
     tokens: int
     cached: int
     comparison: Comparison
     before: Moment
     now: Moment
-    habits: Habits
+    server: ServerFacts
     has_other_options: bool = False
     last_tokens: int = 0
-    """The size of the prompt before."""
+    """The size of the previous prompt."""
 
 
 def blame(evidence: Evidence) -> tuple[Miss, ...]:
-    seen, cached = evidence.comparison, evidence.cached
-    again, change = evidence.tokens - seen.added - cached, seen.change
+    """Divide what the server read again between a change to the prompt and the unchanged text before it."""
+    comparison, change = evidence.comparison, evidence.comparison.change
+    read_again = evidence.tokens - comparison.added - evidence.cached
     if change is None:
-        return _unused(evidence, again) if again >= LEAST_MISS else ()
-    if again < LEAST_MISS + _ERROR * seen.added:
-        return ()  # as after a cut that was read between two turns
+        return _miss_of_unchanged_text(evidence, read_again) if read_again >= LEAST_MISS else ()
+    if read_again < LEAST_MISS + _ESTIMATE_ERROR * comparison.added:
+        return ()  # this happens after a cut that the server read between two turns
+    unchanged = min(_unchanged_tokens_read(evidence), read_again)
+    if read_again - unchanged < LEAST_MISS:
+        return _miss_of_unchanged_text(evidence, read_again)
+    if change.cause in CHANGES_BY_CLIENT and _is_far_below(change.end, evidence.cached):
+        return (Miss(Cause.UNKNOWN, read_again),)  # the cache got past the change, so the template ignores it
+    changed = Miss(change.cause, read_again - unchanged, change.message)
+    return (changed, *_miss_of_unchanged_text(evidence, unchanged)) if unchanged else (changed,)
+
+
+def _unchanged_tokens_read(evidence: Evidence) -> int:
+    """How many tokens before the change were not cached, or 0 if the estimate's error could explain them."""
+    shared = evidence.comparison.shared
     # The whole is counted exactly, so a place near either end is known better than one in the middle.
-    doubt = _ERROR * min(seen.shared, evidence.tokens - seen.shared) + LEAST_MISS
-    unused = min(seen.shared - cached, again) if seen.shared - cached >= doubt else 0
-    if again - unused < LEAST_MISS:
-        return _unused(evidence, again)
-    if change.cause in _BY_CLIENT and _is_far_below(change.end, cached):
-        return (Miss(Cause.UNKNOWN, again),)  # the server got past this change, so the template ignores it
-    changed = Miss(change.cause, again - unused, change.message)
-    return (changed, *_unused(evidence, unused)) if unused else (changed,)
+    doubt = _ESTIMATE_ERROR * min(shared, evidence.tokens - shared) + LEAST_MISS
+    uncached = shared - evidence.cached
+    return uncached if uncached >= doubt else 0
 
 
-def _unused(evidence: Evidence, tokens: int) -> tuple[Miss, ...]:
-    """For text that had not changed."""
-    before, now, habits = evidence.before, evidence.now, evidence.habits
-    if before.place != now.place:
+def _miss_of_unchanged_text(evidence: Evidence, tokens: int) -> tuple[Miss, ...]:
+    before, now, server = evidence.before, evidence.now, evidence.server
+    if before.server != now.server:
         cause = Cause.MOVED
-    elif not habits.shows_restarts:
-        return (Miss(Cause.UNKNOWN, tokens),) if habits.has_cached else ()
+    elif not server.shows_restarts:
+        return (Miss(Cause.UNKNOWN, tokens),) if server.has_cached else ()
     elif before.restarts != now.restarts:
         cause = Cause.RESTART
     elif before.sleeps != now.sleeps:
         cause = Cause.SLEEP
     else:
-        suspects = _suspects(evidence)
-        is_clear = len(suspects) == 1 and _is_beyond_doubt(evidence, suspects[0], tokens)
-        cause = suspects[0] if is_clear else Cause.UNKNOWN
+        cause = _only_possible_cause(evidence, tokens)
     return (Miss(cause, tokens),)
 
 
-def _suspects(evidence: Evidence) -> list[Cause]:
-    seen = evidence.comparison
-    is_template = _stops_at_last_question(seen, evidence.cached)
+def _only_possible_cause(evidence: Evidence, tokens: int) -> Cause:
+    """Say why a llama-server that ran all along read unchanged text again, or UNKNOWN if in doubt."""
+    comparison, server = evidence.comparison, evidence.server
+    may_be_in_another_slot = server.slots != 1 and comparison.shared < _KEEPS_ITS_SLOT * evidence.tokens
+    if may_be_in_another_slot or not server.has_cached:
+        return Cause.UNKNOWN
     others_ran = evidence.before.switches != evidence.now.switches
-    stayed_in_ram = others_ran and seen.shared < _LEAST_RESTORED * evidence.last_tokens
-    fits = {
+    if others_ran and tokens < _LAST_CHECKPOINT:
+        return Cause.UNKNOWN
+    stayed_in_ram = others_ran and comparison.shared < _LEAST_RESTORED * evidence.last_tokens
+    settled = comparison.settled
+    is_possible = {
         Cause.OPTIONS: evidence.has_other_options,
         Cause.OTHER_AGENT: others_ran,
-        Cause.TEMPLATE: is_template,
-        Cause.REWIND: not stayed_in_ram and (bool(seen.change) or (seen.has_reasoning and not is_template)),
+        Cause.TEMPLATE: settled is not None and not _is_far_below(evidence.cached, settled),
+        Cause.REWIND: comparison.change is not None and not stayed_in_ram,
     }
-    return [cause for cause, does_fit in fits.items() if does_fit]
-
-
-def _stops_at_last_question(seen: Comparison, cached: int) -> bool:
-    """Templates drop the reasoning that follows it. Mistral's also move the fixed part to the new one."""
-    if seen.last_question is None:
-        return False
-    without_fixed_part = seen.last_question - seen.fixed
-    is_there = not (_is_far_below(cached, without_fixed_part) or _is_far_below(without_fixed_part, cached))
-    return is_there or not _is_far_below(cached, seen.last_question)
-
-
-def _is_beyond_doubt(evidence: Evidence, cause: Cause, tokens: int) -> bool:
-    """With several slots, a prompt that is too unlike its own (-sps) goes to another, and misses there."""
-    seen, habits = evidence.comparison, evidence.habits
-    kept, needed = seen.shared, habits.similarity
-    if cause is Cause.OTHER_AGENT:
-        if tokens < _LAST_CHECKPOINT:
-            return False
-        needed = min(needed, _ADVISED_SIMILARITY)  # agents that take turns never show the real threshold
-    elif cause is Cause.TEMPLATE and seen.has_reasoning and evidence.cached >= LEAST_MISS:
-        return True
-    return habits.has_cached and (habits.slots == 1 or kept >= needed * evidence.tokens)
+    possible = [cause for cause in is_possible if is_possible[cause]]
+    return possible[0] if len(possible) == 1 else Cause.UNKNOWN
 
 
 def _is_far_below(tokens: int, estimate: int) -> bool:
-    return tokens <= (1 - _ERROR) * estimate - LEAST_MISS
+    return tokens <= (1 - _ESTIMATE_ERROR) * estimate - LEAST_MISS

@@ -1,4 +1,4 @@
-"""Why a part of a prompt was read again, in the words that the page, the log and the metrics share."""
+"""A cache miss and its causes, in the words that the status page, the log and the metrics share."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -23,6 +23,13 @@ class Cause(StrEnum):
     UNKNOWN = auto()
 
 
+CHANGES_BY_CLIENT = {
+    Cause.SYSTEM_PROMPT: "its system prompt",
+    Cause.TOOLS: "its tools",
+    Cause.MESSAGE: "message {message}",
+}
+"""The causes for which the client is responsible, each with the words for what it changed."""
+
 _SENTENCES = {
     Cause.CUT: "Elbowroom changed what it cuts from the history.",
     Cause.SHORTER_TOOLS: "Elbowroom changed how far the tools' descriptions are shortened.",
@@ -45,13 +52,14 @@ _SENTENCES = {
 class Miss:
     cause: Cause
     tokens: int
-    """Read again for this cause. What the turn has added is not counted."""
+    """How many tokens were read again for this cause. What the turn has added is not counted."""
     message: int | None = None
-    """The first that the client changed, counting from 1 in the request's own array."""
+    """The first message that the client changed, counting from 1 in the request's own array."""
 
     @property
     def sentence(self) -> str:
         return _SENTENCES[self.cause].format(message=self.message)
 
     def __str__(self) -> str:
-        return f"{self.cause}{f'@{self.message}' if self.message else ''}:{self.tokens}"
+        place = f"@{self.message}" if self.message else ""
+        return f"{self.cause}{place}:{self.tokens}"

@@ -14,27 +14,30 @@ class Shaping:
     cut: int = 0
     """A digest of what the cut leaves out."""
     tool_levels: tuple[int, ...] = ()
+    """How far the tools' descriptions were shortened."""
     is_repaired: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    """Where a prompt was read, and what had happened there by then. Only the counts' differences matter."""
+    """The server that read a prompt, and how often certain things had happened to that server by then."""
 
-    place: str = ""
+    server: str = ""
     restarts: int = 0
     sleeps: int = 0
     switches: int = 0
-    """From one conversation's request to another's."""
+    """How often the server had turned from one conversation to another."""
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
     client: Fingerprint
+    """The history that the client sent to Elbowroom."""
     sent: Fingerprint
+    """The history that Elbowroom sent to the server."""
     shaping: Shaping
     options: int
     """A digest of the request's other fields that a chat template may read."""
     moment: Moment
     tokens: int
-    """As the server counted them."""
+    """The prompt's size, as the server counted it."""

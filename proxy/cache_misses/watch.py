@@ -1,107 +1,92 @@
-"""What has been seen to happen to one server's prompt cache, and the misses that follow from it."""
+"""What has happened to one server's prompt cache, and the misses and advice that follow from it."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from proxy.cache_misses.advice import RECURS, Advice, advice_for
-from proxy.cache_misses.blame import LEAST_MISS, Evidence, Habits, blame
+from proxy.cache_misses.advice import MISSES_BEFORE_ADVICE, Advice, advice_for_server
+from proxy.cache_misses.blame import LEAST_MISS, Evidence, ServerFacts, blame
 from proxy.cache_misses.comparison import compare
 from proxy.cache_misses.miss import Cause, Miss
 from proxy.cache_misses.trace import Moment, Trace
 from proxy.history.view import History
 
-_ENDING = 8  # tokens with which a template opens the reply, and which the next prompt may spell otherwise
-SMALL_MISS = 0.1  # of the prompt; even -sps 0.9 lets agents overwrite this much of each other
+SMALL_MISS = 0.1
+"""The share of a prompt that agents may overwrite of each other even with -sps 0.9."""
 
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    """A llama-server, as a probe has found it."""
+    """The state in which a probe has found a llama-server."""
 
     mark: int | None = None
-    """Differs each time that it is started. None if it doesn't say."""
+    """A number that differs each time that the server is started, or None if the server gives none."""
     is_asleep: bool = False
     is_stopped: bool = False
-    """The next request will start it."""
+    """Whether llama-swap has stopped the server. The next request will start it."""
 
 
 class CacheWatch:
     def __init__(self) -> None:
-        self.habits = Habits()
         self.switches = 0
+        """How often the server has turned from one conversation to another."""
         self.running: dict[object, float] = {}
-        """When each request that is at the server was sent."""
+        """When each request that is now at the server was sent."""
+        self._server = ServerFacts()
         self._restarts = self._sleeps = 0
         self._last_conversation: int | None = None
         self._mark: int | None = None
-        self._marks: deque[int] = deque(maxlen=16)
-        self._is_several = False
-        self._recurrences: Counter[Cause] = Counter()
-        self._said: set[Cause] = set()
+        self._miss_counts: Counter[Cause] = Counter()
+        self._logged: set[Cause] = set()
 
     @property
     def advice(self) -> list[Advice]:
-        """For the causes that have recurred since the server was started, perhaps with other flags."""
-        recurring = (cause for cause, count in self._recurrences.items() if count >= RECURS)
-        return list(filter(None, map(advice_for, recurring)))
+        """The advice for the causes that have recurred since the server was last started."""
+        recurring = (cause for cause, count in self._miss_counts.items() if count >= MISSES_BEFORE_ADVICE)
+        return list(filter(None, map(advice_for_server, recurring)))
 
-    def moment(self, place: str, switches: int) -> Moment:
-        return Moment(place, self._restarts, self._sleeps, switches)
+    def moment(self, server: str, switches: int) -> Moment:
+        return Moment(server, self._restarts, self._sleeps, switches)
 
     def note_request(self, conversation: int) -> None:
-        """The server starts on a prompt of this conversation."""
+        """Note that the server starts on a prompt of this conversation."""
         self.switches += conversation != self._last_conversation
         self._last_conversation = conversation
 
     def note_process(self, process: Process, slots: int | None) -> None:
         self._sleeps += process.is_asleep
-        if process.mark != self._mark:
-            if self._mark is not None:
-                self._restarts += 1
-                self._recurrences.clear()
-                self.habits = replace(self.habits, similarity=1)
-            if process.mark is not None:
-                # A process that comes back was never gone: the address is a load balancer's.
-                self._is_several |= process.mark in self._marks
-                self._marks.append(process.mark)
-            self._mark = process.mark
-        shows_restarts = (process.mark is not None or process.is_stopped) and not self._is_several
-        if (shows_restarts, slots) != (self.habits.shows_restarts, self.habits.slots):
-            self.habits = replace(self.habits, shows_restarts=shows_restarts, slots=slots)
+        if self._mark not in (None, process.mark):
+            self._restarts += 1
+            self._miss_counts.clear()  # the server may have other flags now
+        self._mark = process.mark
+        self._server.shows_restarts = process.mark is not None or process.is_stopped
+        self._server.slots = slots
 
     def note_reply(
         self, before: Trace | None, now: Trace, cached: int, client: History, sent: History
     ) -> tuple[Miss, ...]:
-        """The misses of a turn. The histories are those of `now`."""
-        if cached and not self.habits.has_cached:
-            self.habits = replace(self.habits, has_cached=True)
-        if before is None:
-            return ()
-        if cached > before.tokens - LEAST_MISS:  # nearly every turn, which is why nothing is compared
-            # With nothing in between, the whole of the last prompt was in its slot and nowhere else.
-            kept_slot = before.moment == now.moment and cached >= max(before.tokens - _ENDING, LEAST_MISS)
-            if kept_slot and cached < self.habits.similarity * now.tokens:
-                self.habits = replace(self.habits, similarity=cached / now.tokens)
-            return ()
+        """Return the misses of a turn. `client` and `sent` are the histories of that turn."""
+        self._server.has_cached |= cached > 0
+        if before is None or cached > before.tokens - LEAST_MISS:
+            return ()  # nearly every turn ends here, and costs no comparison
         evidence = Evidence(
             tokens=now.tokens,
             cached=cached,
             comparison=compare(before, now, client, sent),
             before=before.moment,
             now=now.moment,
-            habits=self.habits,
+            server=self._server,
             has_other_options=before.options != now.options,
             last_tokens=before.tokens,
         )
         return blame(evidence)
 
     def new_advice(self, misses: Sequence[Miss], tokens: int) -> list[Advice]:
-        """Count these misses of a prompt of so many tokens. Each piece of advice is returned once."""
+        """Count the misses of a prompt of size `tokens`, and return advice that has not been given yet."""
         causes = {miss.cause for miss in misses if miss.tokens > SMALL_MISS * tokens}
         if len(misses) > 1:
             causes.discard(Cause.OTHER_AGENT)  # no flag brings back a saved prompt that has changed too much
-        self._recurrences.update(causes)
-        new = [advice for advice in self.advice if advice.cause not in self._said]
-        self._said.update(advice.cause for advice in new)
+        self._miss_counts.update(causes)
+        new = [advice for advice in self.advice if advice.cause not in self._logged]
+        self._logged.update(advice.cause for advice in new)
         return new

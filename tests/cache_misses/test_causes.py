@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.cache_misses import CacheWatch, Cause, Miss, Process, Shaping, Trace
-from proxy.cache_misses.blame import LEAST_MISS, Evidence, Habits, blame
+from proxy.cache_misses.blame import LEAST_MISS, Evidence, ServerFacts, blame
 from proxy.cache_misses.comparison import Change, Comparison
 from proxy.cache_misses.trace import Moment
 from tests.agents import Offline, assistant, prose, request_of, system, user, work
 
-LLAMA = Habits(has_cached=True, shows_restarts=True, slots=1)
+LLAMA = ServerFacts(has_cached=True, shows_restarts=True, slots=1)
 STEADY = Evidence(5100, 0, Comparison(shared=5000, added=100), Moment(), Moment(), LLAMA)
 CUT = Comparison(shared=3000, added=100, change=Change(Cause.CUT, 3200))
-SPOKE = Comparison(shared=5000, added=100, fixed=1000, last_question=3000, has_reasoning=True)
+SPOKE = Comparison(shared=5000, added=100, settled=2000)
 OTHERS = Moment(switches=2)
 
 
@@ -26,32 +26,34 @@ OTHERS = Moment(switches=2)
     ("facts", "named"),
     [
         ({"cached": 4990}, []),
-        ({"cached": 4864, "habits": Habits(has_cached=True)}, []),  # a provider's blocks
-        ({"habits": Habits(has_cached=True), "now": OTHERS}, ["unknown:5000"]),  # its cache may have expired
-        ({"habits": Habits()}, []),  # it may always say 0
-        ({"habits": Habits(), "comparison": CUT}, ["cut:2000"]),
+        ({"cached": 4864, "server": ServerFacts(has_cached=True)}, []),  # a provider's blocks
+        (
+            {"server": ServerFacts(has_cached=True), "now": OTHERS},
+            ["unknown:5000"],
+        ),  # its cache may have expired
+        ({"server": ServerFacts()}, []),  # it may always say 0
+        ({"server": ServerFacts(), "comparison": CUT}, ["cut:2000"]),
         ({}, ["unknown:5000"]),
         ({"now": OTHERS}, ["other_agent:5000"]),
-        ({"now": OTHERS, "habits": replace(LLAMA, has_cached=False)}, ["unknown:5000"]),  # --no-cache-prompt
+        ({"now": OTHERS, "server": replace(LLAMA, has_cached=False)}, ["unknown:5000"]),  # --no-cache-prompt
         ({"now": OTHERS, "cached": 4484}, ["unknown:516"]),  # a hybrid model's last checkpoint
         ({"now": OTHERS, "has_other_options": True}, ["unknown:5000"]),
         ({"has_other_options": True}, ["options:5000"]),
         ({"now": replace(OTHERS, sleeps=1)}, ["sleep:5000"]),
         ({"now": replace(OTHERS, sleeps=1, restarts=1)}, ["restart:5000"]),
-        ({"now": replace(OTHERS, restarts=1, place="there")}, ["moved:5000"]),
+        ({"now": replace(OTHERS, restarts=1, server="there")}, ["moved:5000"]),
         ({"comparison": CUT, "cached": 2900}, ["cut:2100"]),
         ({"comparison": CUT, "cached": 4990}, []),  # it was read between the turns
         ({"comparison": CUT, "cached": 4200}, ["cut:800"]),  # or some of it was
         ({"comparison": CUT}, ["cut:2000", "rewind:3000"]),
         ({"comparison": CUT, "now": OTHERS, "last_tokens": 13000}, ["cut:2000", "other_agent:3000"]),
-        ({"comparison": replace(CUT, fixed=2800, last_question=2800)}, ["cut:2000", "unknown:3000"]),
+        ({"comparison": replace(CUT, settled=0)}, ["cut:2000", "unknown:3000"]),
         (
             {"comparison": replace(CUT, shared=4000), "cached": 3000, "now": OTHERS},
             ["cut:1000", "unknown:1000"],
         ),
         ({"comparison": CUT, "now": OTHERS}, ["cut:2000", "unknown:3000"]),
-        ({"comparison": CUT, "habits": replace(LLAMA, slots=4)}, ["cut:2000", "unknown:3000"]),
-        ({"comparison": CUT, "habits": replace(LLAMA, slots=4, similarity=0.5)}, ["cut:2000", "rewind:3000"]),
+        ({"comparison": CUT, "server": replace(LLAMA, slots=4)}, ["cut:2000", "unknown:3000"]),
         (
             {"comparison": replace(CUT, change=Change(Cause.MESSAGE, 3200, 7)), "cached": 3000},
             ["message@7:2000"],
@@ -62,8 +64,9 @@ OTHERS = Moment(switches=2)
         ),
         ({"comparison": SPOKE, "cached": 3050}, ["template:1950"]),
         ({"comparison": SPOKE, "cached": 3050, "now": OTHERS}, ["unknown:1950"]),
-        ({"comparison": SPOKE}, ["rewind:5000"]),
-        ({"comparison": replace(SPOKE, has_reasoning=False), "now": OTHERS}, ["other_agent:5000"]),
+        ({"comparison": SPOKE, "cached": 3050, "server": replace(LLAMA, slots=4)}, ["template:1950"]),
+        ({"comparison": SPOKE}, ["unknown:5000"]),  # as after a client that went round the proxy
+        ({"comparison": SPOKE, "now": OTHERS}, ["other_agent:5000"]),
     ],
 )
 def test_a_cause_is_named_only_if_no_other_fits(facts, named):
@@ -177,14 +180,6 @@ def test_an_edit_is_found_anywhere_in_a_long_history(index, number):
     session.ask()
     session.history[index] = session.history[index] | {"content": "Edited."}
     assert [(miss.cause, miss.message) for miss in session.turn()] == [(Cause.MESSAGE, number)]
-
-
-def test_servers_behind_a_load_balancer_are_not_taken_for_restarts():
-    session = Session()
-    for process in (2, 1):
-        session.watch.note_process(Process(process), 1)
-    session.slot = ()
-    assert [miss.cause for miss in session.turn()] == [Cause.UNKNOWN]
 
 
 def test_a_model_that_was_swapped_out_is_one_restart():

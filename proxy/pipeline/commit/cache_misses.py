@@ -1,4 +1,4 @@
-"""Bringing `proxy.cache_misses` the facts of an answered request."""
+"""Gives `proxy.cache_misses` the facts of an answered request, and logs the advice that follows."""
 
 import logging
 
@@ -16,22 +16,20 @@ log = logging.getLogger("elbowroom")
 def note_turn(
     job: Job, server: Server, attempt: Attempt, reply: Replied, size: int | None
 ) -> tuple[Miss, ...]:
-    """The turn's misses. There are none without the server's word on its size and on what was cached."""
+    """Return the turn's misses. There are none unless the server reports the prompt and its cached part."""
     conversation, watch, cached = job.conversation, attempt.model.cache, reply.report.cached_tokens
     if not size or cached is None or reply.report.ran_tools:
         conversation.trace = None
         return ()
     client, sent = job.request.history, attempt.request.history
-    before, conversation.trace = (
-        conversation.trace,
-        Trace(
-            client.fingerprint,
-            sent.fingerprint,
-            _shaping(attempt),
-            options_digest(attempt.request),
-            watch.moment(server.link.api, reply.switches),
-            size,
-        ),
+    before = conversation.trace
+    conversation.trace = Trace(
+        client.fingerprint,
+        sent.fingerprint,
+        _shaping(attempt),
+        options_digest(attempt.request),
+        watch.moment(server.link.api, reply.switches),
+        size,
     )
     misses = watch.note_reply(before, conversation.trace, cached, client, sent)
     if before:
@@ -43,7 +41,7 @@ def note_turn(
 
 
 def advise_agent(conversation: Conversation) -> None:
-    """After a turn is recorded. The log names a cure when the agent begins to need it."""
+    """Update the advice for an agent after its turn has been recorded, and log that advice if it is new."""
     advice = advice_for_agent(turn.misses for turn in reversed(conversation.turns))
     if advice and not conversation.advice:
         log.warning("route %s, conversation %d: %s", conversation.route, conversation.id, advice.sentence)
