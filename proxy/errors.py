@@ -1,4 +1,4 @@
-"""The ways in which Elbowroom itself says no. Each dialect gives a failure its own shape."""
+"""Elbowroom's own errors. Each dialect writes a Failure in the shape that its API has for errors."""
 
 from dataclasses import dataclass
 
@@ -18,15 +18,15 @@ class Failure(Exception):
 
 
 class CommandError(Exception):
-    """What stops a command, in one line."""
+    """An error that stops a command. Its message is one line."""
 
 
 class SettingsError(CommandError):
-    """Its line begins with the setting's name."""
+    """A setting is wrong. The message begins with the setting's name."""
 
 
 def detached(failure: Failure) -> Failure:
-    """A failure that is safe to keep. Its frames would hold the request's body until a full collection."""
+    """Drop a failure's traceback, whose frames would keep the request's body in memory, and return it."""
     failure.__traceback__ = failure.__context__ = None
     return failure
 
@@ -47,7 +47,8 @@ def too_long(window: int, prompt: int, advice: str = "") -> Failure:
 class TooLarge(Failure):
     """A request that is beyond what the proxy can hold.
 
-    Its history only grows, so an agent would get 413 for ever. On an overflow, it summarises its history.
+    It is reported as a full window, on which an agent summarises its history. On status 413, the agent would
+    send the same history for ever.
     """
 
     def __init__(self, reason: str) -> None:
@@ -59,6 +60,7 @@ class TooLarge(Failure):
         super().__init__(400, "context_length_exceeded", message, "messages")
 
     def for_other_paths(self) -> Failure:
+        """The same error for a relayed path, where there is no history to summarise."""
         return Failure(413, "request_too_large", self.reason)
 
 

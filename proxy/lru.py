@@ -1,4 +1,4 @@
-"""A bounded table that can be listed without changing who is forgotten first."""
+"""A bounded table that forgets its least recently used item first."""
 
 from collections.abc import Callable, ValuesView
 from typing import TypeVar
@@ -11,7 +11,7 @@ _Value = TypeVar("_Value")
 
 class LRU(LRUCache[_Key, _Value]):
     def values(self) -> ValuesView[_Value]:
-        """`cachetools` counts listing an item as using it, so the status page would change their order."""
+        """List the values without using them. Otherwise the status page would change what is forgotten."""
         return {key: Cache.__getitem__(self, key) for key in self}.values()
 
     def get_or_add(self, key: _Key, make: Callable[[], _Value]) -> _Value:

@@ -1,11 +1,11 @@
-"""Showing text that a client has chosen, which may be of any length and hold any character."""
+"""Safe ways to show text that a client has chosen, which may be of any length and hold any character."""
 
 
 def shortened(name: str, most: int = 120) -> str:
-    """An ellipsis takes the middle, since two paths to models often differ only at the start or the end."""
+    """Replace the middle of a long name with an ellipsis. Paths to models mostly differ at their ends."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[most // 2 + 1 - most :]}"
 
 
 def printable(text: str, also: str = "") -> str:
-    """For a terminal, whose control codes a client's text may hold. Those in `also` are let through."""
+    """Replace each character that could control a terminal with `?`, except for those in `also`."""
     return "".join(char if char.isprintable() or char in also else "?" for char in text)

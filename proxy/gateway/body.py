@@ -1,4 +1,4 @@
-"""Receiving a request's body, within bounds of size and time, and a bound on all bodies together."""
+"""Receives a request's body within limits of size and time, and limits the memory of all bodies together."""
 
 import asyncio
 import zlib
@@ -19,7 +19,7 @@ _RETRY_AFTER = 15  # seconds; agents try only a few times, and a reply that hold
 
 
 class BodyMemory:
-    """The bytes of all the bodies in memory. Large ones can't take the eighth that is for small ones."""
+    """Counts the bytes of all the bodies in memory. An eighth of the limit is kept for small bodies."""
 
     def __init__(self, limit: int) -> None:
         self._leases: set[BodyLease] = set()
@@ -58,6 +58,7 @@ class BodyLease:
         self._bodies = bodies
 
     def expect(self, size: int) -> None:
+        """Raise a Failure unless the body may grow to this size."""
         if size > MAX_BODY:
             raise TooLarge(f"The request's body is larger than {MAX_BODY >> 20} MiB.")
         self._bodies.check(size, self.size)
@@ -69,7 +70,7 @@ class BodyLease:
 
 
 async def read_body(receive: Receive, headers: Headers, stall_seconds: float, lease: BodyLease) -> bytes:
-    """The body, decompressed. Its Content-Type is not looked at: `curl -d` sends a wrong one."""
+    """Receive the body and decompress it. Its Content-Type is ignored, since `curl -d` sends a wrong one."""
     named = dict(headers)
     encoding = named.get(b"content-encoding", b"").strip().lower()
     if encoding not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
@@ -95,7 +96,7 @@ async def read_body(receive: Receive, headers: Headers, stall_seconds: float, le
 
 
 async def _decompressed(packed: bytes, lease: BodyLease) -> bytes:
-    """A few bytes may unpack to very many, so the lease grows with each piece."""
+    """Unpack a body piece by piece, and grow the lease with each. A few bytes may unpack to very many."""
     inflater, pieces, size = zlib.decompressobj(_GZIP_OR_ZLIB), [], 0
     while not inflater.eof:
         try:

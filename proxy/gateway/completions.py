@@ -1,4 +1,4 @@
-"""Admitting plain completions and infills. They are relayed as they are, but use the same slots and cache."""
+"""Queues plain completions and infills. They are relayed unchanged, but use the server's slots and cache."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ _FRAME = 8  # special tokens that the server may put around each piece of text
 
 @asynccontextmanager
 async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> AsyncIterator[bool]:
-    """Wait for the request's turn, and hold its room. Gives whether others may have to wait for it."""
+    """Wait for the request's turn, and hold its room. Yields whether others may have to wait for it."""
     fields = await asyncio.to_thread(try_parse, body) or {}
     headers = [header for header in headers if header[0] != b"content-type"]
     model = server.model(text_at(fields, "model"))
@@ -42,12 +42,13 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
 
 
 async def _claim(llama: LlamaApi | None, model: Model, fields: Json) -> Claim:
+    """Work out the most that the request can take of the server's slots and cache."""
     pieces = list(_pieces([fields.get(name) for name in _PROMPT_FIELDS]))
     texts = [piece for piece in pieces if isinstance(piece, str)]
     counted = await _count(llama, model, "\n".join(texts))
     prompt = counted + _FRAME * len(texts) + len(pieces) - len(texts)
     window, given = model.pool.capacity or 0, fields.get("prompt")
-    if "multimodal_data" in _keys(given):
+    if "multimodal_data" in _field_names(given):
         prompt = window  # nothing says what its images cost
     choices = _prompts_in(given) * (count_at(fields, "n_cmpl") or count_at(fields, "n") or 1)
     # A negative cap means no end, and builds differ in which field they heed first.
@@ -70,18 +71,18 @@ def _pieces(value: object) -> Iterator[str | int]:
 
 
 def _prompts_in(prompt: object) -> int:
-    """A list is one prompt if it holds token ids, and otherwise a batch."""
+    """Count the prompts. A list is one prompt if it holds token ids, and otherwise a batch."""
     if isinstance(prompt, list) and not any(isinstance(item, int) for item in prompt):
         return max(len(prompt), 1)
     return 1
 
 
-def _keys(prompt: object) -> set[str]:
+def _field_names(prompt: object) -> set[str]:
     items = prompt if isinstance(prompt, list) else [prompt]
     return {name for item in items if isinstance(item, dict) for name in item}
 
 
 async def _count(llama: LlamaApi | None, model: Model, text: str) -> int:
-    """By the server's tokenizer where the size matters. Otherwise in bytes, since no token is shorter."""
+    """Count a text's tokens on the server if its cache may be shared. Otherwise its bytes are a bound."""
     counted = await llama.count_text(text) if llama and model.pool.cache.may_be_shared else None
     return len(text.encode(errors="replace")) if counted is None else counted

@@ -1,8 +1,10 @@
-"""A client's connection, where uvicorn's own falls short.
+"""A client's connection. This subclass of uvicorn's HTTP protocol mends four things in it:
 
-uvicorn's would wait for ever for a client that never finishes its headers, goes on with an upload that has
-been refused, or stops reading. It would hold headers of any size, and drop the body of a request that offers
-an upgrade, as each of Java's does. And it gives an application no quiet way to break off a response.
+- It waits for ever for a client that never finishes its headers, goes on with a refused upload, or stops
+  reading.
+- It holds headers of any size.
+- It drops the body of a request that offers an upgrade, as every request from Java's client does.
+- It gives an application no way to break off a response without an error in the log.
 """
 
 import asyncio
@@ -13,7 +15,7 @@ import httptools
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-IDLE_SECONDS = 75  # longer than clients keep a connection, so that it is never us who close one under them
+IDLE_SECONDS = 75  # longer than clients keep a connection, so that we never close one as it is reused
 MAX_HEAD = 1 << 20
 _CONNECTION = (b"connection", b"proxy-connection")  # with either, an `upgrade` header is an offer
 _HANG_UP = "elbowroom.hang_up"
@@ -21,16 +23,16 @@ _BUFFER = "elbowroom.buffer"
 
 
 def hang_up_of(scope: Scope) -> Callable[[], object]:
-    """What closes this request's connection once all that was written has gone out.
+    """Return a function that closes this request's connection once all that was written has gone out.
 
-    Under another ASGI server it does nothing, and the unfinished response has the same effect.
+    Under another ASGI server the function does nothing, and the unfinished response has the same effect.
     """
     hang_up: Callable[[], object] = scope.get(_HANG_UP, lambda: None)
     return hang_up
 
 
 def buffer_of(scope: Scope) -> Callable[[int | None], object]:
-    """What sets the number of bytes that may wait for this request's client before a write blocks."""
+    """Return a function that sets how many bytes may wait for this client before a write blocks."""
     buffer: Callable[[int | None], object] = scope.get(_BUFFER, lambda _: None)
     return buffer
 
@@ -65,7 +67,7 @@ class Connection(HttpToolsProtocol):
                 self.send_400_response(f"The request's headers are larger than {MAX_HEAD >> 20} MiB.")
 
     def _parse(self, data: bytes) -> None:
-        """The parser stops at an offer to upgrade. A new one is given the same request without the offer."""
+        """Parse the data. A parser stops at an offer to upgrade, so a new one gets the request without it."""
         while True:
             try:
                 return self.parser.feed_data(data)
@@ -121,9 +123,11 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def _expect_request(self) -> None:
+        """Close the connection unless a request's headers arrive in time."""
         self._idle = self.loop.call_later(IDLE_SECONDS, self.transport.close)
 
     def _expect_reading(self, unsent_before: int | None = None) -> None:
+        """Break the connection if the client reads nothing for `stall_seconds`."""
         unsent = self.transport.get_write_buffer_size()
         if unsent == unsent_before:
             self.transport.abort()  # closing would wait for the client to read

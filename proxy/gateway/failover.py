@@ -1,4 +1,4 @@
-"""Taking a relayed request to the first of its route's servers that can answer it.
+"""Takes a relayed request to the first of its route's servers that can answer it.
 
 Such a request belongs to no conversation, so it goes to the first server that is fit. It is sent again while
 the client has had nothing. One that may change something, such as a slot save, is sent again only if its
@@ -14,7 +14,7 @@ from proxy.upstream.link import Answer, Headers, Unreachable
 from proxy.upstream.server import Server
 
 Send = Callable[[Server], Awaitable[Answer | None]]
-"""Gives an answer that the client has not seen, or None if it has relayed one."""
+"""Sends the request to a server, and returns an answer that the client has not seen, or None if relayed."""
 
 
 async def with_failover(
@@ -25,7 +25,7 @@ async def with_failover(
     is_repeatable: bool = True,
     has_begun: Callable[[], bool] = lambda: False,
 ) -> Answer | None:
-    """What `send` gives for the last server that is tried. `headers` are for checking a server's health."""
+    """Try servers in turn, and return what `send` gave for the last. `headers` are for health checks."""
     while True:
         _, (server, *_) = await failover.choices()
         outcome: Answer | Failure | None

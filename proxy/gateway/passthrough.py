@@ -1,4 +1,4 @@
-"""Every other path: relayed as it is, to the route that its model takes."""
+"""Relays every request that Elbowroom has no endpoint for, unchanged, to the route that its model takes."""
 
 import asyncio
 import re
@@ -26,7 +26,7 @@ from proxy.upstream.route import Route
 from proxy.upstream.router import Router
 from proxy.upstream.server import Server
 
-# The upstream's key opens more than inference: files, billing, llama-server's slots with their prompts.
+# Only these requests get the upstream's key, which would also open files, billing and llama-server's slots.
 _KEY_IS_LENT = re.compile(
     rb"POST (?:/v1)?/(?:completions?|embeddings?|rerank(?:ing)?|infill|moderations"
     rb"|messages/count_tokens|responses/(?:input_tokens|compact))"
@@ -74,8 +74,7 @@ class Passthrough:
                 await all_models(self.settings, self.router, scope["headers"], query_of(scope))
             )
         route, body = await asyncio.to_thread(self._route, scope, body)
-        # An agent that only asks about the server, as many do when they start, is told at once that it is
-        # away.
+        # Many agents ask about the server when they start. Such a question does not wait for a restart.
         is_held = scope["method"] == "POST" and not self.settings.dry_run
         sender = hash((scope["path"], body))
         answer = await with_failover(
@@ -108,7 +107,7 @@ class Passthrough:
     async def _relay(
         self, scope: Scope, route: Route, body: bytes, caller: Caller, server: Server
     ) -> Answer | None:
-        """An error, or an answer that we change, is returned. Any other goes to the client as it arrives."""
+        """Relay the answer as it arrives. An error, or an answer that we change, is returned instead."""
         target, window = scope["raw_path"].decode() + query_of(scope), route.settings.advertised_window
         headers, reuse = _headers(scope, route), _is_repeatable(scope)
         async with (
@@ -138,7 +137,7 @@ class Passthrough:
         return None
 
     def _route(self, scope: Scope, body: bytes) -> tuple[Route, bytes]:
-        """The route of the model that the body, the query or the path names, and the body for that route."""
+        """Find the route of the model that the body, query or path names. Return it with the body to send."""
         if body.startswith(b"--"):
             field = _MODEL_IN_A_FORM.search(body)
             return self.router.resolve(field[1].decode(errors="replace") if field else ""), body
@@ -169,7 +168,7 @@ def _is_repeatable(scope: Scope) -> bool:
 
 
 def _refuse_websockets(scope: Scope) -> None:
-    """Codex tries a WebSocket first, and falls back to HTTP at once only on this status."""
+    """Answer a WebSocket with 426. Codex tries one first, and only this status makes it use HTTP at once."""
     if any(name == b"upgrade" and b"websocket" in value.lower() for name, value in scope["headers"]):
         raise Failure(
             426, "websocket_not_supported", "Elbowroom takes no WebSocket. Send plain HTTP requests."

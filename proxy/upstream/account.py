@@ -17,7 +17,7 @@ _ACCOUNT_HEADER = re.compile(
 
 
 def account_id(headers: Headers, query: str = "") -> int:
-    """Equal for requests that an upstream has no reason to treat differently. It does not reveal the key."""
+    """Return a number that is equal for requests which an upstream treats alike. It reveals no key."""
     return hash((query, *sorted(header for header in headers if _ACCOUNT_HEADER.fullmatch(header[0]))))
 
 

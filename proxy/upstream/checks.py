@@ -1,4 +1,4 @@
-"""Asking a server whether it is up, for the requests that wait on it and for the status page.
+"""Health checks, which ask a server whether it is up, for waiting requests and the status page.
 
 A check wakes no sleeping server, loads no model and disturbs no running reply. Checks run only while
 something would be done about the answer: while the server is down, or has work that could go elsewhere.
@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, contextmanager
 from proxy.dialects import CHAT
 from proxy.errors import Failure
 from proxy.recovery.diagnosis import Loading, diagnose
-from proxy.upstream.health import DROPS, HANGS, LOADING, NOT_SERVING, REFUSES, UNHEARD, Health
+from proxy.upstream.health import DROPS, HANGS, LOADING, NO_ANSWER, NOT_SERVING, REFUSES, Health
 from proxy.upstream.kinds import GENERIC, ServerKind
 from proxy.upstream.link import Answer, Dropped, Headers, Link
 
@@ -32,10 +32,12 @@ class Checks:
         self.is_stopping = False
         self._link, self._health, self._kind = link, health, kind
         self._headers: Headers = []
-        self._is_prompt = False
-        """It is of no known kind, but has answered a check in the middle of a request."""
+        self._answers_while_busy = False
+        """Whether the server has ever answered a check in the middle of a request."""
         self._watched: dict[asyncio.Timeout, Callable[[], bool]] = {}
+        """The requests that a failed check may interrupt, each with whether it could move."""
         self._held: set[asyncio.Event] = set()
+        """The events of the requests that wait for the server to be back."""
         self._monitor: asyncio.Task[None] | None = None
         self._checking: asyncio.Task[None] | None = None
 
@@ -78,16 +80,17 @@ class Checks:
         return self._start_check()
 
     async def check(self, *, has_said_unready: bool = False) -> None:
-        """Ask the server now. One that is too busy to answer is left as it was."""
+        """Check the server now. If it is too busy to answer, its state stays as it was."""
         if task := self._start_check(has_said_unready):
             await asyncio.wait([task], timeout=CHECK_EVERY_SECONDS if self._kind() is GENERIC else None)
 
     def keep_watch(self) -> None:
+        """Start the regular checks, if they are needed and not running."""
         if self._needs_checks() and not self.is_stopping and (self._monitor is None or self._monitor.done()):
             self._monitor = asyncio.create_task(self._keep_checking())
 
     def note_change(self) -> None:
-        """The server has gone down, or is back."""
+        """React to the server's going down or coming back."""
         if self._health.is_down:
             self.keep_watch()
         else:
@@ -114,11 +117,9 @@ class Checks:
         return self._health.has_stand_in and bool(self._watched or self._link.working)
 
     def _would_act_on_a_check(self) -> bool:
-        """Work that no client waits for can hang too, and would keep its conversation from moving."""
-        has_work = self._link.working and self._kind() is not GENERIC and self.may_ask()
-        return bool(
-            self._health.is_down or has_work or any(can_move() for can_move in self._watched.values())
-        )
+        # Work that no client waits for can hang too, and would keep its conversation from moving.
+        has_work = bool(self._link.working) and self._kind() is not GENERIC and self.may_ask()
+        return self._health.is_down or has_work or any(can_move() for can_move in self._watched.values())
 
     async def _keep_checking(self) -> None:
         while self._needs_checks():
@@ -131,7 +132,7 @@ class Checks:
         return self._checking is not None and not self._checking.done()
 
     def _start_check(self, has_said_unready: bool = False) -> asyncio.Task[None] | None:
-        """One check is under way at a time, so they can't fill the backlog of a server that is busy."""
+        """Start a check unless one is under way, so that checks can't fill a busy server's backlog."""
         if not (self._is_checking or self.is_stopping):
             self._checking = asyncio.create_task(self._check(has_said_unready))
         return self._checking
@@ -139,22 +140,16 @@ class Checks:
     async def _check(self, has_said_unready: bool) -> None:
         kind, began, work = self._kind(), time.monotonic(), set(self._link.working)
         # llama-cpp-python ends a running reply for whoever asks for its model list. So a server of no known
-        # kind is asked for that only after it has said that it can't serve, which that one never does.
-        has_said_unready |= self._health.outage not in (None, *UNHEARD)
+        # kind is asked for the list only after it has said that it can't serve. llama-cpp-python never does.
+        has_said_unready |= self._health.outage not in (None, *NO_ANSWER)
         path = kind.health_path if kind is not GENERIC or has_said_unready else _HARMLESS_PATH
         asking = asyncio.create_task(self._outage_at(path))
         try:
             await asyncio.wait([asking], timeout=HUNG_AFTER_SECONDS)
-            if not asking.done() and kind is not GENERIC:
-                if self._health.replied_at < began:
-                    self._health.mark_down(HANGS)
-                    self._interrupt()
-                return
             while not asking.done():
-                if self._health.replied_at < began and (self._is_prompt or not self._health.was_reached):
-                    self._health.pass_over("is silent")
-                    self._interrupt()
-                if not self._link.working:
+                if self._health.replied_at < began:
+                    self._note_silence(kind)
+                if kind is not GENERIC or not self._link.working:
                     return
                 await asyncio.wait([asking], timeout=HUNG_AFTER_SECONDS)
         finally:
@@ -163,10 +158,20 @@ class Checks:
             self._health.mark_down(outage)
             self._interrupt()
         else:
-            self._is_prompt |= bool(work & self._link.working)
+            self._answers_while_busy |= bool(work & self._link.working)
             self._health.mark_up()
 
+    def _note_silence(self, kind: ServerKind) -> None:
+        """A known kind always answers a check. Another server may be too busy to, unless it has before."""
+        if kind is not GENERIC:
+            self._health.mark_down(HANGS)
+            self._interrupt()
+        elif self._answers_while_busy or not self._health.was_reached:
+            self._health.pass_over("is silent")
+            self._interrupt()
+
     async def _outage_at(self, path: str) -> str | None:
+        """Ask for this path, and return why the server is down, or None if it is up."""
         for _ in range(2):  # the server may close an idle connection just as we take it up
             try:
                 answer = await self._link.fetch("GET", path, self._headers)
@@ -182,6 +187,7 @@ class Checks:
         return DROPS
 
     def _interrupt(self) -> None:
+        """End the tries of the watched requests that can move to another server."""
         for scope in [scope for scope, can_move in self._watched.items() if can_move()]:
             del self._watched[scope]
             scope.reschedule(0)

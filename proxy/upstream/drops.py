@@ -16,7 +16,7 @@ class KnownDrops:
         self._ask_from = 0.0
 
     async def ask_about(self, request: Request, llama: LlamaApi) -> None:
-        """Find out about each thing that this request is the first to have."""
+        """Ask the server about each thing in this request that a template may drop, unless it is known."""
         for drop in DROPS:
             if drop not in self._is_dropped and time.monotonic() >= self._ask_from and drop.concerns(request):
                 try:
@@ -25,5 +25,5 @@ class KnownDrops:
                     self._ask_from = time.monotonic() + _PAUSE_SECONDS
 
     def of(self, request: Request) -> list[Drop]:
-        """What the template is known to leave out of this request."""
+        """Return what the template is known to leave out of this request."""
         return [drop for drop in DROPS if self._is_dropped.get(drop) and drop.concerns(request)]

@@ -29,8 +29,8 @@ PASSED_OVER_SECONDS = 60.0
 NOT_SERVING = (502, 503, 504)
 """The statuses of a server that is loading, and of a gateway whose server is gone."""
 REFUSES, DROPS, HANGS, LOADING = "is not answering", "drops connections", "hangs", "is loading its model"
-UNHEARD = (REFUSES, DROPS, HANGS)
-"""The outages that any answer ends."""
+NO_ANSWER = (REFUSES, DROPS, HANGS)
+"""The outages in which a server gives no answer at all. Any answer ends them."""
 
 _RELAPSE_SECONDS = 60
 _LONGEST_RETRY_AFTER = 30
@@ -51,13 +51,13 @@ class Health:
         self.on_change = on_change
         """Called when the server goes down, and when it is back."""
         self.has_stand_in = False
-        """Its requests can go to another server, or to a fallback."""
+        """Whether the server's requests can go to another server, or to a fallback."""
         self.outage: str | None = None
-        """Why it is down, in words that follow its address."""
+        """Why the server is down, in words that follow its address, or None if it is not."""
         self.since: float | None = None
-        """When it was first found as it is now. None until anything is known of it."""
+        """When the server was first found in its present state, or None until anything is known."""
         self.last_known: float | None = None
-        """When a request or a check last showed its state."""
+        """When a request or a check last showed the server's state."""
         self.outages: deque[Outage] = deque(maxlen=_OUTAGES_KEPT)
         self.was_reached = False
         self.replied_at = -math.inf
@@ -72,7 +72,7 @@ class Health:
 
     @property
     def fault(self) -> str | None:
-        """Why it is down or passed over."""
+        """Why the server is down or passed over, or None if it is up."""
         return self.outage or (self._passed_over if time.monotonic() < self._passed_over_until else None)
 
     @property
@@ -81,15 +81,16 @@ class Health:
 
     @property
     def away_since(self) -> float:
-        """When its outage began. For a server that was never reached, that is infinitely long ago."""
+        """When the outage began. For a server that was never reached, that is infinitely long ago."""
         return self._away_since if self.was_reached else -math.inf
 
     def mark_down(self, reason: str) -> None:
         now, self.last_known = time.monotonic(), time.time()
         # A router with no worker passes its checks and fails each request. That is all one outage.
         is_relapse = self.replied_at < self._away_since and now - self._back_since < _RELAPSE_SECONDS
-        if is_news := not self.is_down:
-            if self.has_stand_in or self.since:  # the start-up log has said so of one that was never up
+        is_news = not self.is_down
+        if is_news:
+            if self.has_stand_in or self.since:  # the start-up log has named a server that was never up
                 log.log(logging.DEBUG if is_relapse else logging.WARNING, "%s %s", self._url, reason)
             self.since = self.last_known
             if is_relapse and self.outages:
@@ -99,22 +100,24 @@ class Health:
         has_been_started = reason == LOADING and self.outage == REFUSES
         if (is_news and not is_relapse) or has_been_started:
             self._away_since = now
-        self.outage, self.was_reached = reason, self.was_reached or reason == LOADING
+        self.outage = reason
+        self.was_reached |= reason == LOADING
         if is_news:
             self.on_change()
 
     def mark_up(self) -> None:
-        """It has answered something."""
+        """Note that the server has answered something."""
         self.last_known, self.was_reached = time.time(), True
         if self.is_down or self.since is None:
             self.since = self.last_known
         if self.is_down:
-            self.outage, self._back_since, self.outages[-1].end = None, time.monotonic(), self.last_known
+            self.outage, self._back_since = None, time.monotonic()
+            self.outages[-1].end = self.last_known
             self.on_change()
             log.info("%s is well again", self._url)
 
     def mark_replied(self) -> None:
-        """It has done a request's work, which is more than a check can show."""
+        """Note that the server has done a request's work, which is more than a check can show."""
         self.mark_up()
         self.replied_at, self._passed_over_until = time.monotonic(), -math.inf
 
@@ -130,7 +133,7 @@ class Health:
         return Unreachable(503, "unavailable", message)
 
     def retry_after(self) -> int:
-        """For a client that is refused now. Agents try only a few times, so each wait is twice the last."""
+        """The seconds that a refused client should wait. Agents try few times, so each wait doubles."""
         now = time.monotonic()
         if now - self._last_refusal > 2 * _LONGEST_RETRY_AFTER:
             self._first_refusal = now

@@ -1,7 +1,7 @@
-"""HTTP to one upstream. This is the only module that sees the HTTP library's exceptions.
+"""HTTP to one upstream. No exception of the HTTP libraries gets past this module.
 
-It follows no redirect and keeps no cookie, so a key goes only where it was meant to, and no agent's session
-reaches another's.
+A link follows no redirect and keeps no cookie, so a key goes only where it was meant to, and no agent's
+session reaches another's.
 """
 
 import re
@@ -24,7 +24,7 @@ Headers = list[tuple[bytes, bytes]]
 
 MAX_ANSWER = 64 << 20
 _VERSIONED = re.compile(r"/(?:v\d\w*|deployments)(?:/|$)")
-_TIMEOUTS = {"timeout": {"connect": 10}}  # none for reading: a prefill takes as long as it takes
+_TIMEOUTS = {"timeout": {"connect": 10}}  # reading has no time-out, since a prefill can take an hour
 _OWN_HEADERS = re.compile(
     rb"connection|keep-alive|transfer-encoding|content-(?:length|encoding)|date|server|set-cookie|alt-svc"
     rb"|strict-transport-security|access-control-.*|x-elbowroom-.*"
@@ -92,6 +92,8 @@ class Link:
         self.root = base.removesuffix("/v1")
         self.api = base if _VERSIONED.search(parts.path) else f"{base}/v1"
         self.query = parts.query
+        self.is_plain_http = parts.scheme == "http"
+        """No provider serves plain HTTP, so this marks a local server or a gateway."""
         self.on_unreachable: Callable[[], object] = lambda: None
         self.on_work: Callable[[], object] = lambda: None
         self.working: set[httpx.Request] = set()
@@ -100,13 +102,9 @@ class Link:
         """How many exchanges the upstream has broken off."""
         self._url = lru_cache(maxsize=32)(self._make_url)  # httpx is slow to parse one
         is_secure = parts.scheme == "https"
-        via = (
-            is_secure
-            and not urllib.request.proxy_bypass(parts.netloc)
-            and urllib.request.getproxies().get("https")
-        )
+        proxy = _https_proxy_for(parts.netloc) if is_secure else None
         self._transports = {
-            reuse: transport(is_secure=is_secure, proxy=via or None, reuse_connections=reuse)
+            reuse: transport(is_secure=is_secure, proxy=proxy, reuse_connections=reuse)
             for reuse in (True, False)
         }
 
@@ -121,10 +119,13 @@ class Link:
         reuse_connection: bool = True,
         lend_key: bool = True,
     ) -> AsyncIterator[Response]:
-        """`path` is as llama-server has it, with any query. Leaving the block ends the upstream's request.
+        """Send a request, and yield its response. Leaving the block ends the upstream's request.
+
+        `path` is spelled as for llama-server, and may have a query. Without `lend_key`, any key in the
+        upstream's URL is left out.
 
         The upstream may close an idle connection just as it is reused. A request that can't be sent twice
-        should therefore have a new one. Without `lend_key`, any key in the upstream's URL is left out.
+        should therefore have a new one.
         """
         url = self._url(path, self.query if lend_key else without_secrets(self.query))
         request = httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
@@ -169,6 +170,11 @@ class Link:
         return Unreachable(503, "unavailable", message, retry_after=2)
 
 
+def _https_proxy_for(host: str) -> str | None:
+    """The proxy that the environment names for this host, if any."""
+    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get("https") or None
+
+
 def links_to(urls: Iterable[str]) -> list[Link]:
-    """One to each server, however often it is named, and with or without `/v1`."""
+    """Make one link to each server, however often it is named, and with or without `/v1`."""
     return list({(link.api, link.query): link for link in map(Link, urls)}.values())

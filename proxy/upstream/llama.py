@@ -57,7 +57,7 @@ class LlamaApi:
         return tokens_in(await self.ask("/tokenize", {"content": text}))
 
     async def slots(self) -> list[object]:
-        """The state of each slot. The question wakes a server that sleeps."""
+        """Return the state of each slot. The question wakes a server that sleeps."""
         answer = None if "/slots" in self.missing else await self.ask("/slots")
         if answer is None:
             return []

@@ -30,23 +30,23 @@ class Model:
         self._kind = kind
         self.cache = CacheWatch()
         self.routes: set[str] = set()
-        """The names of those that have asked for it."""
+        """The names of the routes that have asked for this model."""
         self.errors: deque[float] = deque(maxlen=100)
-        """Of the latest estimates, as a share of the actual size."""
+        """The errors of the latest estimates of a prompt's size, each as a share of the actual size."""
         self.adopt(Survey())
 
     def adopt(self, survey: Survey) -> None:
         """Start afresh with a server that is new, or has changed."""
         self.survey = survey
         self.calibrations: defaultdict[str | None, Calibration] = defaultdict(Calibration)
-        """By the `tokenizer` setting, which is the unit of the weights that they convert."""
+        """One calibration for each value of the `tokenizer` setting, since each weighs text differently."""
         self.accounts: LRU[int, Account] = LRU(_ACCOUNTS)
         self.lessons = Lessons()
         self.reading = Speed()
         """How fast the server reads prompts."""
         self.drops = KnownDrops()
         self.missing_paths: set[str] = set()
-        """Those for counting and for slots that this llama-server lacks, and fields that its slots lack."""
+        """The paths, and the fields of a slot, that this build of llama-server has been found to lack."""
         self._warned: set[str] = set()
 
     @property
@@ -72,19 +72,20 @@ class Model:
         return Limits(configured_window or discovered) & learned
 
     def widest_limits(self, configured_window: int | None) -> Limits:
-        """The highest limits of any key, for where no request is asking. A pinned endpoint's don't count."""
+        """The highest limits of any key, for the status page. Those of a pinned endpoint don't count."""
         listed = Limits(configured_window or self.survey.window)
         by_account = defaultdict(lambda: listed, dict.fromkeys(self.accounts, listed))
         for scope, limits in self.lessons.shared(Limits):
             if scope.routing is None:
                 by_account[scope.account] &= limits
         each = list(by_account.values()) or [listed]
-        windows, caps = [limits.window for limits in each], [limits.cap for limits in each if limits.cap]
+        windows = [limits.window for limits in each]
+        caps = [limits.cap for limits in each if limits.cap]
         cap = max(caps, key=lambda cap: cap.allowed) if len(caps) == len(each) else None
         return Limits(max(filter(None, windows), default=None), cap=cap)
 
     def size_pool(self, configured_window: int | None) -> None:
-        """The cache is as large as the server says. If it doesn't say, the window is the best there is."""
+        """Tell the pool how large the cache is. If the server doesn't say, the window stands in for that."""
         if capacity := self.survey.window or self.widest_limits(configured_window).window:
             self.pool.resize(capacity, self.survey.slots or self.pool.slots, self.survey.shares_cache)
 
@@ -93,7 +94,7 @@ class Model:
             account.probed = None
 
     def should_warn(self, topic: str) -> bool:
-        """True once for each topic."""
+        """Return True the first time for each topic, so that a warning is logged once."""
         is_first = topic not in self._warned
         self._warned.add(topic)
         return is_first

@@ -1,4 +1,4 @@
-"""Asking an upstream about itself. One probe is one round of questions, and asks each of them once."""
+"""A probe is one round of questions to an upstream about itself. It fetches each path only once."""
 
 import asyncio
 from collections.abc import Callable
@@ -28,9 +28,9 @@ class Probe:
     on_load: Callable[[], object] = lambda: None
     """Called before a question that may have to wait for a model to load."""
     is_urgent: bool = False
-    """There is a sign that the server has changed, or a cut depends on the answer."""
+    """Whether the server seems to have changed, or a cut depends on the answer."""
     seconds: float | None = None
-    """For each answer, if not the usual."""
+    """How long to wait for each answer, or None for ASK_SECONDS."""
     _answers: dict[str, Answer] = field(default_factory=dict)
 
     @property
@@ -43,7 +43,7 @@ class Probe:
         return self._answers[path]
 
     async def get(self, path: str) -> Json:
-        """The object at this path, or an empty one."""
+        """Return the JSON object at this path, or an empty one."""
         return object_in(await self.fetch(path))
 
     async def post(self, path: str, body: Json) -> Json:
@@ -74,16 +74,17 @@ class Probe:
 
 
 def object_in(answer: Answer) -> Json:
+    """Return the JSON object of a good answer, or an empty one. Raises Inconclusive on status 503."""
     if answer.status == 503:
         raise Inconclusive
     return (answer.status == 200 and try_parse(answer.body)) or {}
 
 
 def escaped(name: str) -> str:
-    """A model's name as one segment of a path, or as a value in a query."""
+    """Escape a model's name as one segment of a path, or as a value in a query."""
     return quote(name, safe="", errors="replace")
 
 
 def is_segment(name: str) -> bool:
-    """No escaping keeps the others from changing the path that they are put in."""
+    """Whether a name can be one segment of a path. These three would change the path, even escaped."""
     return name not in ("", ".", "..")

@@ -38,7 +38,7 @@ class Route:
         self._secrets = [secret.split()[-1].encode() for secret in settings.secrets]  # less any "Bearer"
 
     def headers(self, client: Headers, *, lend_key: bool = True, anthropic: bool = False) -> Headers:
-        """The client's headers as this upstream may see them."""
+        """Return the client's headers that this upstream may see, with the route's own added."""
         added = self._added if lend_key else {}
         sent = [
             (name, value)
@@ -52,11 +52,11 @@ class Route:
         return [*(header for header in sent if header[0] not in added), *added.items()]
 
     def without_credentials(self, sent: Headers) -> Headers:
-        """What `headers` gave, less any key and all that this route added."""
+        """Take any key, and all that this route added, out of what `headers` returned."""
         return [header for header in sent if header[0] not in CREDENTIALS and header[0] not in self._added]
 
     def redacted(self, body: bytes) -> bytes:
-        """Some providers quote a key in the error that refuses it."""
+        """Take the route's secrets out of a body. Some providers quote a key in the error that refuses it."""
         for secret in self._secrets:
             if len(secret) >= 8:  # a shorter one is a placeholder, and would match ordinary words
                 body = body.replace(secret, b"[redacted]")
@@ -71,7 +71,7 @@ class Route:
 
     @property
     def models(self) -> list[Model]:
-        """Those that have been asked for by this route."""
+        """The models that requests by this route have asked for."""
         known = (model for server in self.servers for model in server.models.values())
         return [model for model in known if self.name in model.routes]
 

@@ -23,8 +23,9 @@ class Router:
         }
         for route in self.routes.values():
             route.fallback = self.routes.get(route.settings.fallback or "")
-            if len(choice := [*route.servers, *(route.fallback.servers if route.fallback else ())]) > 1:
-                for server in choice:
+            servers = [*route.servers, *(route.fallback.servers if route.fallback else ())]
+            if len(servers) > 1:
+                for server in servers:
                     server.health.has_stand_in = True
         for server in self._servers.values():
             named = [self.routes[name].settings for name in server.route_names]
@@ -46,14 +47,14 @@ class Router:
         )
 
     async def watch(self) -> None:
-        """Someone is looking at the status. A slow health check goes on, and shows the next time."""
+        """Check the servers for someone who looks at the status. A slow check shows at the next look."""
         if checks := [check for server in self._servers.values() if (check := server.checks.refresh())]:
             await asyncio.wait(checks, timeout=_QUICK_CHECK_SECONDS)
 
     def close_queues(self) -> None:
         for server in self._servers.values():
             server.checks.stop_holding()
-            for pool in server.pools.values():
+            for pool in server.models.pools.values():
                 pool.close()
 
     async def close(self) -> None:
@@ -67,7 +68,7 @@ class Router:
         server = self._servers.setdefault((link.api, link.query), Server(link, self._settings.max_queue))
         server.route_names.append(name)
         if route.kv_cache != "auto":
-            server.kv_cache = route.kv_cache
+            server.models.kv_cache = route.kv_cache
         return server
 
 
@@ -79,4 +80,4 @@ def _may_ask(server: Server, takes_keys: bool) -> bool:
     """
     if server.kind.traits.runs_its_own_model:
         return True
-    return server.link.root.startswith("http://") and not (takes_keys and server.health.is_up)
+    return server.link.is_plain_http and not (takes_keys and server.health.is_up)

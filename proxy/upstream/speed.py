@@ -8,7 +8,7 @@ _DECAY = 0.9
 
 @dataclass(slots=True)
 class Speed:
-    """Tokens and seconds are summed apart, so a long prompt counts for more than a short one's overhead."""
+    """A decaying average. A long prompt weighs more than a short one, whose time is mostly overhead."""
 
     _tokens: float = 0
     _seconds: float = 0

@@ -1,4 +1,4 @@
-"""Asking llama-server what its chat template makes of a request. No question here runs the model."""
+"""Asks llama-server what its chat template makes of a request. No question here runs the model."""
 
 from proxy.dialects.jsontree import Json, at, text_at, try_parse
 from proxy.dialects.request import Request
@@ -16,7 +16,7 @@ class CannotRender(Exception):
 
 
 async def refusal_of(llama: LlamaApi, request: Request) -> Answer | None:
-    """The error that the request would meet, or None if it renders. Raises CannotRender."""
+    """Return the error that the request would meet, or None if it renders. Raises CannotRender."""
     answer = await llama.ask(request.dialect.count_path, request.encode(), _ASK_SECONDS)
     if answer is None or answer.status not in _TEMPLATE_STATUSES:
         raise CannotRender

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from proxy.commands.connect import connect
-from proxy.upstream import server
+from proxy.upstream import discovery
 from tests.servers.mocks import VLLM, Anthropic, LMStudio, SGLang
 from tests.support.proxy import kinds
 from tests.support.wires import CHAT, MESSAGES, TEXT
@@ -100,7 +100,7 @@ async def test_connect_picks_the_loaded_model_and_passes_over_a_route_that_is_do
 
 
 async def test_a_provider_is_asked_what_it_is_only_once(upstream, serve, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "unknown", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "unknown", 0)
     proxy = await serve()
     for model in ("m", "m", "another"):
         await proxy.ask(CHAT, model=model)

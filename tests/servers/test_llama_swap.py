@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from lab.llama import llama_server
-from proxy.upstream import server
+from proxy.upstream import discovery
 from tests.agents import user, work
 from tests.servers.llama_swap import LOADING, llama_swap
 from tests.support import acts
@@ -15,7 +15,7 @@ from tests.support.wires import CHAT, CHAT_STREAM, TEXT, events_in
 
 @pytest.fixture
 async def swap(upstream, cloud, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "llama", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "local", 0)
     upstream.as_llama(4096)
     cloud.as_llama(32768)
     async with llama_swap({"m": upstream.url, "org/large 1": cloud.url}) as swap:

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.pipeline.decide import rejections
-from proxy.upstream import server
+from proxy.upstream import discovery
 from tests.servers.mocks import LMStudio
 from tests.support import acts
 from tests.support.acts import Gate
@@ -33,7 +33,7 @@ async def test_the_model_that_was_asked_for_is_loaded_to_find_its_window(wire, s
 
 @pytest.mark.parametrize("name", ["m", "any other name"])
 async def test_a_loaded_model_is_followed_and_gets_no_request_of_ours(name, studio, serve, log, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "volatile", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "local", 0)
     proxy = await serve(upstream=studio.url)
     for window in (8192, 32768):
         studio.loaded["m"] = window

@@ -8,7 +8,7 @@ import pytest
 
 from lab.ollama import create_model, ollama
 from proxy.commands.connect import connect
-from proxy.upstream.server import _FRESH_SECONDS
+from proxy.upstream.discovery import _FRESH_SECONDS
 from tests.agents import user, work
 from tests.support import acts
 from tests.support.proxy import kinds
@@ -68,7 +68,7 @@ async def test_each_model_has_its_own_window_in_every_api_and_spelling(server, s
 
 
 async def test_a_window_that_another_client_chose_is_not_taken_for_ours(server, serve, log, monkeypatch):
-    monkeypatch.setitem(_FRESH_SECONDS, "volatile", 0)
+    monkeypatch.setitem(_FRESH_SECONDS, "local", 0)
     proxy = await serve(upstream=server.url)
     await proxy.ask(CHAT, model="noise", cap=1)
     load(server, "noise", num_ctx=8192)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from proxy.upstream import counting, probe, server
+from proxy.upstream import backoff, counting, discovery, probe
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import eventually, kinds
@@ -89,7 +89,7 @@ async def test_a_restart_with_another_window_is_followed(wire, before, after, up
 
 
 async def test_a_cut_does_not_outlast_its_window_however_quick_the_restart(upstream, serve, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "llama", math.inf)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "local", math.inf)
     proxy = await serve()
     for window in (16_384, 4096, 32_768):
         upstream.as_llama(window)
@@ -107,7 +107,7 @@ async def test_a_listed_window_of_a_local_server_is_followed(upstream, serve, lo
 
 
 async def test_a_restart_with_another_model_forgets_the_rules(upstream, serve, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "llama", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "local", 0)
     upstream.as_llama(4096)
     upstream.will(acts.unknown_parameter("seed"))
     proxy = await serve()
@@ -155,7 +155,7 @@ async def test_props_that_hang_are_waited_for_once_and_the_model_list_is_used(
 
 async def test_after_a_probe_has_hung_the_next_runs_beside_the_requests(upstream, serve, log, monkeypatch):
     monkeypatch.setattr(probe, "ASK_SECONDS", 0.05)
-    monkeypatch.setattr(server, "_FIRST_BACKOFF", 1e-9)
+    monkeypatch.setattr(backoff, "_FIRST_SECONDS", 1e-9)
     upstream.as_llama(4096)
     upstream.will([Gate()], acts.after(gate := Gate(), upstream.unscripted), at="/props")
     proxy = await serve()
@@ -212,7 +212,7 @@ async def test_an_older_build_is_asked_for_that_call_once(upstream, serve):
 async def test_a_gateway_that_is_not_ready_does_not_settle_what_is_behind_it(
     upstream, serve, log, monkeypatch
 ):
-    monkeypatch.setitem(server._FRESH_SECONDS, "unknown", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "unknown", 0)
     upstream.as_llama(4096)
     upstream.will(acts.reject("Bad Gateway", 502), at="/props")
     proxy = await serve()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.upstream import checks, health, probe, server
+from proxy.upstream import backoff, checks, discovery, health, probe
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import changes, eventually, kinds, posting, soon
@@ -253,7 +253,7 @@ async def test_a_server_of_no_known_kind_that_falls_silent_loses_its_request_to_
     upstream.will([gate := Gate()])
     proxy = await serve(upstream=urls([upstream, second]))
     answer = proxy.begin(CHAT)
-    await eventually(lambda: gate.reached.is_set() and first_server(proxy).checks._is_prompt)
+    await eventually(lambda: gate.reached.is_set() and first_server(proxy).checks._answers_while_busy)
     monkeypatch.setattr(checks, "HUNG_AFTER_SECONDS", 0.01)
     upstream.unscripted = [Gate()]
     assert (CHAT.text(await answer), len(second.asked)) == (TEXT, 1)
@@ -268,7 +268,7 @@ async def test_a_server_that_runs_into_answer_timeout_does_not_lead_to_the_fallb
 
 
 async def test_a_server_of_no_known_kind_is_asked_nothing_while_it_writes(upstream, serve, monkeypatch):
-    monkeypatch.setitem(server._FRESH_SECONDS, "unknown", 0)
+    monkeypatch.setitem(discovery._FRESH_SECONDS, "unknown", 0)
     upstream.will(acts.interrupted(gate := Gate()))
     proxy = await serve()
     answer = proxy.begin(CHAT_STREAM)
@@ -292,7 +292,7 @@ async def test_a_gateway_that_fails_only_paths_that_it_lacks_is_up(upstream, ser
 
 
 async def test_a_model_list_that_was_slow_is_not_asked_for_beside_a_request(upstream, serve, monkeypatch):
-    monkeypatch.setattr(server, "_FIRST_BACKOFF", 1e-9)
+    monkeypatch.setattr(backoff, "_FIRST_SECONDS", 1e-9)
 
     def slow(_):
         monkeypatch.setattr(probe, "ASK_SECONDS", 0.001)

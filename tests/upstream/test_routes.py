@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.upstream import server
+from proxy.upstream import model_table
 from tests.support import acts
 from tests.support.proxy import changes
 from tests.support.wires import CHAT, TEXT
@@ -151,7 +151,7 @@ async def test_the_upstreams_url_may_take_any_usual_form(given, target, upstream
 
 
 async def test_a_flood_of_model_names_is_bounded_and_spares_the_model_in_use(serve, monkeypatch):
-    monkeypatch.setattr(server, "_MODELS", 4)
+    monkeypatch.setattr(model_table, "_MODELS", 4)
     proxy = await serve()
     models = proxy.server.router.routes["default"].place().models
 

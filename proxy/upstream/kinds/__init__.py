@@ -1,7 +1,7 @@
 """The kinds of server, one to a module, and how to tell which one an upstream is.
 
 `base.ServerKind` is any OpenAI-compatible API. Each other kind overrides what it does differently.
-To add a kind, write such a module and list it here.
+To add a kind, write such a module and add its class to KINDS.
 """
 
 from proxy.upstream.kinds.anthropic import Anthropic
@@ -18,8 +18,7 @@ from proxy.upstream.probe import Probe
 __all__ = ["GENERIC", "ModelCard", "ServerKind", "Survey", "identify"]
 
 GENERIC = ServerKind()
-# `/props` and the model list, which are asked for anyway, tell these apart.
-_EVIDENT: tuple[ServerKind, ...] = (
+KINDS: tuple[ServerKind, ...] = (
     LlamaServer(),
     LlamaRouter(),
     LlamaSwap(),
@@ -27,21 +26,24 @@ _EVIDENT: tuple[ServerKind, ...] = (
     VLLM(),
     SGLang(),
     Anthropic(),
+    Ollama(),
+    LMStudio(),
 )
-# These list no windows, and each takes one more question.
-_HIDDEN: tuple[ServerKind, ...] = (Ollama(), LMStudio())
+"""The known kinds, in the order in which they are tried."""
 
 
 async def identify(probe: Probe, expected: ServerKind = GENERIC) -> ServerKind:
-    """It loads no model, and takes one question if the server is still the `expected` one."""
+    """Find the server's kind. This loads no model, and asks little if the kind is still `expected`."""
     if expected is not GENERIC and await expected.recognise(probe):
         return expected
-    for kind in _EVIDENT:
+    for kind in KINDS:
+        if kind.lists_no_windows and not await _has_a_list_without_windows(probe):
+            continue
         if await kind.recognise(probe):
             return kind
-    cards = await GENERIC.cards(probe)
-    if (await GENERIC.listing(probe)).status == 200 and not any(card.window for card in cards.values()):
-        for kind in _HIDDEN:
-            if await kind.recognise(probe):
-                return kind
     return GENERIC
+
+
+async def _has_a_list_without_windows(probe: Probe) -> bool:
+    cards = await GENERIC.cards(probe)
+    return (await GENERIC.listing(probe)).status == 200 and not any(card.window for card in cards.values())

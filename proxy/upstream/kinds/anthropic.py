@@ -12,7 +12,7 @@ class Anthropic(ServerKind):
     name = "Anthropic's API"
 
     async def recognise(self, probe: Probe) -> bool:
-        """By the form of its list, or of its refusal to give one without those headers."""
+        """Go by the form of the model list, or of the refusal to give one without Anthropic's headers."""
         answer = await probe.fetch("/v1/models")
         match try_parse(answer.body):
             case {"data": [{"type": "model"}, *_], "has_more": bool()}:
@@ -23,18 +23,20 @@ class Anthropic(ServerKind):
         return False
 
     async def listing(self, probe: Probe, query: str = "") -> Answer:
-        return await probe.fetch(f"/v1/models{query or '?limit=1000'}", _in_its_form(probe.headers))
+        return await probe.fetch(f"/v1/models{query or '?limit=1000'}", _anthropic_headers(probe.headers))
 
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
         entries = await self.entries(probe)
         entry = entries.get(model, {})
         if entries and not entry and is_segment(model):  # an alias, which the list leaves out
-            entry = object_in(await probe.fetch(f"/v1/models/{escaped(model)}", _in_its_form(probe.headers)))
+            entry = object_in(
+                await probe.fetch(f"/v1/models/{escaped(model)}", _anthropic_headers(probe.headers))
+            )
         return Survey(card_of(entry).window)
 
 
-def _in_its_form(headers: Headers) -> Headers:
-    """An OpenAI client names no version, and gives its key as a bearer token."""
+def _anthropic_headers(headers: Headers) -> Headers:
+    """Convert the headers of an OpenAI client, which names no version and gives a bearer token."""
     given = dict(headers)
     if _VERSION in given:
         return headers

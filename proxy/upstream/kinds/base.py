@@ -1,4 +1,4 @@
-"""What can be asked of any kind of server, and the answers for a plain OpenAI-compatible API."""
+"""The base class of every kind of server, which is also how a plain OpenAI-compatible API is treated."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -31,14 +31,14 @@ class Survey:
     shares_cache: bool | None = None
     """Whether requests that overfill the cache together abort each other. llama-server doesn't say."""
     is_llama: bool = False
-    """llama-server runs it, so prompts can be counted, and one that is too long is refused."""
+    """Whether llama-server runs the model. Outside this package, use `Model.traits` or `Server.llama`."""
     takes_images: bool | None = None
     identity: int = 0
-    """Changes with the model file, the template and the build."""
+    """A digest that changes with the model file, the template and the build."""
     process: Process = field(default=Process(), compare=False)
-    """A restart or a sleep empties the cache, and leaves all that was learned true."""
+    """The state of the server's process. It is not compared, since a restart or a sleep changes no limit."""
     is_alias: bool = field(default=False, compare=False)
-    """The server runs the model under another name."""
+    """Whether the server runs the model under another name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,39 +55,47 @@ class ModelCard:
 class ServerKind:
     name = "An OpenAI-compatible API"
     owner: str | None = None
-    """The `owned_by` in its model list, if that gives it away."""
+    """The `owned_by` in the server's model list, if that identifies the kind."""
+    lists_no_windows = False
+    """The server's model list has no windows, so one that lists some need not be tested for this kind."""
     traits = PROVIDER
-    """How it behaves, unless llama-server turns out to run the model."""
+    """How the server behaves, unless llama-server turns out to run the model."""
+    answers_to_any_name = False
+    """The server runs one model, whatever name a request gives."""
     loads_on_demand = False
     """Each model has a process and a cache of its own, which starts at its first request."""
     is_volatile = False
-    """Its windows change without notice, and it is cheap to ask at every turn."""
+    """The server's windows change without notice, and are cheap to ask for at every turn."""
     truncates = False
-    """It answers a prompt that is too long from a part of it, and does not say so."""
+    """The server drops a part of a prompt that is too long, and does not say so."""
     hides_overflow = False
-    """It reports a prompt that is too long as a full cache, or as an empty reply."""
+    """The server reports a prompt that is too long as a full cache, or as an empty reply."""
     health_path = "/v1/models"
-    """It is answered at once however busy the server is, and with 503 while it can't serve."""
+    """A path that the server answers at once however busy it is, and with 503 while it can't serve."""
     routing_header: bytes | None = None
-    """It is a router, and keeps the requests that have the same value in this header on one server."""
+    """For a router, the header whose value keeps a conversation on one of its servers."""
     how_to_enlarge = "Use a model with {}"
     """Advice for a window that is too small, with a place for the size."""
 
     async def recognise(self, probe: Probe) -> bool:
-        return any(entry.get("owned_by") == self.owner for entry in (await self.entries(probe)).values())
+        """Whether the server is of this kind. This must load no model."""
+        owners = {text_at(entry, "owned_by") for entry in (await self.entries(probe)).values()}
+        return self.owner in owners
 
     async def listing(self, probe: Probe, query: str = "") -> Answer:
+        """Fetch the model list."""
         return await probe.fetch(f"/v1/models{query}")
 
     async def entries(self, probe: Probe) -> dict[str, Json]:
+        """The entries of the model list, by name."""
         return entries_in(object_in(await self.listing(probe)))
 
     async def cards(self, probe: Probe) -> dict[str, ModelCard]:
-        """By the names in its list. This never loads a model."""
+        """What the server says of each model in its list. This must load no model."""
         return {name: card_of(entry) for name, entry in (await self.entries(probe)).items()}
 
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
-        """For a request that names this model, which may be loaded to find out. No other is."""
+        """Find out how the server runs a requested model. This may load that model, and no other."""
         return Survey(window_in(await self.cards(probe), model))
 
     def traits_of(self, survey: Survey) -> Traits:
@@ -99,7 +107,7 @@ class ServerKind:
         return ""
 
     def reports_outage(self, answer: Answer) -> bool:
-        """Whether this error is a router's word that it can reach none of its servers."""
+        """Whether a router says with this error that it can reach none of its servers."""
         return False
 
     def is_loading_text(self, event: Json) -> bool:
@@ -112,7 +120,7 @@ def entries_in(listing: Json) -> dict[str, Json]:
 
 
 def card_of(entry: Json) -> ModelCard:
-    """From an entry of a model list, in the fields that providers commonly add."""
+    """Read the fields that providers commonly add to an entry of their model list."""
     status = text_at(entry, "status", "value")
     flags = [flag for path in _IMAGE_FLAGS if isinstance(flag := at(entry, *path), bool)]
     return ModelCard(
@@ -124,6 +132,7 @@ def card_of(entry: Json) -> ModelCard:
 
 
 def holds(features: object, feature: str) -> bool | None:
+    """Whether a list of features has this one, or None if there is no list."""
     return feature in features if isinstance(features, list) else None
 
 
@@ -134,8 +143,11 @@ def window_in(cards: dict[str, ModelCard], model: str) -> int | None:
 
 
 def listed_as(name: str, listed: Collection[str]) -> str | None:
-    """Gemini lists a name with a prefix, Ollama with a tag, Anthropic with a date, and OpenRouter without
-    a variant such as `:nitro`."""
+    """Return the spelling under which a model is listed, or None if it is not.
+
+    Gemini lists a name with a prefix, Ollama with a tag, Anthropic with a date, and OpenRouter without a
+    variant such as `:nitro`.
+    """
     dated = [other for other in listed if other[:-9] == name and other[-8:].isdecimal()]
     spellings = (name, f"models/{name}", f"{name}:latest", *dated, name.rpartition(":")[0] or name)
     return next((spelling for spelling in spellings if spelling in listed), None)

@@ -14,6 +14,7 @@ _HOW_TO_ENLARGE = "Start llama-server with a -c that gives each slot {}"
 class LlamaServer(ServerKind):
     name = "llama-server"
     traits = OWN_MODEL
+    answers_to_any_name = True
     health_path = "/health"
     how_to_enlarge = _HOW_TO_ENLARGE
 
@@ -50,6 +51,7 @@ class LlamaRouter(ServerKind):
 
 
 def read_props(props: Json) -> Survey:
+    """Read an answer of `/props`. The survey is empty if the answer is not llama-server's."""
     if not (window := count_at(props, "default_generation_settings", "n_ctx")):
         return Survey()
     vision = at(props, "modalities", "vision")

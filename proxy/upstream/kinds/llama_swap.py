@@ -1,10 +1,10 @@
 """llama-swap, which starts a server for each model on demand, and stops others to make room.
 
-All under `/upstream/MODEL/` goes to that model's server, and starts it if need be. `/running` starts none.
-Counts go there too, past llama-swap's own filters.
+Every path under `/upstream/MODEL/` goes to that model's server, and starts it if need be. Token counts go
+that way too, past llama-swap's own filters. `/running` starts no server.
 
 With `sendLoadingState`, the loading text reaches the client but is not taken for content, so an error after
-it can still be cured. One with no cure is sent as an event.
+it can still be cured. An error with no cure is sent as an event.
 """
 
 from dataclasses import replace
@@ -33,8 +33,8 @@ class LlamaSwap(ServerKind):
             return Survey()
         # A swap that only confirms the window may be undone by another agent before the request is sent.
         # `/running` lists no aliases, so only the model's own server can say what an alias stands for now.
-        may_stand = known.window and not (probe.is_urgent or known.is_alias)
-        if may_stand and model not in await _ready(probe):
+        can_keep_window = known.window and not (probe.is_urgent or known.is_alias)
+        if can_keep_window and model not in await _ready(probe):
             return replace(known, process=Process(is_stopped=True))
         found = await self._load(probe, model)
         return replace(found, is_alias=model not in await _ready(probe))
@@ -51,7 +51,7 @@ class LlamaSwap(ServerKind):
         return f"/upstream/{escaped(model)}"
 
     def is_loading_text(self, event: Json) -> bool:
-        """It comes as reasoning, in chunks that lack the id and all else that a model's have."""
+        """The loading text comes as reasoning, in chunks that lack the id and a model's other fields."""
         match event:
             case {"choices": [{"delta": {"reasoning_content": str(), **more}}]}:
                 return not more and "id" not in event
@@ -59,5 +59,6 @@ class LlamaSwap(ServerKind):
 
 
 async def _ready(probe: Probe) -> set[str]:
+    """The names of the models whose servers are running."""
     running = objects((await probe.get("/running")).get("running"))
     return {text_at(entry, "model") for entry in running if entry.get("state") == "ready"}

@@ -17,11 +17,14 @@ class LMStudio(ServerKind):
     name = "LM Studio"
     traits = OWN_MODEL
     owner = "organization_owner"
-    loads_on_demand = is_volatile = hides_overflow = True
+    lists_no_windows = True
+    loads_on_demand = True
+    is_volatile = True
+    hides_overflow = True
     how_to_enlarge = "In LM Studio, raise the model's context length to {}"
 
     async def recognise(self, probe: Probe) -> bool:
-        # It answers 200 to any path, so only the body shows whether it has this one.
+        # LM Studio answers 200 to any path, so only the body shows whether it has this one.
         is_recent = any("loaded_instances" in model for model in await _models(probe))
         return is_recent or await super().recognise(probe)
 
@@ -43,7 +46,7 @@ class LMStudio(ServerKind):
         models = await _models(probe)
         is_its_own = any(entry.get("key") == model for entry in models)
         if not _serving(models, model) and (is_its_own or (models and not _instances(models))):
-            # Unlike its call for loading, a request follows the user's settings for unloading other models.
+            # Unlike its call for loading, a chat follows the user's settings for unloading other models.
             hello = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
             await probe.load("/v1/chat/completions", hello)
         return _survey_of(_serving(await _models(probe), model))
@@ -54,7 +57,7 @@ async def _models(probe: Probe) -> list[Json]:
 
 
 def _instances(models: list[Json]) -> list[Json]:
-    """Those that can chat."""
+    """The loaded instances of the models that can chat."""
     chatting = (model for model in models if model.get("type") != "embedding")
     return [instance for model in chatting for instance in objects(model.get("loaded_instances"))]
 
@@ -70,10 +73,10 @@ def _serving(models: list[Json], name: str) -> list[Json]:
 
 
 def _survey_of(instances: list[Json]) -> Survey:
-    """`max_context_length` is only what the model was trained to."""
+    """Describe the smallest instance. `max_context_length` is not used, since it is the trained length."""
     smallest = min(instances, key=lambda one: count_at(one, "config", "context_length") or 0, default={})
     window, slots = count_at(smallest, "config", "context_length"), count_at(smallest, "config", "parallel")
-    # Its parallel requests share one cache unless the user turns that off, which the list doesn't show.
+    # Parallel requests share one cache unless the user turns that off, which the list doesn't show.
     return Survey(window, slots, shares_cache=(slots or 1) > 1)
 
 

@@ -19,12 +19,15 @@ _REMEMBERED = 1024
 class Ollama(ServerKind):
     name = "Ollama"
     traits = Traits(runs_its_own_model=True, is_free=True, knows_only_functions=True)
-    loads_on_demand = is_volatile = truncates = True
+    lists_no_windows = True
+    loads_on_demand = True
+    is_volatile = True
+    truncates = True
     how_to_enlarge = "Raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, to {}"
 
     def __init__(self) -> None:
         self._capabilities: LRU[str, list[Any]] = LRU(_REMEMBERED)
-        """By a model's digest, since each takes Ollama a read of the model's file."""
+        """Each model's capabilities by its digest. Ollama reads the model's file each time it is asked."""
 
     async def recognise(self, probe: Probe) -> bool:
         return isinstance((await probe.get("/api/ps")).get("models"), list)
@@ -49,7 +52,7 @@ class Ollama(ServerKind):
             return known
         if model.endswith((":cloud", "-cloud")) or "remote_host" in await _find(probe, "/api/tags", model):
             return Survey()  # it runs elsewhere, so there is nothing to load
-        # Even if it is loaded: another client may have chosen a num_ctx that our request would not get.
+        # A loaded model is loaded again, since another client may have chosen a num_ctx that we won't get.
         await probe.load("/api/generate", {"model": model})
         return await _survey_loaded(probe, model)
 
@@ -81,6 +84,6 @@ async def _find(probe: Probe, path: str, model: str) -> Json:
 
 
 def _in_full(name: str) -> str:
-    """Names are the same in any case, and with or without the default registry, namespace and tag."""
+    """Spell a name one way. Ollama ignores its case, and the default registry, namespace and tag."""
     name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"

@@ -23,9 +23,9 @@ class SGLang(ServerKind):
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
         info, listed = await _server_info(probe), await super().survey(probe, model, known)
         window = count_at(info, "max_req_input_len") or listed.window
-        # When its cache fills, it puts requests back in its own queue.
+        # When SGLang's cache fills, it puts requests back in its own queue and aborts none.
         return Survey(window, count_at(info, "max_running_requests"), shares_cache=False)
 
 
 async def _server_info(probe: Probe) -> Json:
-    return await probe.get("/server_info") or await probe.get("/get_server_info")  # its earlier name
+    return await probe.get("/server_info") or await probe.get("/get_server_info")  # the path's earlier name

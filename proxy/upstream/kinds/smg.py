@@ -31,23 +31,19 @@ class SMG(ServerKind):
     how_to_enlarge = "Give each of SMG's workers a window of {}"
 
     async def recognise(self, probe: Probe) -> bool:
-        """One that leads to a provider is treated as a provider."""
+        """An SMG that leads to a provider is not recognised, so that it is treated as a provider."""
         return _ERROR_CODE in dict((await probe.fetch("/props")).headers) and all(
             entry.get("owned_by") == "self_hosted" for entry in (await self.entries(probe)).values()
         )
 
     async def cards(self, probe: Probe) -> dict[str, ModelCard]:
-        cards, workers = (
-            await super().cards(probe),
-            list(objects((await probe.get("/workers")).get("workers"))),
-        )
-        each = await asyncio.gather(*(_windows(worker, probe.link) for worker in workers))
-        return {
-            name: replace(
-                card, window=min(filter(None, (one.get(name) for one in each)), default=card.window)
-            )
-            for name, card in cards.items()
-        }
+        cards = await super().cards(probe)
+        workers = objects((await probe.get("/workers")).get("workers"))
+        by_worker = await asyncio.gather(*(_windows(worker, probe.link) for worker in workers))
+        for name, card in cards.items():
+            known = filter(None, (windows.get(name) for windows in by_worker))
+            cards[name] = replace(card, window=min(known, default=card.window))
+        return cards
 
     async def survey(self, probe: Probe, model: str, known: Survey) -> Survey:
         if not (cards := await self.cards(probe)):
@@ -55,12 +51,12 @@ class SMG(ServerKind):
         return Survey(window_in(cards, model), shares_cache=False)
 
     def reports_outage(self, answer: Answer) -> bool:
-        """It has tried other workers before it says so, and stays "ready" for minutes without any."""
+        """SMG gives these codes after trying its other workers. Its readiness lags minutes behind."""
         return dict(answer.headers).get(_ERROR_CODE) in _NO_WORKER
 
 
 async def _windows(worker: Json, gateway: Link) -> dict[str, int | None]:
-    """Of the models that this worker serves."""
+    """The window of each model that this worker serves."""
     windows = {
         text_at(model, "id"): count_at(model, "context_length") for model in objects(worker.get("models"))
     }
@@ -77,7 +73,7 @@ async def _windows(worker: Json, gateway: Link) -> dict[str, int | None]:
 
 
 def may_ask(worker: str, gateway: Link) -> bool:
-    """A worker on the loopback of another machine is not whatever has that port on this one."""
+    """Whether a worker's URL can be used from here. Another machine's loopback address can't."""
     try:
         parts = urlsplit(worker)
     except ValueError:
