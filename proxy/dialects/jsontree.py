@@ -30,7 +30,7 @@ _TYPE_NAMES = {
 
 
 def parse(data: bytes) -> Json:
-    """The request's object."""
+    """Parse a request's body. Raises a Failure unless it is a JSON object of a bearable size."""
     if len(data) > 2 * MAX_VALUES and sum(data.count(mark) for mark in b"[{,") > MAX_VALUES:
         raise TooLarge(f"The request holds over {MAX_VALUES:,} brackets and commas.")
     body = _parse_anything(data) if len(data) > LARGE else _parse_small(data)
@@ -40,7 +40,7 @@ def parse(data: bytes) -> Json:
 
 
 def _parse_small(data: bytes) -> Any:
-    """pydantic's parser takes half the time of `json`, and parsing is the largest cost of a long request."""
+    """Parse with pydantic, which is faster than `json`. Parsing is the largest cost of a long request."""
     try:
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     except ValueError:
@@ -48,7 +48,7 @@ def _parse_small(data: bytes) -> Any:
 
 
 def _parse_anything(data: bytes) -> Any:
-    """The slower parser reads lone surrogates, and its calls back into Python let other threads run."""
+    """Parse with `json`, which reads lone surrogates. Its `object_hook` lets other threads run meanwhile."""
     try:
         return json.loads(data, parse_constant=refuse_constant, object_hook=lambda value: value)
     except RecursionError:
@@ -58,11 +58,9 @@ def _parse_anything(data: bytes) -> Any:
 
 
 def try_parse(data: bytes) -> Json | None:
-    """The object in an upstream's answer, or None if there is none."""
+    """Return the object in an upstream's answer, or None if there is none."""
     try:
-        value = from_json(
-            data, cache_strings="keys"
-        )  # twice as quick, which counts for each event of a stream
+        value = from_json(data, cache_strings="keys")  # faster than `json`, for each event of a stream
     except ValueError:
         try:
             value = json.loads(data.decode(errors="replace"))
@@ -83,7 +81,7 @@ def encode(body: Json) -> bytes:
 
 
 def json_text(value: Any) -> str:
-    """A value as text, less the cache marker that clients move from turn to turn."""
+    """Return a value as JSON text, without the cache marker that clients move from turn to turn."""
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if key != "cache_control"}
     return json.dumps(value, ensure_ascii=False)
@@ -129,7 +127,7 @@ def optional(value: Any, path: Path, *types: type) -> Any:
 
 
 def at(value: Any, *keys: str) -> Any:
-    """The value under these keys, or None."""
+    """Return the value under these nested keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -146,7 +144,7 @@ def count_at(value: Any, *keys: str) -> int | None:
 
 
 def put(tree: Any, path: Path, value: str | Json | None) -> Any:
-    """A copy with this value at the path, or with nothing there if it is None.
+    """Return a copy with this value at the path, or with nothing there if it is None.
 
     A text that replaces an object or an array is parsed as JSON first.
     """

@@ -35,7 +35,7 @@ class Reader:
         self._memory = _Memory()
 
     def history(self, body: Json) -> History:
-        """The view of this body. Raises a Failure that names the first field of the wrong type."""
+        """Return the body's history. Raises a Failure that names the first field of the wrong type."""
         dialect = self.dialect
         try:
             items = dialect.items(body)
@@ -61,7 +61,7 @@ class Reader:
         return self._fixed_entry(tools, _tool_text)
 
     def _parts(self, items: list[Any], known: dict[int, list[Part]], index: int) -> list[Part]:
-        """Kept in `known`, since applying a cut asks several times for each entry that it changes."""
+        """Return an entry's parts. They are cached in `known`, since applying a cut asks several times."""
         if index not in known:
             known[index] = self.dialect.read(items[index])[1]
         return known[index]
@@ -99,7 +99,7 @@ class Reader:
 
 
 class _Memory:
-    """Entries by key, for threads to share. `cachetools` is too slow for a lookup of every message."""
+    """An LRU cache of entries that threads share. `cachetools` is too slow to look up every message."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[int, Entry] = OrderedDict()
@@ -120,7 +120,7 @@ class _Memory:
         return kept
 
     def make_room(self, entries: int) -> None:
-        """Before a history is read. One that is too long for the memory widens it, until it is full again."""
+        """Evict entries before a history is read. A very long history raises the limit for a while."""
         with self._lock:
             usual = _REMEMBERED_BYTES if self._bytes > self._most_bytes else self._most_bytes
             self._most_bytes = max(usual, 2 * entries * _ENTRY_BYTES)
@@ -133,7 +133,7 @@ def _size_of(entry: Entry) -> int:
 
 
 def _tool_text(tool: Any) -> str:
-    """As the model sees it. A deferred tool is not in the prompt until a search has found it."""
+    """Return a tool's text in the prompt. A deferred tool has none until a search has found it."""
     if at(tool, "defer_loading") is True:
         return ""
     if isinstance(members := at(tool, "tools"), list):  # a namespace
@@ -142,7 +142,7 @@ def _tool_text(tool: Any) -> str:
 
 
 def _discounting_summarised(entries: list[Entry]) -> list[Entry]:
-    """What precedes the provider's own compaction weighs nothing, since the provider does not read it."""
+    """Give no weight to the entries before the provider's own compaction, since it does not read them."""
     ends = [index for index, entry in enumerate(entries) if entry.is_summary]
     if not ends:
         return entries
@@ -156,5 +156,5 @@ def _discounting_summarised(entries: list[Entry]) -> list[Entry]:
 def _keys(values: list[Any]) -> list[int]:
     try:
         return [hash(marshal.dumps(value, _MARSHAL_VERSION)) for value in values]
-    except ValueError:  # only nesting can be too much for it
+    except ValueError:  # marshal refuses JSON only if it is nested too deeply
         raise too_deep() from None

@@ -24,7 +24,7 @@ _ANSWER_SHAPE = (
 
 @dataclass(frozen=True)
 class Envelope:
-    """A body that is known to be a request, before its route says how to count it."""
+    """A parsed request whose history has not been read yet, because its route chooses the `Reader`."""
 
     dialect: Dialect
     body: Json
@@ -96,7 +96,7 @@ class Request:
 
     @property
     def wants_no_reply(self) -> bool:
-        """Its cap is zero, which has the upstream read the prompt into its cache and stop."""
+        """Whether the cap is zero, which has the upstream read the prompt into its cache and stop."""
         caps = [self.body.get(name) for name in self.dialect.fields.caps]
         return {cap for cap in caps if cap is not None and not isinstance(cap, bool)} in ({0}, {"0"})
 
@@ -106,7 +106,7 @@ class Request:
 
     @property
     def wants_the_servers_own_reply(self) -> bool:
-        """Its reply is stored as the server wrote it, or comes with the probability of each token."""
+        """Whether the reply is stored as the server wrote it, or comes with each token's probability."""
         has_probabilities = any(self.body.get(name) for name in ("logprobs", "top_logprobs", "n_probs"))
         return has_probabilities or self.asks_to_be_stored or bool(self.body.get("background"))
 
@@ -117,7 +117,7 @@ class Request:
 
     @property
     def has_answer_format(self) -> bool:
-        """Whether a grammar or a schema shapes its answer."""
+        """Whether a grammar or a schema shapes the answer."""
         body = self.body
         formats = (
             body.get("response_format"),
@@ -143,9 +143,9 @@ class Request:
         return self._with_fields(self.body | {"model": model})
 
     def capped(self, limit: int, *, is_for_llama: bool = False, is_exact: bool = False) -> "Request":
-        """Lower each cap field to the limit, or set one if there is none. Nothing is raised.
+        """Lower each cap field to the limit, or set one if there is none. No cap is ever increased.
 
-        Unless it `is_exact`, a limit that some APIs would refuse as too low is taken for their lowest.
+        Without `is_exact`, a limit below the lowest cap that every API takes is raised to that cap.
         """
         if self.wants_no_reply:
             return self
@@ -166,7 +166,11 @@ class Request:
         return self._with_fields(self.body | {"stream": True})
 
     def followed_by(self, items: Sequence[Json], *, is_in_call: bool = False) -> "Request":
-        """With these items after its history. A call that is being continued already meets `required`."""
+        """Return the request with these items after its history.
+
+        `is_in_call` says that they end inside a call. `tool_choice` then goes, or it would force a second
+        one.
+        """
         body = self.body | {self.dialect.fields.history: [*self.dialect.items(self.body), *items]}
         if is_in_call:
             body.pop("tool_choice", None)
@@ -176,6 +180,7 @@ class Request:
         return self._with_fields(self.dialect.asking_for_usage(self.body)) if self.streams else self
 
     def filtered(self, rules: Iterable[Rule]) -> tuple["Request", tuple[Rule, ...]]:
+        """Return the request with these rules applied, and the rules that changed it."""
         body, applied = apply_rules(self.body, rules)
         counted = (self.dialect.fields.history, "tools", self.dialect.system_field or "")
         if all(body.get(name) is self.body.get(name) for name in counted):
@@ -183,7 +188,7 @@ class Request:
         return self.with_body(body), applied
 
     def weighing_media(self, media_weight: Callable[[int], int]) -> "Request":
-        """The same request, with these weights for its images and files, in it and in all its edits."""
+        """Return the request with these weights for its images and files. Its edits keep the weights."""
         history = self.history
         return (
             replace(self, timeline=Timeline(history.weighing_media(media_weight))) if history.media else self
@@ -197,6 +202,7 @@ class Request:
         return self.with_body(json.loads(LONE_SURROGATE.sub(REPLACEMENT, text)))
 
     def edited(self, edits: Sequence[Edit]) -> "Request":
+        """Return the request with the history that these edits make."""
         dialect, old = self.dialect, self.dialect.items(self.body)
         items: list[Json] = []
         for edit in edits:
@@ -213,7 +219,7 @@ class Request:
         return self.with_body(self.body | {dialect.fields.history: items})
 
     def only_last(self, entries: int) -> "Request":
-        """So many of its last entries after a word of the user's, with no system prompt and no tools."""
+        """Return a request of only the last entries, after a user message, with no system prompt or tools."""
         dialect = self.dialect
         items = dialect.items(self.body)
         body = {
@@ -223,7 +229,7 @@ class Request:
         return self.with_body(body | self.template_options)
 
     def with_question(self, pause: str, question: str, cap: int) -> "Request":
-        """This prompt, continued by a question of our own whose answer is plain text."""
+        """Return this prompt followed by the assistant's `pause`, and a question to answer in plain text."""
         dialect = self.dialect
         dropped = (*_ANSWER_SHAPE, *dialect.fields.caps)
         body = {name: value for name, value in self.body.items() if name not in dropped}
@@ -249,7 +255,7 @@ class Request:
         return self.dialect.without_results(item, change.without_results) if change.without_results else item
 
     def _with_fields(self, body: Json) -> "Request":
-        """The request with other top-level fields, and the same history."""
+        """Return the request with other top-level fields, and the same history."""
         if body is self.body:
             return self
         added = {name: value for name, value in body.items() if name not in self.body}
@@ -259,6 +265,7 @@ class Request:
         return replace(self, body=body, raw=None)
 
     def with_body(self, body: Json) -> "Request":
+        """Return a request for this body, whose history is read anew."""
         history = self.reader.history(body)
         if self.history.media:
             history = history.weighing_media(self.history.media_weight)
@@ -266,7 +273,7 @@ class Request:
 
 
 def _number(body: Json, name: str) -> int:
-    """A cap field's value, where zero stands for none."""
+    """Return a cap field's value, or zero if it has none."""
     value: Any = body.get(name)
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
         return int(value)  # some servers accept a number in a string

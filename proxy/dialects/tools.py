@@ -21,7 +21,7 @@ def tools_of(request: Request) -> list[Any]:
 
 
 def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
-    """For each tool that is in the prompt, the names by which it is called, and its weight at each level."""
+    """Return, for each tool in the prompt, the names by which it is called and its weight at each level."""
     return [
         (
             {text_at(each, "name") or text_at(each, "function", "name") for each in (tool, *_members(tool))},
@@ -33,7 +33,7 @@ def sizes(request: Request) -> list[tuple[set[str], list[int]]]:
 
 
 def with_levels(request: Request, levels: Sequence[int]) -> Request:
-    """Done again for each request, since keeping the result would keep the client's text in memory."""
+    """Shorten each tool to its level. The result is not cached, since it would hold the client's text."""
     if not any(levels):
         return request
     left = iter(levels)
@@ -45,7 +45,7 @@ def with_levels(request: Request, levels: Sequence[int]) -> Request:
 
 
 def _is_deferred(tool: Any) -> bool:
-    """Such a tool is not in the prompt. It has no level, since it may come and go while a cut lasts."""
+    """Return whether a tool is kept out of the prompt. It gets no level, as it may come and go in a cut."""
     return at(tool, "defer_loading") is True
 
 
@@ -54,7 +54,7 @@ def _field(request: Request) -> str:
 
 
 def _members(tool: Any) -> list[Any]:
-    """The tools inside a namespace."""
+    """Return the tools inside a namespace."""
     members = at(tool, "tools")
     return members if isinstance(members, list) else []
 
@@ -79,7 +79,7 @@ def _shortened(value: Any, level: int, is_parameter: bool = False, holds_names: 
 
 
 def _start_of(text: str, most: int) -> str:
-    """At most this many characters. It ends with a sentence, if the first is short enough."""
+    """Return at most this many characters, ending with a whole sentence if the first is short enough."""
     if len(text := text.strip()) <= most or not most:
         return text[:most]
     ends = [found.start() for found in _SENTENCE_END.finditer(text, 0, most + 1)]

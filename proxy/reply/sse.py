@@ -34,7 +34,8 @@ class Framer:
 def split(events: bytes) -> list[bytes]:
     if b"\r" not in events:  # the fast path, since nearly all servers end their lines with a bare line feed
         *whole, rest = events.split(b"\n\n")
-        return [event + b"\n\n" for event in whole] + [rest] * bool(rest)
+        ended = [event + b"\n\n" for event in whole]
+        return [*ended, rest] if rest else ended
     ends = [found.end() for found in _BLANK_LINE.finditer(events)]
     return [
         events[start:end] for start, end in zip([0, *ends], [*ends, len(events)], strict=True) if start < end

@@ -150,7 +150,6 @@ def test_an_added_question_keeps_the_prefix_and_drops_the_answers_shape():
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
 def test_no_setting_can_strip_what_a_dialect_needs(dialect):
-    """A new dialect's fields must be added to EVERY_DIALECT."""
     for name in (dialect.fields.history, *dialect.fields.caps, *dialect.fields.essential):
         with pytest.raises(ValueError, match=r"essential|reply cap"):
             strip_rule(name)

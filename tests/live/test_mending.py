@@ -52,7 +52,7 @@ async def ask(proxy, question, api="chat", stream=True):
 
 @pytest.mark.parametrize("template", MARKUPS)
 async def test_every_faulty_task_is_finished_and_no_good_reply_is_changed(template, serve):
-    """The cases take the six ways in turn. The longest of them run on only one template."""
+    """The cases rotate through the APIs, streamed and not. The longest run on only one template."""
     is_long = re.compile("window|without end").search
     cases = [case for case in (*FAULTY, *GOOD) if template in case.templates]
     cases = [case for case in cases if template == "qwen3_8" or not is_long(case.name)]
@@ -162,7 +162,7 @@ async def test_a_model_that_cannot_just_go_on_is_asked(template, first, serve):
 
 
 def rewriting(said):
-    """It writes back as much of the file as it sees."""
+    """Act as a model that writes back as much of the file as it sees."""
     seen = "\n".join(line for line in RATES.splitlines() if line in said)
     return Turn("Hm.", calls=[Call("write", {"path": "rates.py", "content": f"# Rates\n{seen}"})])
 

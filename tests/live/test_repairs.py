@@ -29,7 +29,7 @@ def url_of():
 
 
 async def cured(proxy, url, wire, history, **fields):
-    """The repairs that a request needs, which the server refuses directly. Next time it is sent once."""
+    """Return the repairs for a request that the server refuses, and check that the next needs no replay."""
     assert httpx.post(url + wire.path, json=wire.body(history, cap=1, **fields)).is_error
     first, second = [await proxy.ask(wire, history, cap=1, **fields) for _ in range(2)]
     assert first.status_code == 200, first.text

@@ -1,4 +1,4 @@
-"""A reply with no socket: this arrives, and that is sent."""
+"""Helpers that feed a stream to a `Reply` with no socket, and return what its client would get."""
 
 import json
 

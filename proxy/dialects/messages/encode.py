@@ -95,8 +95,10 @@ class MessagesEncoder(Encoder):
 
 
 def blocks_of(content: Content) -> list[Json]:
-    thinking = [{"type": "thinking", "thinking": content.thinking, "signature": ""}] * bool(content.thinking)
-    text = [{"type": "text", "text": content.text}] * bool(content.text)
+    thinking = (
+        [{"type": "thinking", "thinking": content.thinking, "signature": ""}] if content.thinking else []
+    )
+    text = [{"type": "text", "text": content.text}] if content.text else []
     return [*content.blocks, *thinking, *text, *map(call_block, content.calls)]
 
 

@@ -88,8 +88,8 @@ class ResponsesEncoder(Encoder):
         return b"".join([*events, self._event(kind, response=response)])
 
     def body(self, content: Content, ending: Ending) -> Json:
-        thinking = [thinking_item(content.thinking)] * bool(content.thinking)
-        text = [text_item(content.text)] * bool(content.text)
+        thinking = [thinking_item(content.thinking)] if content.thinking else []
+        text = [text_item(content.text)] if content.text else []
         return self._whole([*content.blocks, *thinking, *text, *map(call_item, content.calls)], ending)
 
     def _start(self) -> bytes:
@@ -182,7 +182,7 @@ class ResponsesEncoder(Encoder):
 
 
 def thinking_item(text: str) -> Json:
-    content = [{"type": "reasoning_text", "text": text}] * bool(text)
+    content = [{"type": "reasoning_text", "text": text}] if text else []
     return _item("reasoning", "rs") | {"summary": [], "content": content, "encrypted_content": ""}
 
 

@@ -86,8 +86,9 @@ class Responses(Dialect):
         items.append({"type": f"{caller['type']}_output", "call_id": call_id, "output": text})
 
     def turn(self, said: Content, results: Sequence[str] = ()) -> list[Json]:
-        thinking = [thinking_item(said.thinking)] * bool(said.thinking)
-        text, calls = [text_item(said.text)] * bool(said.text), list(map(call_item, said.calls))
+        thinking = [thinking_item(said.thinking)] if said.thinking else []
+        text = [text_item(said.text)] if said.text else []
+        calls = list(map(call_item, said.calls))
         items = [without(item, "id") for item in (*thinking, *text, *calls)]  # a provider would look an id up
         for call, result in zip(calls, results, strict=True):
             self.add_result(items, call, call["call_id"], result)

@@ -14,7 +14,7 @@ from typing import Any
 _MAX_MESSAGES = 64
 _MAX_OWN_WORDS = 8000
 _MAX_PROMPT = 2 << 20
-_MAX_SEARCHES = 64
+_MAX_SEARCHED = 32 * _MAX_PROMPT
 _MAX_NODES = 50_000
 
 # In characters. A short match counts only between delimiters, and a long one wherever it ends.
@@ -42,7 +42,7 @@ class QuoteFinder:
 
     def __init__(self, sent: dict[str, Any]) -> None:
         self._prompt = _unescaped(_newest_prose(sent))
-        self._searches_left = _MAX_SEARCHES
+        self._searches_left = _MAX_SEARCHED // max(len(self._prompt), 1 << 15)
 
     def is_quotation(self, before: str, text: str) -> bool:
         """Return whether a message that says `before` and then `text` is quoting that text."""

@@ -115,7 +115,7 @@ def refusing(is_flawed, words):
 
 
 async def cured(proxy, upstream, wire, history, **fields):
-    """The changes that get this history its reply. A request like it is then sent once."""
+    """Return the changes that got this history a reply, and check that the next one needs no replay."""
     first = await proxy.ask(wire, history, **fields)
     count = len(upstream.asked)
     second = await proxy.ask(wire, history, **fields)
@@ -125,7 +125,7 @@ async def cured(proxy, upstream, wire, history, **fields):
 
 
 async def guessed(proxy, wire, history, *, turns=1, **fields):
-    """The changes that get this history its reply. So many turns later, its conversation needs no replay."""
+    """Return the changes that got this history a reply, and check that later turns need no replay."""
     later = first = await proxy.ask(wire, history, **fields)
     for _ in range(turns):
         history = [*history, *([ASK, REPLY] if history[-1].get("role") == "assistant" else [REPLY, ASK])]
