@@ -14,6 +14,7 @@ import aiohttp
 from lab.bench.overhead.mock import paced_request
 from lab.cache import LabError
 from lab.processes import Server
+from lab.wire import client as streaming
 
 PATH = "/v1/chat/completions"
 KEY = f"sk-{secrets.token_hex(32)}"
@@ -32,7 +33,10 @@ class Timing:
 
 
 def post_all(server: Server, bodies: Iterable[bytes]) -> list[Timing]:
-    """One request after another, on one connection for as long as the server keeps it."""
+    """Time one request after another, on one connection for as long as the server keeps it.
+
+    These use a blocking socket, so that no event loop adds to latencies of a fraction of a millisecond.
+    """
     with closing(HTTPConnection("127.0.0.1", server.port, timeout=_TIMEOUT)) as connection:
         connection.connect()
         return [_post(connection, body) for body in bodies]
@@ -59,11 +63,10 @@ async def post_together(server: Server, path: str, bodies: Iterable[bytes]) -> l
     """The whole answers to requests that are all sent at once."""
 
     async def answer(body: bytes) -> bytes:
-        async with session.post(server.url + path, data=body, headers=_HEADERS) as response:
-            content = await response.read()
-        if response.status != 200 or not _ENDING.search(content):
-            raise LabError(f"a stream through {server.process.args!r} ended with {content[-500:]!r}")
-        return content
+        got = await streaming.post(session, server.url + path, body, _HEADERS)
+        if got.status != 200 or got.is_broken_off or not _ENDING.search(got.body):
+            raise LabError(f"a stream through {server.process.args!r} ended with {got.body[-500:]!r}")
+        return got.body
 
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT)) as session:
         return await asyncio.gather(*map(answer, bodies))
@@ -90,14 +93,14 @@ async def open_streams(server: Server, count: int, pace: int, seed: object) -> A
     flowing = asyncio.Semaphore(0)
 
     async def follow(number: int, times: list[float]) -> None:
+        def note_arrival(_: bytes) -> None:
+            times.append(time.perf_counter())
+            if len(times) == 5:
+                flowing.release()
+
         body = paced_request((seed, number), count, pace)
-        async with session.post(server.url + PATH, data=body, headers=_HEADERS) as response:
-            async for line in response.content:
-                if line.startswith(b"data:"):
-                    times.append(time.perf_counter())
-                    if len(times) == 5:
-                        flowing.release()
-        raise LabError(f"a stream ended after {len(times)} events, with status {response.status}")
+        answer = await streaming.post(session, server.url + PATH, body, _HEADERS, on_event=note_arrival)
+        raise LabError(f"a stream ended after {len(times)} events, with status {answer.status}")
 
     try:
         async with (

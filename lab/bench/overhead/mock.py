@@ -20,6 +20,8 @@ import uvloop
 from aiohttp import web
 
 from lab.bench.overhead.workload import BYTES_PER_TOKEN, MODEL, Conversation, Json, encoded
+from lab.wire import CHAT, Said
+from lab.wire.chat import timings
 
 _PACED_TOKENS = 3000  # sixteen such replies fit the cache together
 _WORDS = (" The", " parser", " keeps", " each", " record", " in", " order", ".")
@@ -27,6 +29,7 @@ _STREAMS = re.compile(rb'"stream": ?true')
 _WANTS_USAGE = re.compile(rb'"include_usage": ?true')
 _PACED = re.compile(rb"Write a token every (\d+) ms, as one of (\d+)")
 _RECORDING = re.compile(rb"Play the recording ([\w-]+)")
+_STARTED = int(time.time())
 _BARRIERS = cache(asyncio.Barrier)
 
 
@@ -70,30 +73,40 @@ def _json(body: bytes) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-def _reply(kind: str, choices: list[Json], **rest: Json) -> bytes:
-    head = {"id": "chatcmpl-0123456789abcdefghijklmnopqrstuv", "object": kind, "created": int(time.time())}
-    return encoded({"choices": choices, **head, "model": MODEL, "system_fingerprint": "b9222", **rest})
+def _said(body: bytes, written: int) -> Said:
+    """Return the one reply that the mock gives, with token counts for this request."""
+    return Said(
+        "".join(_WORDS),
+        prompt=tokens_in(body),
+        cached=0,
+        written=written,
+        has_timings=True,
+        model=MODEL,
+        id_suffix="123456789abcdefghijklmnopqrstuv",  # The id is as long as llama-server's.
+        split=lambda _: _WORDS,
+    )
 
 
-def _chunk(delta: Json | None, finish: str | None = None, **rest: Json) -> bytes:
-    choices = [] if delta is None else [{"finish_reason": finish, "index": 0, "delta": delta}]
-    return b"data: %b\n\n" % _reply("chat.completion.chunk", choices, **rest)
+def _as_llama(reply: Json) -> bytes:
+    """Encode a reply or a chunk as llama-server does, with its fingerprint and no spaces."""
+    return encoded(reply | {"created": _STARTED, "system_fingerprint": "b9222"})
 
 
-def _sizes(prompt: int, written: int) -> dict[str, Json]:
-    usage = {"completion_tokens": written, "prompt_tokens": prompt, "total_tokens": prompt + written}
-    return {
-        "usage": usage | {"prompt_tokens_details": {"cached_tokens": 0}},
-        "timings": {"cache_n": 0, "prompt_n": prompt, "predicted_n": written},
-    }
+def _frame(event: Json) -> bytes:
+    return b"data: %b\n\n" % _as_llama(event)
+
+
+@cache
+def _text_frames() -> list[bytes]:
+    """Return a stream's opening and a chunk for each word, which are the same for every request."""
+    return [_frame(event) for event in CHAT.events(_said(b"", 0))[: 1 + len(_WORDS)]]
 
 
 async def _answer(request: web.Request) -> web.StreamResponse:
     body = await request.read()
     if not _STREAMS.search(body):
-        message = {"role": "assistant", "content": "".join(_WORDS)}
-        choices = [{"finish_reason": "stop", "index": 0, "message": message}]
-        return _json(_reply("chat.completion", choices, **_sizes(tokens_in(body), len(_WORDS))))
+        said = _said(body, len(_WORDS))
+        return _json(_as_llama(CHAT.reply(said) | {"timings": timings(said)}))
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     response.force_close()  # as llama-server does after a stream
     with suppress(ConnectionError):
@@ -119,19 +132,16 @@ async def _take_a_place(pace: int, streams: int) -> None:
 async def _stream(body: bytes, response: web.StreamResponse) -> None:
     pace, streams = map(int, asked.groups()) if (asked := _PACED.search(body)) else (0, 0)
     written = _PACED_TOKENS if pace else len(_WORDS)
-    chunks = [_chunk({"content": word}) for word in _WORDS]
-    await response.write(_chunk({"role": "assistant", "content": None}))
+    opening, *chunks = _text_frames()
+    await response.write(opening)
     if pace:
         await _take_a_place(pace, streams)
     for number in range(written):
         await response.write(chunks[number % len(chunks)])
         if pace:
             await asyncio.sleep(pace / 1000)  # from now, so that a late token never brings on a burst
-    sizes = _sizes(tokens_in(body), written)
-    if _WANTS_USAGE.search(body):
-        await response.write(_chunk({}, "stop") + _chunk(None, None, **sizes))
-    else:
-        await response.write(_chunk({}, "stop", timings=sizes["timings"]))
+    events = CHAT.events(_said(body, written), include_usage=bool(_WANTS_USAGE.search(body)))
+    await response.write(b"".join(map(_frame, events[1 + len(_WORDS) :])))
     await response.write_eof(b"data: [DONE]\n\n")
 
 
