@@ -51,7 +51,7 @@ class Checks:
         try:
             async with asyncio.timeout(None) as scope:
                 self._watched[scope] = can_move
-                self.keep_watch()
+                self._keep_watch()
                 try:
                     yield
                 finally:
@@ -65,7 +65,7 @@ class Checks:
     def holding(self, is_back: asyncio.Event) -> Iterator[None]:
         """Keep checking the server, and set the event when it is back or the proxy is stopping."""
         self._held.add(is_back)
-        self.keep_watch()
+        self._keep_watch()
         try:
             yield
         finally:
@@ -84,7 +84,7 @@ class Checks:
         if task := self._start_check(has_said_unready):
             await asyncio.wait([task], timeout=CHECK_EVERY_SECONDS if self._kind() is GENERIC else None)
 
-    def keep_watch(self) -> None:
+    def _keep_watch(self) -> None:
         """Start the regular checks, if they are needed and not running."""
         if self._needs_checks() and not self.is_stopping and (self._monitor is None or self._monitor.done()):
             self._monitor = asyncio.create_task(self._keep_checking())
@@ -92,7 +92,7 @@ class Checks:
     def note_change(self) -> None:
         """React to the server's going down or coming back."""
         if self._health.is_down:
-            self.keep_watch()
+            self._keep_watch()
         else:
             self._wake_held()
 
@@ -114,12 +114,10 @@ class Checks:
     def _needs_checks(self) -> bool:
         if self._health.is_down:
             return bool(self._health.has_stand_in or self._held or self.may_ask())
-        return self._health.has_stand_in and bool(self._watched or self._link.working)
+        return self._health.has_stand_in and bool(self._watched)
 
     def _would_act_on_a_check(self) -> bool:
-        # Work that no client waits for can hang too, and would keep its conversation from moving.
-        has_work = bool(self._link.working) and self._kind() is not GENERIC and self.may_ask()
-        return self._health.is_down or has_work or any(can_move() for can_move in self._watched.values())
+        return self._health.is_down or any(can_move() for can_move in self._watched.values())
 
     async def _keep_checking(self) -> None:
         while self._needs_checks():

@@ -95,7 +95,6 @@ class Link:
         self.is_plain_http = parts.scheme == "http"
         """No provider serves plain HTTP, so this marks a local server or a gateway."""
         self.on_unreachable: Callable[[], object] = lambda: None
-        self.on_work: Callable[[], object] = lambda: None
         self.working: set[httpx.Request] = set()
         """The POST requests that are at the upstream now."""
         self.drops = 0
@@ -131,7 +130,6 @@ class Link:
         request = httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
         if method == "POST":
             self.working.add(request)
-            self.on_work()
         try:
             response = await self._transports[reuse_connection].handle_async_request(request)
             try:

@@ -38,7 +38,6 @@ class Server:
         """The senders whose requests the server had when it went down."""
         self._counter = TokenCounter()
         link.on_unreachable = lambda: self.health.mark_down(REFUSES)
-        link.on_work = self.checks.keep_watch
 
     @property
     def kind(self) -> ServerKind:

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from proxy.upstream import backoff, counting, discovery, probe
+from proxy.upstream.kinds import ServerKind
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import eventually, kinds
@@ -219,3 +220,12 @@ async def test_a_gateway_that_is_not_ready_does_not_settle_what_is_behind_it(
     for _ in range(2):
         await proxy.ask(CHAT)
     assert [line.get("window") for line in log.requests] == [None, 4096]
+
+
+async def test_a_kind_that_names_no_owner_does_not_claim_a_list_without_owners(
+    upstream, serve, log, monkeypatch
+):
+    monkeypatch.setattr("proxy.upstream.kinds.KINDS", (ServerKind(),))
+    upstream.will(*[acts.answer({"data": [{"id": "m", "context_length": 9000}]})] * 2, at="/v1/models")
+    await (await serve()).ask(CHAT)
+    assert "window 9000, from the model list" in log.text

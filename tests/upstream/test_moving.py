@@ -77,3 +77,11 @@ def test_an_agent_is_at_work_until_it_has_been_away_for_twice_its_pause(pause, a
         server.arrive(1, True, now)
         server.leave(1, True, now)
     assert server.at_work(pause + away) == is_at_work
+
+
+def test_a_batch_of_one_off_requests_is_spread_though_one_server_has_an_agent():
+    with_agent, without = Load(), Load()
+    with_agent.arrive(0, True, 0)
+    for conversation in range(1, 8):
+        min(with_agent, without, key=lambda server: server.rank(False, 0)).arrive(conversation, False, 0)
+    assert (with_agent.running.total(), without.running.total()) == (4, 4)

@@ -326,6 +326,15 @@ async def test_a_request_does_not_keep_crashing_a_lone_server_that_is_restarted(
     assert ((await answer).status_code, len(upstream.asked)) == (502, 2)
 
 
+async def test_a_clients_retries_of_a_request_that_crashes_servers_spare_the_rest(fleet, serve):
+    for each in fleet:
+        crashes_on("poison", each)
+    proxy = await serve(upstream=urls(fleet))
+    for _ in range(3):
+        assert CHAT.error(await proxy.ask(CHAT, [user("poison")]))["code"] == "upstream_crashed"
+    assert sum(bool(each.asked) for each in fleet) == 2
+
+
 @pytest.mark.parametrize("fault", [SICK, [End.RESET], acts.answer(b"nonsense")], ids=["500", "reset", "junk"])
 async def test_a_sick_server_fails_no_request_and_is_passed_over(fault, upstream, second, serve, log):
     upstream.as_llama(4096)
@@ -373,3 +382,23 @@ async def test_a_server_that_is_passed_over_comes_before_the_fallback(
     await second.stop()
     assert (CHAT.text(await proxy.ask(CHAT)), cloud.received) == (TEXT, [])
     assert first_server(proxy).health.is_up
+
+
+def test_a_router_that_passes_its_checks_and_fails_each_request_has_one_outage(log):
+    state = health.Health("http://router", lambda: None)
+    state.mark_replied()
+    for _ in range(3):
+        state.mark_down("can reach none of its workers")
+        state.mark_up()
+    assert (len(state.outages), len(log.warnings)) == (1, 1)
+
+
+def test_the_wait_for_a_restart_begins_anew_when_the_server_starts_to_load(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, time=lambda: clock.now)
+    monkeypatch.setattr(health, "time", clock)
+    state = health.Health("http://server", lambda: None)
+    state.mark_replied()
+    state.mark_down(health.REFUSES)
+    clock.now = 3600
+    state.mark_down(health.LOADING)
+    assert state.away_since == 3600

@@ -104,6 +104,6 @@ async def test_another_server_finishes_it_when_its_own_freezes(upstream, second,
     proxy = await serve(upstream=[upstream.url, second.url])
     asking = proxy.begin(CHAT_STREAM)
     await soon(gate.reached.wait())
-    monkeypatch.setattr(proxy.server.router.routes["default"].servers[1].checks, "keep_watch", lambda: None)
+    monkeypatch.setattr(proxy.server.router.routes["default"].servers[1].checks, "_keep_watch", lambda: None)
     monkeypatch.setattr(upstream, "unscripted", lambda _: [Gate()])
     assert CHAT_STREAM.text(await asking) == "Begun and ended"
