@@ -3,8 +3,9 @@
     tokens = overhead + rate * weight
 
 Each conversation fits a line of its own, and its last reported size anchors its next estimate, which leaves
-only the new text in doubt. It starts from a line that all with the same tools share. That one learns only
-from ordinary text, so no client's images, files or unusual text can inflate another's count.
+only the new text in doubt. A new conversation starts from a line that all with the same tools share. The
+shared line learns only from ordinary text, so no client's images, files or unusual text can inflate
+another's count.
 """
 
 from dataclasses import dataclass, replace
@@ -15,25 +16,27 @@ from proxy.budget.media import LARGE_IMAGE, MediaCosts
 from proxy.history.fingerprint import Fingerprint
 from proxy.history.view import Entry, History, Kind, Role
 
-_RATES = (0.25, 4.0)
+_RATES = (0.25, 4.0)  # the least and the most tokens for one unit of weight
 _RATE_SPREAD = 0.25  # how far tokenizers are from the built-in estimate
 _MOST_SHARED_RATE = 1.4
 _MOST_SHARED_OVERHEAD = 2048  # beside what a template adds to the tools
 _MEMORY = 0.9  # what is left of the earlier reports after each new one
-_FRAME_ERROR = 16
+_FRAME_ERROR = 16  # tokens by which any estimate may be off
 _WORDS_AFTER_RESULT = frozenset({Kind.RESULT, Kind.TEXT})
 _TEMPLATE = 200  # tokens that a template may add
 
 
 @dataclass(frozen=True, slots=True)
 class Count:
+    """A prompt's size in tokens, and how sure that size is."""
+
     tokens: int
     in_doubt: int = 0
-    """How many of them are estimated, and not known."""
+    """How many of the tokens are only estimated."""
     unsure: int = 0
-    """How many of those the server may not count at all, such as reasoning that its template drops."""
+    """How many estimated tokens the server may not count, such as reasoning that its template drops."""
     new_media: int = 0
-    """Images and files whose cost is not known yet."""
+    """How many images and files have a cost that is not known yet."""
 
     @property
     def high(self) -> int:
@@ -55,10 +58,11 @@ class Count:
 
     @property
     def is_guess(self) -> bool:
+        """Whether most of the count is only estimated."""
         return self.in_doubt > max(self.tokens // 2, 4 * _TEMPLATE)
 
     def may_be_either_side_of(self, limit: int) -> bool:
-        """Allows for text that the estimate gets most wrong, such as Chinese or a row of dashes."""
+        """Return whether the true size could be on either side of a limit, even for Chinese or for dashes."""
         return self.tokens - self._error(0.67) <= limit < self.tokens + self._error(2)
 
     def _error(self, share: float) -> int:
@@ -77,6 +81,7 @@ class Line:
     """Weighted sums of 1, x, xx, y and xy, where x is a prompt's weight and y its reported tokens."""
 
     def through(self, history: History, tokens: int, window: int | None) -> "Line":
+        """Return the line fitted to one more report."""
         weight, spread = history.weight, _TEMPLATE + history.tools.weight / 2
         trust = (0.02 * weight + _FRAME_ERROR) ** -2
         terms = (1, weight, weight * weight, tokens, weight * tokens)
@@ -99,14 +104,14 @@ class Anchor:
     media: MediaCosts
 
     def unseen_in(self, history: History) -> list[Entry]:
-        """The entries of this history that the anchor's prompt did not have."""
+        """Return the entries of this history that the anchor's prompt did not have."""
         known = {self.fingerprint.tools, *self.fingerprint.system, *self.fingerprint.messages}
         return [entry for entry in history.everything if entry.digest not in known]
 
 
 @dataclass(frozen=True, slots=True)
 class Estimator:
-    """Counts for one conversation. A history that it is given must be weighed with its `media`."""
+    """Estimates the prompts of one conversation. Each history must first be weighed with `media`."""
 
     line: Line
     anchor: Anchor | None
@@ -127,9 +132,9 @@ class Estimator:
         return Count(tokens, max(tokens, history.weight) + _TEMPLATE, unsure, new_media)
 
     def added_to_anchor(self, history: History) -> int:
-        """How many entries this history adds to the anchor's prompt, or 0 if it does more than add text.
+        """Return how many entries this history adds to the anchor's prompt, or 0 if it changes more.
 
-        Many templates drop earlier thinking once the user speaks again, so that counts as doing more.
+        Many templates drop earlier thinking once the user speaks again, so that counts as a change.
         """
         if self.anchor is None:
             return 0
@@ -146,11 +151,11 @@ class Estimator:
         return len(new)
 
     def fixed(self, history: History) -> int:
-        """The tokens of the system prompt and the tools."""
+        """Return the tokens of the system prompt and the tools."""
         return round(self.line.overhead + self.line.rate * history.fixed_weight)
 
     def after(self, history: History, tokens: int, window: int | None) -> "Estimator":
-        """What is known once the upstream has counted this prompt. Any error is put down to new media."""
+        """Learn from the upstream's count of this prompt. New media, if any, are blamed for the error."""
         line, media, weight = self.line, self.media, history.weight
         if new := media.unknown_in(history):
             media = media.after(history, (tokens - self.estimate(history).tokens) / line.rate)
@@ -160,6 +165,7 @@ class Estimator:
         return Estimator(line, Anchor(tokens, weight, history.fingerprint, line, media), media)
 
     def assuming(self, media_cost: int) -> "Estimator":
+        """Return this estimator with another weight for media that have not been counted."""
         return replace(self, media=replace(self.media, assumed=media_cost))
 
 
@@ -187,5 +193,5 @@ class Calibration:
 
 
 def is_far_below(reported: int, history: History, estimate: Count) -> bool:
-    """Whether a report is too small for this prompt, as from a server that truncates in silence."""
+    """Return whether a report is too small for this prompt, as from a server that truncates in silence."""
     return 2 * reported < estimate.tokens and reported < 0.4 * (estimate.tokens - history.unsure_weight)

@@ -48,6 +48,7 @@ _SLICE = 1 << 16  # other threads can run between slices
 
 
 def estimate(text: str) -> int:
+    """Estimate a text's tokens without a tokenizer."""
     total = 0.0
     for start in range(0, len(text), _SLICE):
         shape = text[start : start + _SLICE].encode(errors="replace").translate(_CLASSES)

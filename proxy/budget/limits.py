@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class CapLimit:
-    """A cap of `refused` or more is lowered to `allowed`. One between the two may work, so it is sent."""
+    """A cap of `refused` or more is lowered to `allowed`. A cap between the two may work, so it is sent."""
 
     refused: int
     allowed: int
@@ -17,12 +17,12 @@ class CapLimit:
 @dataclass(frozen=True, slots=True)
 class Limits:
     window: int | None = None
-    """For the prompt and the reply together."""
+    """The most tokens for the prompt and the reply together."""
     prompt: int | None = None
-    """For the prompt alone."""
+    """The most tokens for the prompt alone."""
     cap: CapLimit | None = None
     counts_cap: bool = False
-    """The upstream refuses a cap that the window has no room for, where others end the reply early."""
+    """Whether the upstream refuses a cap that the window has no room for. Others end the reply early."""
 
     def __and__(self, other: "Limits") -> "Limits":
         if other is NO_LIMITS or self is NO_LIMITS:

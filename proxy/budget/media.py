@@ -1,7 +1,7 @@
 """What the images and files of one conversation cost.
 
-Nothing in a request tells: an image is 85 tokens to one model and 4,000 to another, and a PDF can be 30,000.
-So a new one is taken to be cheap, and the upstream's next count shows what it cost.
+A request does not show the cost: an image is 85 tokens to one model and 4,000 to another, and a PDF can be
+30,000. A new one is taken to be cheap, and the upstream's next count shows what it cost.
 """
 
 from collections.abc import Mapping
@@ -18,9 +18,9 @@ _REMEMBERED = 256
 @dataclass(frozen=True, slots=True)
 class MediaCosts:
     known: Mapping[int, int] = field(default_factory=dict)
-    """Weights, by the digest of the image or file."""
+    """The weights that counts have shown, by the digest of the image or file."""
     assumed: int = UNCOUNTED_MEDIUM
-    """For any other. It stays in an image's range, so one costly file causes no cut for the next image."""
+    """The weight of any other. It stays in an image's range, so a costly file forces no cut for an image."""
 
     def of(self, digest: int) -> int:
         return self.known.get(digest, self.assumed)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from proxy.budget.calibration import Count
 
 _AMPLE_HISTORY = 49152  # beyond this much history, a large cap gets all the room it asks for
-_WORKING_SPACE = 8192
+_WORKING_SPACE = 8192  # the history with which an agent works comfortably
 _SHORT_REPLY = 256  # enough for most calls, and for a longer reply to get under way
 _FIRST_RESERVE = 4096  # under an input limit that turns out to be the window
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """The settings `completion_reserve_tokens` and `compaction_threshold`."""
+
     reserve: int
     threshold: float
 
@@ -21,19 +23,23 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """How one request divides its window, in tokens."""
+
     window: int
     fixed: int
+    """The system prompt and the tools."""
     reserve: int
+    """The room that is kept for the reply."""
     least_reserve: int
-    """What is left of the reserve before any output is shortened for it."""
+    """The size to which the reserve may shrink so that the newest output stays whole."""
     trigger: int
-    """A larger prompt is compacted."""
+    """The largest prompt that needs no cut."""
     reply_window: int | None
     """What the prompt and the reply share. It differs from `window` only where that is an input limit."""
     usual_limit: int
-    """The largest prompt that leaves the reserve that a small fixed part would."""
+    """The largest prompt that leaves the usual reserve, however large the fixed part is."""
     is_lendable: bool = False
-    """A reply that meets the window can be continued, so the files in use may have most of its room."""
+    """Whether the files in use may borrow the reserve, since a reply that runs short can be continued."""
     suffix: int = 0
     """The tokens of a carried draft or a note, which follow the prompt."""
     kept_for_reply: int = _SHORT_REPLY
@@ -41,7 +47,7 @@ class Budget:
 
     @classmethod
     def of(cls, policy: Policy, window: int, fixed: int, cap: int | None, raised: int = 0) -> "Budget":
-        """`raised` is the larger reserve that a conversation gets after one of its replies was cut off."""
+        """Divide a window. `raised` is the larger reserve of a conversation whose reply was cut off."""
         free = max(window - fixed, 0)
         default = min(policy.usual_reserve(window), free // 2)
         reserve = default if cap is None else max(default, free // 4, free - _AMPLE_HISTORY)
@@ -52,7 +58,7 @@ class Budget:
 
     @classmethod
     def for_input(cls, policy: Policy, limit: int, window: int | None, fixed: int, raised: int) -> "Budget":
-        """For a limit on the prompt alone. Nothing is reserved under it until a reply has been cut off."""
+        """Divide a limit on the prompt alone. Nothing is reserved until a reply has been cut off."""
         return replace(cls.of(replace(policy, reserve=0), limit, fixed, None, raised), reply_window=window)
 
     def around(self, pinned: int) -> "Budget":
@@ -62,8 +68,9 @@ class Budget:
         return replace(self, reserve=self.least_reserve, trigger=self.limit)
 
     def followed_by(self, suffix: int, raised: int, *, has_needed_files: bool) -> "Budget":
-        """A suffix is a part of the reply, so it uses up the reserve before it moves the trigger.
+        """Make room for a suffix, and for `raised` more tokens of the reply after it.
 
+        A suffix is a part of the reply, so it uses up the reserve before it moves the trigger.
         A reply that loses the file which it is rewriting is lost, so that file may take most of `raised`.
         """
         if not suffix:
@@ -81,12 +88,12 @@ class Budget:
         )
 
     def size_of(self, count: Count) -> int:
-        """The size to hold against the trigger. Where a reply can be continued, a low guess is harmless."""
+        """Return the size to hold against the trigger. A low guess is harmless if a reply can go on."""
         return count.tokens if self.is_lendable else count.high
 
     @property
     def roomy(self) -> int:
-        """What a cut aims below. After a suffix it leaves a reserve again, for the next turn."""
+        """The size below which a cut aims. With a suffix, the cut also leaves a reserve for the next turn."""
         if not self.suffix:
             return self.trigger
         return min(self.trigger, self.usual_limit - self.kept_for_reply)
@@ -103,6 +110,7 @@ class Budget:
 
     @property
     def doubled_reserve(self) -> int:
+        """The reserve to use after a reply has been cut off."""
         return 2 * self.reserve or (_FIRST_RESERVE if self.reply_window != self.window else 0)
 
     @property
@@ -111,5 +119,6 @@ class Budget:
         return self.limit - self.fixed < min(self.window // 4, _WORKING_SPACE // 2)
 
     def window_that_would_do(self, policy: Policy) -> int:
+        """Return a round window that holds the fixed part, the reserve and room to work."""
         needed = self.fixed + policy.reserve + _WORKING_SPACE
         return -(-needed // _WORKING_SPACE) * _WORKING_SPACE

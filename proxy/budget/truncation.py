@@ -1,7 +1,7 @@
 """Noticing a server that drops a part of the prompt and answers as if it had not, as Ollama does.
 
-Its sign is a count that stops growing while the prompt grows. Other servers give low counts for harmless
-reasons, and none of these is taken for a window:
+The sign of such a server is a count that stops growing while the prompt grows. Other servers give low counts
+for harmless reasons, and none of these is taken for a window:
 
 - A template drops old reasoning. The count falls once, and then grows with the prompt again.
 - The count leaves out what was cached. It is then about the size of what was added.
@@ -14,8 +14,8 @@ from proxy.history.view import History
 
 _LEAST_WINDOW = 1500  # the smallest in use is 2,048, and a server that drops whole messages stays below that
 _LEAST_STEP = 64  # less growth than this can be lost in the estimate's error
-_LEAST_SHORTFALL = 256
-_NEAR_THE_PEAK = 0.5
+_LEAST_SHORTFALL = 256  # weight that must have gone uncounted
+_NEAR_THE_PEAK = 0.5  # a truncated prompt still counts at least this share of the peak
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,19 +23,23 @@ class Plateau:
     """The counts of one conversation, beside the weights of its prompts."""
 
     peak: int = 0
+    """The highest count since the counts last grew with their prompts."""
     peak_weight: int = 0
+    """The weight of the last prompt whose count grew with it."""
     count: int = 0
     weight: int = 0
+    """The weight of the latest prompt, which the server counted as `count`."""
     unsure: int = 0
     """The weight that is left out of `weight`, since the server may not count it."""
     stalls: int = 0
-    """Counts since the peak that did not grow with their prompt."""
+    """How many counts since the peak did not grow with their prompt."""
     is_short: bool = False
-    """The latest count did not grow with its prompt, so it is not that prompt's size."""
+    """Whether the latest count failed to grow with its prompt, and so is not that prompt's size."""
     window: int | None = None
-    """Where the counts have stopped."""
+    """The size at which the counts have stopped, once that is sure."""
 
     def after(self, count: int, history: History) -> "Plateau":
+        """Return the state after the server has reported this count for this history."""
         unsure = history.unsure_weight
         weight = history.weight - unsure
         # Counts stop up to a message short of the real window, so a somewhat larger one only moves it.

@@ -5,13 +5,13 @@ role and its own words, and each gap has a marker.
 
     steps       a history as steps and pieces, and which pieces stay or go together
     files       what the history has shown of each file
-    state       finding what the agent works from: its task, its plan, its notes, its open errors
+    state       finding what the agent works from: its task, its plan, its notes and its open errors
     fetches     finding the files that the model has had to fetch again
     needs       the order in which the room is given out
     shares      how much of each step and piece stays
     clip        shortening one text
     record      what a gap's marker says of the work in it
-    plan        making a cut of all this that keeps the server's cache
+    plan        making the cut, and keeping as much of the server's cache as pays
     tools       which tool descriptions to shorten
     cut         a cut as data
     edits       applying a cut to a history

@@ -12,7 +12,7 @@ from proxy.history.files import Access
 Span = tuple[int, int]
 Weigh = Callable[[str], int]
 
-_END_OF_FILE = 500  # characters; there a tool says whether the file goes on
+_END_OF_FILE = 500  # characters at the end of a read, where a tool says whether the file goes on
 _OPENING = range(16, 240)  # characters: more than "Perfect!", and less than a paragraph
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?][*_)\"]{0,2}(?=\s|\Z)|[\u3002\uff01\uff1f]")
 _BREAK = re.compile(rf"{_SENTENCE_END.pattern}|(?<=[^\s:])(?=\n)")
@@ -21,7 +21,7 @@ _FENCE = re.compile(r"```|~~~|^(?: {4}|\t)(?![-*\d])", re.MULTILINE)
 
 
 class Gap(NamedTuple):
-    """The characters that are left out of a part, and what stands in their place."""
+    """A range of characters that is left out of a part, and the marker that stands in its place."""
 
     start: int
     stop: int
@@ -33,14 +33,15 @@ class Page:
     """How to shorten a result that the model is waiting for."""
 
     start: int = 0
-    """The character at which the text that is shown begins."""
+    """The character at which the shown text begins."""
     read: Access | None = None
+    """The read that gave the result, if the result shows exactly one file."""
     room: int = 0
-    """The weight that a result may have if it comes alone."""
+    """The weight that a result may have if the model asks for it by itself."""
 
 
 def gaps_in(text: str, weight: int, size: int, weigh: Weigh, page: Page | None = None) -> list[Gap]:
-    """What must go for a text of this weight to weigh at most `size`. Its start and its end stay."""
+    """Return the gaps that bring a text of this weight down to `size`. The middle of the text goes."""
     start, is_read = (page.start, page.read is not None) if page else (0, False)
     characters, separator = len(text) * size // max(weight, 1), lines.separator(text)
     while True:
@@ -57,21 +58,22 @@ def gaps_in(text: str, weight: int, size: int, weigh: Weigh, page: Page | None =
 
 
 def _marker(text: str, separator: str, span: Span, page: Page | None, fitting: int) -> str:
-    """`fitting` is the number of characters that the model can see at once."""
+    """Word the marker for a gap. `fitting` is the number of characters that the model can see at once."""
     start, stop = span
     if not all(edge in (0, len(text)) or text.endswith(separator, 0, edge) for edge in span):
         return markers.characters_left_out(start, stop, fitting if page else None)
     missing = text[start:stop].removesuffix(separator).split(separator)
     if not page:
         return markers.lines_left_out(len(missing))
-    first, last, path = *_numbers(missing, text.count(separator, 0, start), page.read), ""
+    first, last = _line_numbers(missing, text.count(separator, 0, start), page.read)
+    path = ""  # named only if the numbers are known to be the file's own
     if page.read and (page.read.first_line or lines.number(missing[len(missing) // 2])):
         path = page.read.path
     return markers.page_left_out(first, last, path, max(fitting * len(missing) // (stop - start), 1))
 
 
-def _numbers(missing: list[str], before: int, read: Access | None) -> Span:
-    """The numbers of the first and the last of these lines: from their margins, or else by counting."""
+def _line_numbers(missing: list[str], before: int, read: Access | None) -> Span:
+    """Return the numbers of the first and the last of these lines, from their margins or by counting."""
     numbers = [number for number in map(lines.number, missing if read else ()) if number is not None]
     if 2 * len(numbers) > len(missing) and numbers[-1] - numbers[0] == len(numbers) - 1:
         return numbers[0], numbers[-1]
@@ -80,7 +82,7 @@ def _numbers(missing: list[str], before: int, read: Access | None) -> Span:
 
 
 def _boundary(text: str, separator: str, origin: int, at: int) -> int:
-    """The start of a line, or else of a sentence or a word, in the far half between `origin` and `at`."""
+    """Move `at` towards `origin`, to the start of a line, or else of a sentence or a word."""
     middle = (origin + at) // 2
     for mark in (separator, ". ", " ") if at < len(text) else ():
         found = text.rfind(mark, middle, at) if origin < at else text.find(mark, at, origin)
@@ -90,7 +92,7 @@ def _boundary(text: str, separator: str, origin: int, at: int) -> int:
 
 
 def opening(reply: str) -> str:
-    """A reply's first sentence or line, which mostly says what was done. One that opens in code has none."""
+    """Return a reply's first sentence or line, or an empty string if the reply opens with code."""
     text = _FENCE.split(reply[: _OPENING.stop + 1], 1)[0]
     line_end = len(text) - len(text.lstrip().partition("\n")[2])
     ends = [found.end() for found in _SENTENCE_END.finditer(text, 0, line_end) if found.end() < _OPENING.stop]
@@ -103,7 +105,10 @@ def opening(reply: str) -> str:
 
 
 def gaps_in_reply(text: str, weight: int, size: int, weigh: Weigh) -> list[Gap]:
-    """A reply keeps whole sentences and whole blocks of code, and its closing question. It gets no marker."""
+    """Return the gap that shortens a reply to whole sentences, whole code blocks and its closing question.
+
+    The gap has no marker unless the whole reply goes, because a model would copy a marker in its own words.
+    """
     least = len(opening(text))
     if not least:
         return [Gap(0, len(text), markers.LEFT_OUT)]
@@ -119,7 +124,7 @@ def gaps_in_reply(text: str, weight: int, size: int, weigh: Weigh) -> list[Gap]:
 
 
 def _breaks(text: str) -> Iterator[int]:
-    """The end of each sentence and line outside the blocks of code."""
+    """Yield the end of each sentence and each line outside the code blocks."""
     position = 0
     for number, stretch in enumerate(text.split("```")):
         if number % 2 == 0:
@@ -128,7 +133,7 @@ def _breaks(text: str) -> Iterator[int]:
 
 
 def joined(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    """Gaps that touch become one, unless the second has more to say."""
+    """Merge gaps that touch, unless the second gap's marker says something that the first does not."""
     found: list[Gap] = []
     for gap in gaps:
         if found and found[-1].stop == gap.start and gap.marker in (found[-1].marker, markers.NO_NOTICE):
@@ -138,7 +143,7 @@ def joined(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
 
 
 def without(text: str, gaps: Iterable[Gap]) -> str:
-    """The text with each gap's marker in its place."""
+    """Return the text with each gap's marker in its place."""
     kept, position = [], 0
     for start, stop, marker in gaps:
         ending = next((end for end in ("\n", "\\n") if text.endswith(end, 0, stop)), " ")
@@ -148,11 +153,12 @@ def without(text: str, gaps: Iterable[Gap]) -> str:
 
 
 def fenced(text: str) -> str:
-    """The text in a code fence that is longer than any run of backticks in it."""
+    """Put the text in a code fence that is longer than any run of backticks in the text."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
 
 
 def one_line(text: str, length: int) -> str:
+    """Return the start of a text as one line of about this many characters."""
     text = " ".join(text[: 4 * length].split())
     return text if len(text) <= length else f"{text[:length].rpartition(' ')[0] or text[:length]} ..."

@@ -1,7 +1,7 @@
 """A cut as data: the steps that stay, why, and what is left out of them.
 
-It names places in a history and quotes only what its markers do, so it is small, and can be applied to a
-history that the client has retouched.
+A cut names places in a history, and holds no text but its markers. It is therefore small, and it still
+applies after the client has slightly edited the history.
 """
 
 from array import array
@@ -22,6 +22,8 @@ Place = tuple[int, int]
 
 
 class Fate(Enum):
+    """What a cut does to one entry."""
+
     WHOLE = auto()
     SHORTENED = auto()
     GONE = auto()
@@ -46,22 +48,24 @@ class Reason(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class KeptStep:
+    """A step that stays, whole or in part. It holds the positions from `start` up to `stop`."""
+
     start: int
     stop: int
     reason: Reason
     weight: int
     gaps: Mapping[Place, tuple[Gap, ...]] = field(default_factory=dict)
     gone: frozenset[int] = frozenset()
-    """The positions of its entries that go: calls that are too large or too many, and their results."""
+    """The positions of the entries that go, which are calls and their results."""
     gone_parts: frozenset[Place] = frozenset()
-    """The same, where an entry holds other things too."""
+    """The calls and results that go from an entry that stays."""
     record: str = ""
     """The marker for what is gone between this step and the next that stays."""
     quoted: tuple[int, ...] = ()
     """The positions of the results whose outcomes the record states."""
 
     def shown(self, piece: Piece) -> str:
-        """What stays of one of its pieces, with a line break in the place of each gap."""
+        """Return what stays of one of the step's pieces, with a line break in the place of each gap."""
         if piece.position in self.gone or piece.place in self.gone_parts:
             return ""
         gaps = self.gaps.get(piece.place, ())
@@ -72,6 +76,8 @@ class KeptStep:
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
+    """A passage of cut text that is quoted before the user's question."""
+
     place: Place
     span: Span
 
@@ -82,44 +88,44 @@ class ToolLevels:
     """How far each tool's descriptions are shortened."""
     tools_digest: int = 0
     basis: int = 0
-    """Identifies the fixed part, and which tools had been used."""
+    """A hash of the fixed part and of which tools had been used. The levels hold while it is the same."""
 
 
 class Fetch(NamedTuple):
-    """The model has shown that it needs a file whose text was cut."""
+    """A step by which the model has shown that it needs a file whose text was cut."""
 
     path: str
     position: int
     earlier: int | None = None
-    """The position of the step that it has repeated. None if it wants the whole file, to replace it."""
+    """The position of the read that the model has repeated, or None if it is about to replace the file."""
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
     steps: tuple[KeptStep, ...] = ()
-    """Whatever follows the last of them stays whole."""
+    """The steps that stay. Whatever follows the last of them stays whole."""
     excerpts: tuple[tuple[int, tuple[Excerpt, ...]], ...] = ()
     """Each run of excerpts, with the position of the words that asked for it."""
     summary: str = ""
     summary_end: int = 0
-    """The position up to which the summary's writer had read."""
+    """The position up to which the summary covers the history."""
     tools: ToolLevels = ToolLevels()
     fetches: tuple[Fetch, ...] = ()
     hidden: Sequence[int] = field(default_factory=lambda: array("I"))
-    """The keys of the files and results that it hides, by which a repeated call is noticed at a glance."""
+    """A hash for each read or call whose result is hidden, so that a repeat is noticed without planning."""
     lends: bool = False
-    """The files in use, or a reply that was continued, have the reserve for as long as this cut lasts."""
+    """Whether the prompt may use the reserve while this cut lasts, for files or for a continued reply."""
     unfit: int = 0
     """How many files the model keeps reading, if they can't fit together."""
     restores: bool = field(default=False, compare=False)
-    """It shows the model something that it needs and that the cut before it did not show."""
+    """Whether the cut shows the model something that it needs and that the previous cut hid."""
 
     def __bool__(self) -> bool:
         return bool(self.steps)
 
     @property
     def made_at(self) -> int:
-        """The length of the timeline that needed it."""
+        """The length of the timeline for which the cut was made."""
         return self.steps[-1].stop if self.steps else 0
 
     @property
@@ -129,22 +135,24 @@ class Cut:
 
     @property
     def gone(self) -> int:
+        """How many entries are left out."""
         return self.made_at - sum(step.stop - step.start - len(step.gone) for step in self.steps)
 
     @property
     def shortened(self) -> set[int]:
+        """The positions of the entries that stay only in part."""
         return {position for step in self.steps for position, _ in (*step.gaps, *step.gone_parts)}
 
     @property
     def changes(self) -> list[str]:
-        """As the response header names them."""
+        """The cut's changes, as the response header names them."""
         excerpts = sum(len(run) for _, run in self.excerpts)
         counts = {"cut": self.gone, "shorten": len(self.shortened), "excerpt": excerpts}
         counts |= {"tools": sum(map(bool, self.tools.levels)), "unfit": self.unfit}
         return [f"{name}:{count}" for name, count in counts.items() if count]
 
     def fates(self) -> list[tuple[Fate, Reason | None]]:
-        """Of each position up to `made_at`."""
+        """Return the fate of each position up to `made_at`, with the reason if the entry stays."""
         fates: list[tuple[Fate, Reason | None]] = [(Fate.GONE, None)] * self.made_at
         shortened = self.shortened
         for step in self.steps:
@@ -154,10 +162,11 @@ class Cut:
         return fates
 
     def edits(self, timeline: Timeline, end: int | None = None) -> list[Edit]:
-        """What the history holds under this cut, up to the index `end`."""
+        """Return the edits that apply this cut to the history, up to the index `end`."""
         return edits_of(self, timeline, end)
 
     def shown(self, piece: Piece) -> str:
+        """Return what the model sees of a piece under this cut."""
         if piece.position >= self.made_at:
             return piece.text
         step = self.steps[bisect_right(self.steps, piece.position, key=lambda step: step.stop)]

@@ -1,6 +1,6 @@
 """What a cut does to each message: the one description that the status page, the log and `explain` share.
 
-It names roles and tools, and holds nothing that anyone said.
+The description names roles and tools, and holds nothing that anyone said.
 """
 
 from collections import Counter
@@ -21,15 +21,15 @@ _LONGEST_RUN = 6
 @dataclass(frozen=True, slots=True)
 class Message:
     number: int
-    """Its place in the request's history array, counted from 1."""
+    """The message's place in the request's history array, counted from 1."""
     role: Role
     tools: tuple[str, ...]
-    """Those that it calls, or whose results it holds. The names are the client's own text."""
+    """The tools that the message calls, or whose results it holds. The names are the client's own text."""
     tokens: int
-    """Estimated, as the client sent it."""
+    """The estimated size of the message as the client sent it."""
     fate: Fate
     reason: Reason | None
-    """Why it stays. None if it is gone, or if the cut had no say in it."""
+    """Why the message stays. None if it is gone, or if it is one that no cut touches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +37,11 @@ class Run:
     """Messages in a row that are not listed one by one."""
 
     number: int
-    """Of the first."""
+    """The number of the first message."""
     count: int
     tokens: int
     fate: Fate | None
-    """None if they differ in it."""
+    """The fate that the messages share, or None if their fates differ."""
 
     @classmethod
     def of(cls, rows: Sequence["Message | Run"]) -> "Run":
@@ -67,7 +67,7 @@ class Totals:
 
 
 def describe(timeline: Timeline, cut: Cut) -> list[Message]:
-    """Each message of the timeline's history, under this cut."""
+    """Describe what this cut does to each message of the timeline's history."""
     history = timeline.history
     fates = dict(zip(timeline.indices, cut.fates(), strict=False))
     return [
@@ -77,7 +77,7 @@ def describe(timeline: Timeline, cut: Cut) -> list[Message]:
 
 
 def folded(messages: Sequence[Message]) -> Iterator[Message | Run]:
-    """The messages, with the middle of each long run that is gone as one row."""
+    """Yield the messages, folding the middle of each long run of cut messages into one row."""
     for fate, grouped in groupby(messages, key=lambda message: message.fate):
         run, end = list(grouped), _SHOWN_AT_EACH_END
         if fate is Fate.GONE and len(run) > _LONGEST_RUN:

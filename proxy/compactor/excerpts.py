@@ -1,4 +1,4 @@
-"""Bringing cut text back when the user asks about it. The client resends everything, so it is never lost.
+"""Bringing cut text back when the user asks about it. The client resends everything, so no text is lost.
 
 The search is SQLite's BM25, over an index that lives for one question.
 """
@@ -10,6 +10,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from proxy.compactor.clip import Weigh
 from proxy.compactor.cut import Cut, Excerpt, Fate
 from proxy.history import agents
 from proxy.history.authors import QUESTION_MARKS, Source, is_prose, read_pieces
@@ -18,7 +19,7 @@ from proxy.history.view import CALLS, Kind, Role
 
 _FOR_A_QUESTION, _FOR_OTHER_WORDS = 2 << 20, 1 << 18  # characters that are searched
 _STEPS_READ = 4  # enough to tell the newest words from boilerplate
-_TYPED = 1000  # characters
+_TYPED = 1000  # characters; a longer message is taken for a paste
 _A_FEW_WORDS = 20  # bytes
 _HITS = 20
 _NEIGHBOURS = {-1: 0.45, 0: 1.0, 1: 0.55, 2: 0.3, 3: 0.2}  # the share of a hit's score, by distance
@@ -41,18 +42,19 @@ class _Passage:
 
 
 def allowance_for(space: int) -> int:
+    """Return the weight that excerpts may take, of this much space for the history."""
     return min(space // 5, 1200)
 
 
 def may_ask(timeline: Timeline, cut: Cut) -> bool:
-    """A quick look, for every request: does it end in text that has no excerpts yet?"""
+    """Return whether the history ends in text that has no excerpts yet. This runs for every request."""
     newest = timeline.entries[timeline.last_reply_end :]
     has_text = any(entry.role is not Role.SYSTEM and Kind.TEXT in entry.kinds for entry in newest)
     return has_text and all(position < timeline.last_reply_end for position, _ in cut.excerpts)
 
 
 def with_excerpts(timeline: Timeline, cut: Cut, allowance: int) -> Cut:
-    """The cut, with the passages that it hides and that the user's newest words are about."""
+    """Add to the cut the hidden passages that the user's newest words are about."""
     words = [piece for piece in read_pieces(timeline, _STEPS_READ)[-1] if piece.source is Source.WORDS]
     if not words:
         return cut
@@ -70,6 +72,14 @@ def with_excerpts(timeline: Timeline, cut: Cut, allowance: int) -> Cut:
     allowance = int(allowance * _likelihood(passages, hits, _asks(question) and not is_paste))
     if timeline.has_calls:
         allowance //= 2  # an agent can look the rest up, and needs the room for its work
+    excerpts = _best_excerpts(passages, hits, allowance, timeline.history.weigh)
+    return replace(cut, excerpts=(*cut.excerpts, (position, excerpts))) if excerpts else cut
+
+
+def _best_excerpts(
+    passages: list[_Passage], hits: dict[int, float], allowance: int, weigh: Weigh
+) -> tuple[Excerpt, ...]:
+    """Choose among the cut passages that are hits or stand next to one, up to this weight."""
     scores: defaultdict[int, float] = defaultdict(float)
     for number, score in hits.items():
         for distance, share in _NEIGHBOURS.items():
@@ -78,12 +88,11 @@ def with_excerpts(timeline: Timeline, cut: Cut, allowance: int) -> Cut:
     chosen: list[int] = []
     for number in sorted(scores, key=scores.__getitem__, reverse=True):
         is_joined = number - 1 in chosen or number + 1 in chosen
-        allowance -= timeline.history.weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
+        allowance -= weigh(passages[number].text) + _LABEL_WEIGHT // (1 + is_joined)
         if allowance < 0 or (chosen and scores[number] < scores[chosen[0]] / 5):
             break
         chosen.append(number)
-    excerpts = _joined([passages[number].excerpt for number in sorted(chosen)])
-    return replace(cut, excerpts=(*cut.excerpts, (position, excerpts))) if excerpts else cut
+    return _joined([passages[number].excerpt for number in sorted(chosen)])
 
 
 def _asks(text: str) -> bool:
@@ -91,7 +100,7 @@ def _asks(text: str) -> bool:
 
 
 def _is_the_agents(timeline: Timeline, position: int, text: str) -> bool:
-    """An agent's own message complains of the last reply, or comes again word for word and asks nothing."""
+    """Return whether the agent wrote this: it complains of the last reply, or repeats an earlier message."""
     if agents.COMPLAINT.match(text) and not _asks(text.partition("\n")[0]):
         return True
     digest = timeline.entries[position].digest
@@ -99,14 +108,17 @@ def _is_the_agents(timeline: Timeline, position: int, text: str) -> bool:
 
 
 def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) -> float:
-    """From 0 to 1, that the words are about cut text. Most match something, so it must beat shown text."""
+    """Return how likely it is, from 0 to 1, that the user's words are about cut text.
+
+    Nearly any words match something, so the best hit in cut text is held against the best in shown text.
+    """
 
     def leads_to_cut_text(number: int) -> bool:
         following = passages[number + 1 : number + 3]
         return passages[number].is_cut or any(after.is_cut and after.is_reply for after in following)
 
     def is_earlier_exchange(number: int) -> bool:
-        """A question that was worded alike, and its answer, say nothing of where this answer is."""
+        """Return whether a hit is only an earlier question that was worded alike, or its answer."""
         return asks and any(passage.is_question for passage in passages[max(number - 1, 0) : number + 1])
 
     cut = max((score for number, score in hits.items() if leads_to_cut_text(number)), default=0)
@@ -119,15 +131,15 @@ def _likelihood(passages: list[_Passage], hits: dict[int, float], asks: bool) ->
 
 
 def _passages(timeline: Timeline, cut: Cut, end: int, characters: int) -> list[_Passage]:
-    """At most so many characters, in history order. Messages are taken before calls and results."""
+    """Split up to so many characters of the history into passages. Messages go before calls and results."""
     fates, gaps = cut.fates(), {place: spans for step in cut.steps for place, spans in step.gaps.items()}
     gone_parts = {place for step in cut.steps for place in step.gone_parts}
     quoted = [excerpt for _, run in cut.excerpts for excerpt in run]
-    is_traffic = [bool(entry.calls or entry.results) for entry in timeline.entries]
+    is_tool_use = [bool(entry.calls or entry.results) for entry in timeline.entries]
     passages = []
-    for position in sorted(range(end), key=lambda at: (is_traffic[at], -at)):
+    for position in sorted(range(end), key=lambda at: (is_tool_use[at], -at)):
         is_gone = position < len(fates) and fates[position][0] is Fate.GONE
-        is_reply = timeline.entries[position].role is Role.ASSISTANT and not is_traffic[position]
+        is_reply = timeline.entries[position].role is Role.ASSISTANT and not is_tool_use[position]
         is_users = timeline.entries[position].role is Role.USER
         for number, part in enumerate(timeline.history.parts(timeline.indices[position])):
             place = (position, number)
@@ -152,6 +164,7 @@ def _passages(timeline: Timeline, cut: Cut, end: int, characters: int) -> list[_
 
 
 def _search(passages: list[_Passage], question: str) -> dict[int, float]:
+    """Return the scores of the passages that match the question best, by their numbers."""
     terms = " OR ".join(f'"{term}"' for term in dict.fromkeys(_WORD.findall(_searchable(question).lower())))
     if not terms:
         return {}
@@ -166,7 +179,7 @@ def _search(passages: list[_Passage], question: str) -> dict[int, float]:
 
 
 def _searchable(text: str) -> str:
-    """With identifiers split into words, and scripts that have no spaces into pairs of characters."""
+    """Split identifiers into words, and scripts that have no spaces into pairs of characters."""
     text = _CAMEL_CASE.sub(r" \g<0>", text.encode(errors="replace").decode())
     if text.isascii():
         return text

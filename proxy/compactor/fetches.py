@@ -1,4 +1,4 @@
-"""What the model fetches again, it keeps: finding the files that the task has shown that it needs."""
+"""Finding the files that the model has had to fetch again. Such a read shows what the next cut must keep."""
 
 import posixpath
 from array import array
@@ -16,13 +16,13 @@ from proxy.history.files import Verb
 from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Role
 
-_IN_USE = 8  # steps
-_EARLIER_COMPANIONS = 4
+_RECENT_STEPS = 8
+_EARLIER_COMPANIONS = 4  # reads just before a repeated one that are kept with it
 _MOST_HIDDEN = 4096
 
 
 def repeats_hidden_call(timeline: Timeline, cut: Cut) -> bool:
-    """A quick look, for every request: has the newest step asked again for something that the cut hides?"""
+    """Return whether the newest step asks again for text that the cut hides. This runs for every request."""
     for position in reversed(range(cut.made_at, timeline.last_reply_end) if cut.hidden else ()):
         if timeline.entries[position].role is not Role.ASSISTANT:
             break
@@ -34,6 +34,7 @@ def repeats_hidden_call(timeline: Timeline, cut: Cut) -> bool:
 
 
 def hidden_keys(files: Files, cut: Cut) -> "array[int]":
+    """Return a hash for each read or other call whose result the cut hides."""
     subjects: list[object] = [call for call, result in files.results.items() if any(map(cut.hides, result))]
     for path in files.views:
         spans = {view.access.span for view in files.current(path) if any(map(cut.hides, view.pieces))}
@@ -43,31 +44,30 @@ def hidden_keys(files: Files, cut: Cut) -> "array[int]":
 
 def _keys(call: ToolCall) -> list[int]:
     reads = [access for access in call.accesses if access.verb is Verb.READ]
-    return [_key((posixpath.basename(read.path), read.span)) for read in reads] or [
-        _key((call.name, call.text))
-    ]
+    if not reads:
+        return [_key((call.name, call.text))]
+    return [_key((posixpath.basename(read.path), read.span)) for read in reads]
 
 
 def _key(subject: object) -> int:
     return hash(subject) & 0xFFFFFFFF
 
 
-def lately(steps: list[Step]) -> int:
-    """The position at which the last few steps begin."""
-    return steps[-_IN_USE:][0].positions.start
+def start_of_recent_steps(steps: list[Step]) -> int:
+    return steps[-_RECENT_STEPS:][0].positions.start
 
 
 def in_use(steps: list[Step], files: Files) -> list[str]:
-    """The files that the last few steps have touched, the latest first."""
-    start = lately(steps)
+    """Return the files that the recent steps have touched, the latest first."""
+    start = start_of_recent_steps(steps)
     return list(
         dict.fromkeys(path for step, path, _ in reversed(files.touched) if step.positions.start >= start)
     )
 
 
 def fetches(steps: list[Step], files: Files, previous: Cut, needed: Iterable[str]) -> tuple[Fetch, ...]:
-    """The latest of each file, the latest first. `needed` are files that the model is about to replace."""
-    start, end = lately(steps), steps[-1].positions.start
+    """Return the latest fetch of each file, the latest first. `needed` are files about to be replaced."""
+    start, end = start_of_recent_steps(steps), steps[-1].positions.start
     found = list(previous.fetches[::-1])
     for step, path, access in files.touched:
         position = step.positions.start
@@ -83,14 +83,15 @@ def fetches(steps: list[Step], files: Files, previous: Cut, needed: Iterable[str
 
 
 def fetched(files: Files, fetch: Fetch) -> list[Piece]:
-    """The text that the model has asked for, with its changes since."""
+    """Return the text that the model has asked for again, with the later changes to it."""
     return files.pieces(fetch.path, since=fetch.earlier or 0)
 
 
 def companions(shares: Shares, found: tuple[Fetch, ...], limit: int) -> tuple[list[Piece], list[str]]:
-    """The text of all that was read since the text that was fetched again, and of the reads just before it.
+    """Find the files that the model uses together with those that it has fetched again.
 
-    If that first part can't fit, it gives no text but the paths of those files.
+    They are all that it has read since the text that it lost, and the reads just before that text. Return as
+    much of their text as fits. If not even the reads since the lost text fit, return their paths instead.
     """
     files, best = shares.files, list[Piece]()
     starts = [fetch.earlier for fetch in found if fetch.earlier is not None]
@@ -112,6 +113,7 @@ def companions(shares: Shares, found: tuple[Fetch, ...], limit: int) -> tuple[li
 
 
 def _reads_before(steps: list[Step], position: int) -> Iterator[int]:
+    """Yield the start of each step in the run of reads and searches just before this position."""
     for step in [step for step in steps if step.positions.start < position][: -_EARLIER_COMPANIONS - 1 : -1]:
         if not step.calls or not all(call.only_looks for call in step.calls.values()):
             return
@@ -119,19 +121,21 @@ def _reads_before(steps: list[Step], position: int) -> Iterator[int]:
 
 
 def is_going_round(steps: list[Step], files: Files, found: tuple[Fetch, ...]) -> bool:
-    """Whether the newest step reads again what it has only just lost, with no file changed in between."""
+    """Return whether the newest step reads again what was only just cut, with no file changed in between."""
     if not found or (earlier := found[0].earlier) is None or found[0].position < steps[-1].positions.start:
         return False
-    is_recent = earlier >= lately(steps)
+    is_recent = earlier >= start_of_recent_steps(steps)
     later = (access for step, _, access in files.touched if step.positions.start > earlier)
     return (is_recent or len(found) > 2) and all(access.verb is Verb.READ for access in later)
 
 
 def pages(shares: Shares, previous: Cut) -> dict[Piece, Page]:
-    """How to shorten each result that the model is waiting for. One that comes again turns the page."""
+    """Choose the page to show of each result that the model is waiting for. A repeat gets the next page."""
     newest, reads = shares.steps[-1], shares.files.reads
     gaps = {place: found for step in previous.steps for place, found in step.gaps.items()}
-    earlier = {piece.text: piece for step in shares.steps[-_IN_USE:-1] for piece in step.of(Source.OUTPUT)}
+    earlier = {
+        piece.text: piece for step in shares.steps[-_RECENT_STEPS:-1] for piece in step.of(Source.OUTPUT)
+    }
     found = {}
     for piece in shares.with_targets(newest.of(Source.OUTPUT, Source.RULES)):
         is_new = newest.positions.start >= previous.made_at
@@ -139,7 +143,7 @@ def pages(shares: Shares, previous: Cut) -> dict[Piece, Page]:
         own = [gap for gap in gaps.get(last.place, ()) if 0 <= gap.start - last.start < len(last.text)]
         if is_new:
             start = own[-1].start - last.start if own else 0
-        else:  # it is planned anew, and stays on its page
+        else:  # the same step is planned again, and must show the same page
             start = own[0].stop - last.start if own and own[0].start == last.start else 0
         found[piece] = Page(start % max(len(piece.text), 1), reads.get(piece))
     return found

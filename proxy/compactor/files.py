@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.compactor.steps import Step
-from proxy.history import agents, lines, shell
+from proxy.history import agents, lines
 from proxy.history.authors import Piece, Source
 from proxy.history.files import Access, Verb, is_same, normal
 from proxy.history.view import Kind
@@ -22,12 +22,12 @@ _REFUSAL = re.compile(
 
 @dataclass(eq=False, slots=True)
 class View:
-    """One call's dealing with one file, or one attachment of it."""
+    """One read, write or edit of a file by a call, or one attachment of the file to a message."""
 
     access: Access
     step: Step
     pieces: list[Piece]
-    """Those that hold the file's text: a read's result, or the call that writes or edits."""
+    """The pieces that hold the file's text: a read's result, or the call that writes or edits."""
 
     @property
     def position(self) -> int:
@@ -43,15 +43,17 @@ class View:
 
 
 class Files:
+    """An index of the files in a history."""
+
     def __init__(self, steps: Sequence[Step]) -> None:
         self.views: defaultdict[str, list[View]] = defaultdict(list)
-        """By path, in order."""
+        """The views of each file in their order, by its path."""
         self.touched: list[tuple[Step, str, Access]] = []
         """Each access in order, with the path under which its file is known here."""
         self.stubs: dict[Piece, list[Piece]] = {}
         """Each result that only points at earlier text, as "unchanged, see above" does, with that text."""
         self.reads: dict[Piece, Access | None] = {}
-        """Each result that shows files, with the read if it shows only one."""
+        """Each result that shows files, with the read that gave it if it shows only one file."""
         self.results: dict[tuple[str, str], list[Piece]] = {}
         """The latest result of each call that has nothing to do with files, by its tool and its text."""
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
@@ -62,12 +64,12 @@ class Files:
                 self._touch(step, view.access).append(view)
 
     def find(self, path: str) -> str:
-        """The spelling under which this file is known."""
+        """Return the spelling of this path under which its file is known."""
         known = self._paths[posixpath.basename(path)]
         return path if path in known else next((one for one in reversed(known) if is_same(one, path)), path)
 
     def current(self, path: str) -> list[View]:
-        """The views that together give the file as it is now: the last whole one, and what followed it."""
+        """Return the views that give the file as it is now: the last whole view, and those after it."""
         found: list[View] = []
         spans = set()
         for view in reversed(self.views.get(path, ())):
@@ -79,12 +81,12 @@ class Files:
         return found[::-1]
 
     def pieces(self, path: str, since: int = 0) -> list[Piece]:
-        """The text of the current views, from this position on."""
+        """Return the text of the file's current views, from this position on."""
         return [piece for view in self.current(path) if view.position >= since for piece in view.pieces]
 
     @cached_property
     def outdated(self) -> dict[Piece, list[Piece]]:
-        """Each text whose place a later read or a rewrite has taken, with that text if it differs."""
+        """Each text that a later read or a rewrite has replaced, with the newer text if that differs."""
         found: dict[Piece, list[Piece]] = {}
         still_shown: set[Piece] = set()
         for path, views in self.views.items():
@@ -119,7 +121,7 @@ class Files:
                 self.stubs |= dict.fromkeys(result or notices, pointed_at)
             elif len(text) > _LONGEST_NOTICE or (len(lines.contents(text)) > 1 and not is_refused):
                 views.append(View(access, step, result))
-                is_alone = len(call.accesses) == 1 and len(shell.commands(call.script)) < 3
+                is_alone = len(call.accesses) == 1 and len(call.commands) < 3
                 self.reads |= dict.fromkeys(result, access if is_alone else None)
         if not (call.accesses or call.script or agents.PLAN_TOOL.search(call.name)) and result:
             earlier = self.results.get((call.name, call.text), [])
@@ -129,7 +131,7 @@ class Files:
                 self.results[call.name, call.text] = result
 
     def _pointed_at(self, access: Access, text: str) -> list[Piece]:
-        """The earlier text that this result of a read stands for, if it is a stub."""
+        """Return the earlier text that this result of a read stands for, or nothing if it is no stub."""
         views = self.current(self.find(access.path)) if len(text) <= _LONGEST_NOTICE else []
         alike = [view for view in views if not access.span or view.access.span == access.span]
         pieces = [piece for view in alike for piece in view.pieces]
@@ -137,12 +139,12 @@ class Files:
 
 
 def is_refusal(result: Sequence[Piece]) -> bool:
-    """Whether a tool says that it could not do what it was asked."""
+    """Return whether a tool says that it could not do what it was asked."""
     return any(piece.part.failed or _REFUSAL.match(piece.text[:_LONGEST_NOTICE]) for piece in result[:1])
 
 
 def _is_stub(text: str, earlier: list[Piece]) -> bool:
-    """In any wording: it is a few lines that are shorter than the earlier text, and are not from it."""
+    """Return whether a result only points at earlier text: it is a few short lines that are not from it."""
     if len(text) > _LONGEST_NOTICE or len(text) >= sum(len(piece.text) for piece in earlier):
         return False
     own = lines.contents(text)
@@ -151,7 +153,7 @@ def _is_stub(text: str, earlier: list[Piece]) -> bool:
 
 
 def _attachments(step: Step) -> Iterator[View]:
-    """A file's text follows its label in the same message, up to the next label."""
+    """Yield the files that are attached to a step's messages. A file's text is in or after its label."""
     view = None
     for piece in step.pieces:
         if piece.part.kind is not Kind.TEXT or piece.source in (Source.REPLY, Source.CALL):

@@ -23,7 +23,7 @@ _BYTES_PER_KEY = 600
 _KEYS_BY_TURNS = 32768
 _UNPACKED_CUTS = 32
 _PRIME = 2**31 - 1
-_SLIGHT_EDIT = 32  # weight
+_SLIGHT_EDIT = 32  # the weight by which an edited message may differ
 _MOST_EDITED = 2  # messages that a cut shortens or drops, and that may differ from those it was made for
 
 
@@ -36,6 +36,8 @@ class _Remembered(NamedTuple):
 
 
 class Cuts:
+    """The cuts that have been made, the least recently used of which are forgotten first."""
+
     def __init__(self) -> None:
         # Pickled, a cut takes a tenth of the memory, and its size is known. Only `remember` writes here.
         self._cuts: LRUCache[int, bytes] = LRUCache(
@@ -57,10 +59,11 @@ class Cuts:
             self._keys_by_turns[own ^ turns] = self._keys_by_turns[hash((scope,)) ^ turns] = key
 
     def recall(self, scope: Hashable, timeline: Timeline, *, fits_whole: bool) -> Cut:
-        """The latest cut that applies to this history.
+        """Return the latest cut that applies to this history.
 
-        One made under the same system prompt comes first, so that a side request which borrows the history
-        doesn't move the conversation's own cut. A history that fits whole is cut only if it was sent so.
+        A cut made under the same system prompt comes first, so that a side request which borrows the
+        history doesn't move the conversation's own cut. A history that `fits_whole` gets only a cut that
+        was made for its own text.
         """
         if not self._cuts:
             return Cut()
@@ -77,7 +80,7 @@ class Cuts:
         return borrowed
 
     def _for_edited_history(self, seed: int, timeline: Timeline, beyond: int, fits_whole: bool) -> Cut:
-        """The latest cut that covers more than `beyond` entries, and was made for nearly this history."""
+        """Return the latest cut that was made for nearly this history and covers over `beyond` entries."""
         for mark in reversed(timeline.history.fingerprint.turn_marks):
             if seed ^ mark not in self._keys_by_turns:
                 continue
@@ -95,7 +98,7 @@ class Cuts:
             self._refused[_longest(parts)] = len(parts)
 
     def was_refused(self, parts: Sequence[Part]) -> bool:
-        """Whether this message is one that was refused, with more words after it."""
+        """Return whether this message is one that was refused, with more words after it."""
         return bool(parts) and self._refused.get(_longest(parts), len(parts)) < len(parts)
 
 
@@ -108,7 +111,7 @@ def _roles_of(entries: Sequence[Entry]) -> bytes:
 
 
 def _is_close_enough(kept: _Remembered, timeline: Timeline, fits_whole: bool) -> bool:
-    """Whether this history differs from the one that the cut was made for by too little to matter."""
+    """Return whether this history is so like the one that the cut was made for that the cut still holds."""
     cut, entries = kept.cut, timeline.entries[: kept.cut.covers]
     has_other_tools = cut.tools.levels and cut.tools.tools_digest != timeline.history.tools.digest
     if has_other_tools or _roles_of(entries) != kept.roles:

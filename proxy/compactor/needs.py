@@ -1,252 +1,288 @@
-"""The order in which a cut's room is given out.
+"""The order in which a cut gives out its room. `Needs.share_out` is the list.
 
-What the model can't work without may take the reserve. Each other need may take a half or a quarter of what
-the needs before it have left, so none can fill the window, and a small one always finds room.
+Text that the model can't work without may take a part of the reserve. Each other need may take a half or a
+quarter of what the needs before it have left. No need can then fill the window, and a small one always fits.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from proxy.compactor import fetches, state
 from proxy.compactor.cut import Cut, Reason
 from proxy.compactor.shares import WHOLE, Shares
 from proxy.compactor.steps import Step, typical_step
-from proxy.history.authors import Piece, Source, is_prose
+from proxy.history.authors import Piece, Source
 from proxy.history.view import Kind, Role
 
-HALF, QUARTER = 0.5, 0.25
-# Weights to which a piece is held while others wait: a message of a few paragraphs, and a glimpse of a text.
-_MESSAGE, _GLIMPSE = 330, 120
+# Shares of the room that is still free.
+_QUARTER, _HALF, _THREE_QUARTERS, _NEARLY_ALL = 0.25, 0.5, 0.75, 0.875
+# The weights to which a long text is shortened.
+_FEW_PARAGRAPHS, _FEW_LINES = 330, 120
+
 _LAST_STEPS = 2  # before the newest
 _NEXT_STEPS = 2  # typical steps for which the last steps must leave room
-_LIGHT_STEPS = 6000  # the last steps stay unbroken up to this weight, or up to half the room if that is more
-_WORKING_SET = 3000  # beside an eighth of the room
-_MOST_CHARACTERS = 6  # in a token
-_STEPS_TO_COME = 6  # before the next cut
+_STEPS_BETWEEN_CUTS = 6  # typical steps for which the working set must leave room
+_WORKING_SET = 3000  # its largest weight is this and an eighth of the room
+_EARLIER_STEPS = 20  # the latest steps, which the working set may hold
+_FAILED_COMMANDS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """The weight that may follow the fixed part."""
+    """Three limits on the weight of the history, from the smallest to the largest."""
 
     comfortable: int
-    """Within the trigger."""
+    """The weight that leaves the whole reserve."""
     tight: int
-    """With all but the least reserve given up."""
+    """The weight that leaves the least reserve."""
     lent: int
-    """With the reserve lent to the files in use."""
+    """The weight that is allowed when the files in use borrow the reserve."""
     is_for_a_draft: bool = False
-    """A reply is under way. The files in use go last, but only one that it replaces may take its room."""
+    """Whether a reply is under way. Only a file that the reply replaces may then borrow the reserve."""
 
 
 class Needs:
+    """Gives a history's texts their shares of the room, the most needed first."""
+
     def __init__(self, shares: Shares, room: Room, previous: Cut, needed: Collection[str] = ()) -> None:
-        self.shares, self.room, self.previous = shares, room, previous
-        self.steps, self.newest, self.files = shares.steps, shares.steps[-1], shares.files
-        self.requests = state.requests(self.steps)
-        lately = fetches.lately(self.steps)
-        start = min([lately, *(step.positions.start for step in self.requests)])
-        found = fetches.fetches(self.steps, self.files, previous, needed)
-        self.fetches = tuple(fetch for fetch in found if fetch.position >= start)
-        """Those of the present task."""
-        self._fresh = tuple(fetch for fetch in found if fetch.position >= lately)
-        self._to_be_replaced = [self.files.pieces(self.files.find(path)) for path in sorted(needed)]
-        self._lent = room.tight if room.is_for_a_draft else room.lent
+        self._shares, self._room, self._previous, self._needed = shares, room, previous, needed
+        self._steps, self._newest, self._files = shares.steps, shares.steps[-1], shares.files
+        self._requests = state.requests(self._steps)
+        self._limit_for_files = room.tight if room.is_for_a_draft else room.lent
+
+        recent_start = fetches.start_of_recent_steps(self._steps)
+        task_start = min([recent_start, *(step.positions.start for step in self._requests)])
+        found = fetches.fetches(self._steps, self._files, previous, needed)
+        self._recent_fetches = tuple(fetch for fetch in found if fetch.position >= recent_start)
+        self.fetches = tuple(fetch for fetch in found if fetch.position >= task_start)
+        """The files that the model has had to fetch again during the present task."""
         self.wanted: list[Piece] = []
-        """The text of files that the model has shown that it needs, as far as it stays."""
+        """The texts that the model has asked for, and that stay."""
         self.unfit: list[str] = []
         """The files that the model keeps reading, if they can't fit together."""
 
     def share_out(self, *, may_shorten_paste: bool) -> None:
-        give, up_to = self.shares.give, self.up_to
-        self._keep_the_task(may_shorten_paste)
-        self._keep_words(up_to(QUARTER, self.room.tight))
-        for pieces in self._to_be_replaced:  # the model has read the newest step, and is at work on these
-            self._keep_in_use(pieces, self.room.lent)
-        is_whole = self._keep_the_newest_step_whole()
-        if not is_whole:
-            self._page(up_to(QUARTER, self.room.tight))
-        self._keep_files_in_use(is_whole)
-        self._keep_what_is_left_of_the_last_steps(self.room.tight if is_whole else up_to(QUARTER))
-        give(Reason.RULES, state.rules(self.steps), up_to(QUARTER), _MESSAGE)
-        give(Reason.NOTES, state.notes(self.steps, self.requests), up_to(QUARTER), _MESSAGE)
-        if not is_whole:
-            self._page(up_to(1 - QUARTER * HALF, self.room.tight))
-        self._keep_what_was_said()
+        """Give each need its share. What is left goes to the records of the gaps and to the working set."""
+        self._keep_what_cannot_go(may_shorten_paste)
+        self._keep_the_request()
+        self._keep_the_plan()
+        self._keep_the_users_words(self._up_to(_QUARTER, self._room.tight))
+        self._keep_the_files_to_be_replaced()
+        is_newest_whole = self._keep_the_newest_step_whole()
+        if not is_newest_whole:
+            self._keep_a_page_of_the_newest_step(_QUARTER)
+        self._keep_the_files_fetched_again(is_newest_whole)
+        self._keep_the_files_in_use(is_newest_whole)
+        self._keep_the_last_steps(is_newest_whole)
+        self._keep_rules_and_notes()
+        if not is_newest_whole:
+            self._keep_a_page_of_the_newest_step(_NEARLY_ALL)
+        self._keep_the_users_words(self._up_to(_HALF))
+        self._keep_long_rules_and_requests()
+        self._keep_reports_and_errors()
 
-    def up_to(self, share: float, ceiling: int | None = None) -> int:
-        """The total at which a need has had this share of the room that is left."""
-        free = (self.room.comfortable if ceiling is None else ceiling) - self.shares.used
-        return self.shares.used + int(share * max(free, 0))
+    def _up_to(self, share: float, ceiling: int | None = None) -> int:
+        """Return the total weight at which a need has taken this share of the free room."""
+        free = (self._room.comfortable if ceiling is None else ceiling) - self._shares.used
+        return self._shares.used + int(share * max(free, 0))
 
-    def _keep_the_task(self, may_shorten_paste: bool) -> None:
-        """The user's latest words, what those answer, the plan, and the client's own summary."""
-        shares, steps, newest, tight = self.shares, self.steps, self.newest, self.room.tight
-        shares.keep(Reason.WORDS, steps[0])
+    # The task
+
+    def _keep_what_cannot_go(self, may_shorten_paste: bool) -> None:
+        """Keep, at any cost, both ends of the history, a provider's state and what the user has just sent."""
+        shares, newest = self._shares, self._newest
+        shares.keep(Reason.WORDS, self._steps[0])
         shares.keep(Reason.NEWEST, newest)
         for piece in newest.of(Source.OUTPUT)[-1:]:
-            if newest.weights[piece] <= _GLIMPSE:
+            if newest.weights[piece] <= _FEW_LINES:
                 shares.keep_whole(piece)
-        pinned = [p for step in steps for p in step.pieces if p.part.kind in (Kind.STATE, Kind.SUMMARY)]
+        pinned = [p for step in self._steps for p in step.pieces if p.part.kind in (Kind.STATE, Kind.SUMMARY)]
         shares.give_whole(Reason.STATE, pinned, WHOLE)
-        if newest.timeline.entries[-1].role is Role.ASSISTANT or len(steps) == 1:  # nothing can stand for it
+        # No record can replace the assistant's turn if that turn ends the history or is all of it.
+        if newest.timeline.entries[-1].role is Role.ASSISTANT or len(self._steps) == 1:
             shares.give_whole(Reason.NEWEST, newest.of(Source.REPLY, Source.REASONING, Source.CALL), WHOLE)
         typed = [piece.position for piece in newest.of(Source.WORDS) if piece.call is None]
         if typed and not may_shorten_paste:
-            shares.give_whole(Reason.NEWEST, [p for p in _said([newest]) if p.position == typed[-1]], WHOLE)
-        for step in self.requests[:1]:
+            message = [piece for piece in _sent_by_user(newest) if piece.position == typed[-1]]
+            shares.give_whole(Reason.NEWEST, message, WHOLE)
+
+    def _keep_the_request(self) -> None:
+        """Keep the user's latest words, and the message that they answer."""
+        shares, requests, tight = self._shares, self._requests, self._room.tight
+        for step in requests[:1]:
             shares.keep(Reason.TASK, step)
-        shares.give(Reason.TASK, _pieces(self.requests, Source.WORDS, Source.UNSURE), tight, _MESSAGE)
-        for step in self.requests:
-            share = 1 - QUARTER if step is self.requests[0] else HALF
-            # A task that would leave no room to work in is cut well down, so that the next turn needs no cut.
-            if not shares.give_whole(Reason.TASK, _said([step]), self.up_to(share, tight)):
-                shares.give(Reason.TASK, _said([step]), self.up_to(share * HALF, tight))
-        shares.give(Reason.TASK, state.answered(self.requests[:1]), self.up_to(HALF, tight))
-        shares.give(Reason.PLAN, state.plans(steps), self.up_to(HALF, tight))
-        shares.give(Reason.STATE, state.summary(steps), self.up_to(HALF, tight))
-        shares.give(Reason.TASK, state.answered(self.requests[1:]), self.up_to(QUARTER, tight))
-        shares.give(Reason.STATE, state.modes(steps), self.up_to(QUARTER, tight), _GLIMPSE)
+        shares.give(Reason.TASK, _pieces(requests, Source.WORDS, Source.UNSURE), tight, _FEW_PARAGRAPHS)
+        for step in requests:
+            share = _THREE_QUARTERS if step is requests[0] else _HALF
+            if not shares.give_whole(Reason.TASK, _sent_by_user(step), self._up_to(share, tight)):
+                # A request that leaves no room to work in is cut well down, so the next turn needs no cut.
+                shares.give(Reason.TASK, _sent_by_user(step), self._up_to(share / 2, tight))
+        shares.give(Reason.TASK, state.answered(requests[:1]), self._up_to(_HALF, tight))
 
-    def _keep_words(self, limit: int) -> None:
-        """The first task, and then the user's other words from the latest backwards."""
-        for piece in _pieces([*state.opening(self.steps), *self.steps[::-1]], Source.WORDS):
-            is_paste = len(piece.text) > 1000 and not is_prose(piece.text)
-            if not self.shares.give(Reason.WORDS, [piece], limit, _GLIMPSE if is_paste else _MESSAGE):
-                break
+    def _keep_the_plan(self) -> None:
+        """Keep the open plan, the client's own summary, the options that were offered, and the mode."""
+        give, steps, tight = self._shares.give, self._steps, self._room.tight
+        give(Reason.PLAN, state.plans(steps), self._up_to(_HALF, tight))
+        give(Reason.STATE, state.summary(steps), self._up_to(_HALF, tight))
+        give(Reason.TASK, state.answered(self._requests[1:]), self._up_to(_QUARTER, tight))
+        give(Reason.STATE, state.modes(steps), self._up_to(_QUARTER, tight), _FEW_LINES)
 
-    def _keep_the_newest_step_whole(self) -> bool:
-        shares, pieces = self.shares, self.newest.pieces
-        targets = [target for piece in pieces for target in self.files.stubs.get(piece, ())]
-        is_read = bool(targets) or any(piece in self.files.reads for piece in pieces)
-        self.wanted += targets
-        return shares.give_whole(Reason.NEWEST, pieces, self._lent if is_read else self.room.tight)
+    def _keep_the_users_words(self, limit: int) -> None:
+        """Keep the first task, and then the user's other words from the latest backwards."""
+        words = _pieces([*state.opening(self._steps), *reversed(self._steps)], Source.WORDS)
+        self._shares.give(Reason.WORDS, words, limit, _FEW_PARAGRAPHS)
 
-    def _keep_in_use(self, pieces: list[Piece], limit: int) -> None:
-        if self.shares.give_whole(Reason.FILE, pieces, limit):
+    # The work in hand
+
+    def _keep_wanted(self, pieces: list[Piece], limit: int) -> None:
+        if self._shares.give_whole(Reason.FILE, pieces, limit):
             self.wanted += pieces
 
-    def _keep_files_in_use(self, is_newest_whole: bool) -> None:
-        """What the model has fetched again, its companions, and the files that the user has named."""
-        shares, steps, files, lent = self.shares, self.steps, self.files, self._lent
-        limit = lent if is_newest_whole else shares.used
-        is_going_round = fetches.is_going_round(steps, files, self._fresh)
-        companions, too_many = fetches.companions(shares, self._fresh, limit)
+    def _keep_the_files_to_be_replaced(self) -> None:
+        """Keep these ahead of the newest step, which the model has already read by the time it writes."""
+        for path in sorted(self._needed):
+            self._keep_wanted(self._files.pieces(self._files.find(path)), self._room.lent)
+
+    def _keep_the_newest_step_whole(self) -> bool:
+        """Return whether the newest step fits whole. A step that reads files may borrow the reserve."""
+        pieces, files = self._newest.pieces, self._files
+        pointed_at = [target for piece in pieces for target in files.stubs.get(piece, ())]
+        self.wanted += pointed_at
+        is_read = bool(pointed_at) or any(piece in files.reads for piece in pieces)
+        limit = self._limit_for_files if is_read else self._room.tight
+        return self._shares.give_whole(Reason.NEWEST, pieces, limit)
+
+    def _keep_the_files_fetched_again(self, is_newest_whole: bool) -> None:
+        """Keep what the model has just had to read again, and the files that it read beside it."""
+        shares, steps, files, recent = self._shares, self._steps, self._files, self._recent_fetches
+        limit = self._limit_for_files if is_newest_whole else shares.used
+        companions, too_many = fetches.companions(shares, recent, limit)
         in_use = fetches.in_use(steps, files)
         too_many = [path for path in too_many if path in in_use]
-        self.unfit = too_many if len(too_many) > 1 and is_going_round else []
-        if self.unfit or self.previous.unfit:  # the model's notes are all that it will have of the files
-            shares.give(Reason.NOTES, state.notes(steps, self.requests), self.up_to(HALF, lent), _MESSAGE)
-        for fetch in self._fresh:  # beside a step that must be paged, they leave it room for a page
-            self._keep_in_use(fetches.fetched(files, fetch), self.up_to(1 if is_newest_whole else HALF, lent))
-        if is_newest_whole and not is_going_round:
-            self._keep_the_last_steps(self.room.tight, without=files.outdated)
-        self._keep_in_use(companions, limit)
-        groups = [
-            state.named(in_use, self.requests),
-            *([path] for path in in_use if self.room.is_for_a_draft),
-        ]
-        for paths in groups:  # these are spared while they are there, but not brought back
-            pieces = [piece for path in paths for piece in files.pieces(path)]
-            if not any(map(self.previous.hides, pieces)):
-                self._keep_in_use(pieces, limit)
+        if len(too_many) > 1 and fetches.is_going_round(steps, files, recent):
+            self.unfit = too_many
+        if self.unfit or self._previous.unfit:  # the model's notes are all that it will have of the files
+            notes = state.notes(steps, self._requests)
+            shares.give(Reason.NOTES, notes, self._up_to(_HALF, self._limit_for_files), _FEW_PARAGRAPHS)
+        share = 1 if is_newest_whole else _HALF  # the other half is for a page of the newest step
+        for fetch in recent:
+            self._keep_wanted(fetches.fetched(files, fetch), self._up_to(share, self._limit_for_files))
+        self._keep_wanted(companions, limit)
 
-    def _keep_the_last_steps(self, limit: int, without: Container[Piece] = ()) -> Step | None:
-        """Keep the steps before the newest whole, latest first, and return the first that does not fit.
+    def _keep_the_files_in_use(self, is_newest_whole: bool) -> None:
+        """Spare the files that the request names or that a draft may quote. None is brought back for this."""
+        if not is_newest_whole:
+            return
+        in_use = fetches.in_use(self._steps, self._files)
+        groups = [state.named(in_use, self._requests)]
+        if self._room.is_for_a_draft:
+            groups += ([path] for path in in_use)
+        for paths in groups:
+            pieces = [piece for path in paths for piece in self._files.pieces(path)]
+            if not any(map(self._previous.hides, pieces)):
+                self._keep_wanted(pieces, self._limit_for_files)
 
-        They leave room for the next steps, or each turn would need a cut. That does not hold while the model
-        is working from text that it has asked for.
-        """
-        most = max(self.room.comfortable // 2, _LIGHT_STEPS) - self.newest.weight
-        if not self.wanted:
-            limit = min(limit, self.room.comfortable - _NEXT_STEPS * typical_step(self.newest.timeline))
-        elif self.shares.used > limit:
-            limit = self._lent
-        for step in self.steps[-2 : -_LAST_STEPS - 2 : -1]:
-            pieces = (piece for piece in step.pieces if piece not in without)
-            most -= step.weight
-            if most < 0 or not self.shares.give_whole(Reason.LAST, pieces, limit):
-                return step
-        return None
+    def _keep_the_last_steps(self, is_newest_whole: bool) -> None:
+        """Keep the steps before the newest whole, from the latest backwards, until one does not fit."""
+        if not is_newest_whole:
+            limit = self._up_to(_QUARTER)
+        elif self.wanted:
+            limit = self._room.tight if self._shares.used <= self._room.tight else self._limit_for_files
+        else:  # on a tight window, each turn would need a cut if these steps took the room of the next ones
+            limit = max(self._leaving_room_for(_NEXT_STEPS), self._up_to(_QUARTER))
+        for step in reversed(self._steps[-_LAST_STEPS - 1 : -1]):
+            if not self._shares.give_whole(Reason.LAST, step.pieces, limit):
+                break
 
-    def _keep_what_is_left_of_the_last_steps(self, limit: int) -> None:
-        """A step that is too large to stay whole is shortened, and does not vanish."""
-        if step := self._keep_the_last_steps(limit):
-            limit = min(limit, self.up_to(QUARTER, self.room.tight))
-            self.shares.give(Reason.LAST, step.of(Source.CALL, Source.REPLY), limit, _MESSAGE)
-            results = (piece for piece in step.of(Source.OUTPUT) if piece not in self.files.reads)
-            self.shares.give(Reason.LAST, results, limit, _MESSAGE)
+    def _leaving_room_for(self, steps: int) -> int:
+        return self._room.comfortable - steps * typical_step(self._newest.timeline)
 
-    def _page(self, limit: int) -> None:
-        """Of a step that is too large, as many results as fit stay whole. The others share the rest."""
-        shares, newest = self.shares, self.newest
-        calls, room = newest.of(Source.CALL), limit - shares.used + shares.weight(newest) - _MESSAGE
+    def _keep_a_page_of_the_newest_step(self, share: float) -> None:
+        """Keep as many of the step's results whole as fit, and let the others share what is left."""
+        shares, newest, files = self._shares, self._newest, self._files
+        limit = self._up_to(share, self._room.tight)
+        room = limit - shares.used + shares.weight(newest) - _FEW_PARAGRAPHS
         shares.pages = {piece: replace(page, room=room) for piece, page in shares.pages.items()}
-        rest = shares.with_targets(piece for piece in reversed(newest.pieces) if piece not in newest.calls)
-        stubs = [piece for piece in rest if piece in self.files.stubs]
-        rest = [piece for piece in rest if piece not in self.files.stubs]
-        for piece in stubs:
-            shares.keep_whole(piece)
-        shares.give(Reason.NEWEST, rest[:1], limit, _MESSAGE)
-        for_glimpses = self.up_to(HALF, limit)
-        for piece in rest:
-            if piece not in self.files.reads and piece.source is not Source.REASONING:
-                shares.give(Reason.NEWEST, [piece], for_glimpses, _GLIMPSE)
-        rest = [piece for piece in rest + calls if not shares.give_whole(Reason.NEWEST, [piece], limit)]
-        for count, piece in zip(range(len(rest), 0, -1), rest, strict=True):
-            shares.give(Reason.NEWEST, [piece], shares.used + (limit - shares.used) // count)
 
-    def _keep_what_was_said(self) -> None:
-        """More of the user's words, and of what can't be fetched again."""
-        shares, steps, give, up_to = self.shares, self.steps, self.shares.give, self.up_to
-        self._keep_words(up_to(HALF))
-        spoken = [step for step in steps[::-1] if step in shares.reasons and step.of(Source.WORDS)]
-        give(Reason.RULES, state.rules(steps), up_to(QUARTER))
-        # A nudge to carry on can be wordy enough to pass for a task, so the requests before it are kept too.
-        limit = up_to(QUARTER)
-        for step in spoken[:3]:
-            shares.give_whole(Reason.WORDS, _said([step]), limit)
-        for piece in _pieces(spoken, Source.WORDS):
-            shares.give_whole(Reason.WORDS, [piece] * is_prose(piece.text), limit)
-        fresh, summed_up = state.reports(steps)
-        limit = up_to(QUARTER)
-        give(Reason.REPORT, fresh, limit, _MESSAGE)
-        give(Reason.RECENT, summed_up[:1], limit, _MESSAGE)
-        give(Reason.REPORT, fresh[:1], up_to(QUARTER))
-        limit = up_to(QUARTER)
-        give(Reason.WORDS, _pieces(steps[::-1], Source.UNSURE), up_to(QUARTER * HALF), _GLIMPSE)
-        for piece in state.failed_commands(steps)[:3]:
-            give(Reason.ERROR, [piece], limit, _GLIMPSE)
+        texts = shares.with_targets(piece for piece in reversed(newest.pieces) if piece not in newest.calls)
+        for stub in filter(files.stubs.__contains__, texts):
+            shares.keep_whole(stub)
+        texts = [piece for piece in texts if piece not in files.stubs]
+        shares.give(Reason.NEWEST, texts[:1], limit, _FEW_PARAGRAPHS)
+        half = self._up_to(_HALF, limit)
+        for piece in texts:
+            if piece not in files.reads and piece.source is not Source.REASONING:
+                shares.give(Reason.NEWEST, [piece], half, _FEW_LINES)
+
+        pieces = texts + newest.of(Source.CALL)
+        too_long = [piece for piece in pieces if not shares.give_whole(Reason.NEWEST, [piece], limit)]
+        for number, piece in enumerate(too_long):
+            shares.give(Reason.NEWEST, [piece], self._up_to(1 / (len(too_long) - number), limit))
+
+    # What can't be fetched again
+
+    def _keep_rules_and_notes(self) -> None:
+        give, steps = self._shares.give, self._steps
+        give(Reason.RULES, state.rules(steps), self._up_to(_QUARTER), _FEW_PARAGRAPHS)
+        give(Reason.NOTES, state.notes(steps, self._requests), self._up_to(_QUARTER), _FEW_PARAGRAPHS)
+
+    def _keep_long_rules_and_requests(self) -> None:
+        """Give the rules and the user's messages the rest of their text, which earlier needs shortened."""
+        shares = self._shares
+        shares.give(Reason.RULES, state.rules(self._steps), self._up_to(_QUARTER))
+        limit = self._up_to(_QUARTER)
+        for step in reversed(self._steps):
+            if step in shares.reasons and step.of(Source.WORDS):
+                shares.give_whole(Reason.WORDS, _sent_by_user(step), limit)
+
+    def _keep_reports_and_errors(self) -> None:
+        """Keep sub-agents' reports, texts that the user may have typed, failed commands and the mode."""
+        give, steps = self._shares.give, self._steps
+        reports = state.reports(steps)
+        give(Reason.REPORT, reports, self._up_to(_QUARTER), _FEW_PARAGRAPHS)
+        give(Reason.REPORT, reports[:1], self._up_to(_QUARTER))
+        limit = self._up_to(_QUARTER)
+        give(Reason.WORDS, _pieces(reversed(steps), Source.UNSURE), self._up_to(_QUARTER / 2), _FEW_LINES)
+        give(Reason.ERROR, state.failed_commands(steps)[:_FAILED_COMMANDS], limit, _FEW_LINES)
         give(Reason.STATE, state.modes(steps)[:1], limit)
 
-    def keep_the_working_set(self, *, fills: bool) -> None:
-        """Earlier calls and results. They bring the next cut nearer, so they get only a part of the room.
+    # What is left
 
-        `fills` gives them all of it, for a transcript that is to be summarised, after which no cut follows.
+    def keep_the_working_set(self) -> None:
+        """Keep the files that the task works on, which an edit must quote, and then earlier steps.
+
+        These texts bring the next cut nearer, so they get only a part of the free room.
         """
-        shares, comfortable = self.shares, self.room.comfortable
-        if fills:  # a summary must tell what was done, and needs little of what was read
-            limit = self.up_to(1 - QUARTER)
-            for piece in _pieces(self.steps[::-1], Source.CALL, Source.REPLY):
-                shares.give(Reason.RECENT, [piece], limit, _MESSAGE)
-        used, limit = shares.used, self.up_to(HALF)
+        shares, files, comfortable = self._shares, self._files, self._room.comfortable
+        newest = shares.weight(self._newest)
+        share = min((comfortable - shares.used + newest) // 2, _WORKING_SET + comfortable // 8) - newest
+        limit = min(shares.used + share, self._leaving_room_for(_STEPS_BETWEEN_CUTS))
+        half = self._up_to(_HALF)
         for fetch in self.fetches:
-            shares.give_whole(Reason.RECENT, fetches.fetched(self.files, fetch), limit)
-        for path in state.named(list(reversed(self.files.views)), self.requests):
-            shares.give_whole(Reason.RECENT, self.files.pieces(path), limit)
-        last = shares.weight(self.newest)
-        share = min(HALF * (comfortable - used + last), _WORKING_SET + comfortable / 8) - last
-        limit = min(used + int(share), comfortable - _STEPS_TO_COME * typical_step(self.newest.timeline))
-        limit = comfortable if fills else max(limit, self.up_to(QUARTER * HALF))
-        for pieces in state.working_set(self.steps, self.files, self.requests):
-            # Weighing is the larger cost of a cut, so what is plainly too long is passed over.
-            if sum(len(piece.text) for piece in pieces) < _MOST_CHARACTERS * (limit - shares.used):
-                shares.give_whole(Reason.RECENT, pieces, limit)
+            shares.give_whole(Reason.RECENT, fetches.fetched(files, fetch), half)
+        for path in state.named(list(reversed(files.views)), self._requests):
+            shares.give_whole(Reason.RECENT, files.pieces(path), half)
+        for view in state.being_edited(self._steps, files):
+            shares.give_whole(Reason.RECENT, view.pieces, limit)
+        for step in reversed(self._steps[-_EARLIER_STEPS:]):
+            if files.outdated.keys().isdisjoint(step.pieces):
+                shares.give_whole(Reason.RECENT, step.pieces, limit)
+
+    def fill_with_earlier_steps(self) -> None:
+        """Fill the room, for a transcript that is to be summarised. No cut follows such a request.
+
+        A summary must tell what was done, and needs little of what was read, so calls and replies go first.
+        """
+        shares, limit = self._shares, self._up_to(_THREE_QUARTERS)
+        for piece in _pieces(reversed(self._steps), Source.CALL, Source.REPLY):
+            shares.give(Reason.RECENT, [piece], limit, _FEW_PARAGRAPHS)
+        results = _pieces(reversed(self._steps), Source.OUTPUT)
+        shares.give(Reason.RECENT, results, self._room.comfortable, _FEW_PARAGRAPHS)
 
 
-def _pieces(steps: list[Step], *sources: Source) -> list[Piece]:
+def _pieces(steps: Iterable[Step], *sources: Source) -> list[Piece]:
     return [piece for step in steps for piece in reversed(step.of(*sources))]
 
 
-def _said(steps: list[Step]) -> list[Piece]:
-    return _pieces(steps, Source.WORDS, Source.UNSURE, Source.MEDIA)
+def _sent_by_user(step: Step) -> list[Piece]:
+    return _pieces([step], Source.WORDS, Source.UNSURE, Source.MEDIA)

@@ -25,16 +25,19 @@ _UNFINISHED_ESCAPE = re.compile(r"\\+\w{0,4}\Z")
 
 @dataclass(frozen=True, slots=True)
 class Danger:
+    """What is wrong with a call. It is false if the call is safe."""
+
     paths: frozenset[str] = frozenset()
     """The files that the call replaces, and that the model does not see whole."""
     has_marker: bool = False
+    """Whether the call holds a marker that the model has copied from its prompt."""
 
     def __bool__(self) -> bool:
         return bool(self.paths) or self.has_marker
 
 
 def danger(timeline: Timeline | None, cut: Cut, tool: str, arguments: str) -> Danger:
-    """What is wrong with a call that answers this history under this cut. It is false for a safe call.
+    """Check a call that the model has made in answer to this history under this cut.
 
     The history is read only for a call that replaces a file or holds a marker.
     """
@@ -45,9 +48,9 @@ def danger(timeline: Timeline | None, cut: Cut, tool: str, arguments: str) -> Da
 
 
 def files_of_draft(tool: str, arguments: str, timeline: Timeline | None = None) -> frozenset[str]:
-    """The files that a call changes, as far as its unfinished arguments show. A cut should spare them.
+    """Return the files that a call changes, as far as its unfinished arguments show. A cut should spare them.
 
-    A call may give its text before its path. Then it is the file of this history that the text is most like.
+    A call may give its text before its path. Its file is then taken to be the one that the text is most like.
     """
     start = _UNFINISHED_ESCAPE.sub("", arguments[:_START_OF_DRAFT])
     attempts = (ToolCall(tool, text) for text in (start + '"}', arguments))
@@ -71,12 +74,11 @@ def _unseen_files(timeline: Timeline, cut: Cut, call: ToolCall) -> frozenset[str
 
 
 def _unseen_lines(views: list[View], cut: Cut) -> set[str]:
-    """The lines of these views that none of them shows under the cut. One read may fill another's gap."""
+    """Return the lines of these views that none of them shows. One read may fill another's gap."""
     pieces = [piece for view in views for piece in view.pieces]
     hidden = [_lines(piece, piece.text) for piece in pieces if cut.hides(piece)]
-    return (
-        set[str]().union(*hidden).difference(*(_lines(piece, cut.shown(piece)) for piece in pieces if hidden))
-    )
+    shown = (_lines(piece, cut.shown(piece)) for piece in pieces)
+    return set[str]().union(*hidden).difference(*shown) if hidden else set()
 
 
 def _lines(piece: Piece, text: str) -> set[str]:
@@ -86,14 +88,14 @@ def _lines(piece: Piece, text: str) -> set[str]:
 
 
 def _lines_of_call(call: ToolCall) -> set[str]:
-    """A line of a patch counts with and without its margin."""
+    """Return the lines that a call writes. A line of a patch counts with and without its plus sign."""
     texts = [call.script] if call.script else map(str, call.arguments.values())
     found = {line.strip() for text in texts for line in text.split(lines.separator(text))}
     return (found | {line[1:].strip() for line in found if line.startswith("+")}) - {""}
 
 
 def _has_copied_marker(timeline: Timeline, call: ToolCall) -> bool:
-    """A marker that a file or the user has shown is the client's own text, and may be written."""
+    """Return whether the call holds a marker, other than one that a file or the user has shown."""
     found = set(markers.MARKER.findall(call.text))
     history = timeline.history
     for index, entry in enumerate(history.entries if found else ()):

@@ -1,4 +1,4 @@
-"""Choosing a cut: what the needs ask for, behind as much of the last cut as can stay in the server's cache.
+"""Planning a cut: what the needs ask for, after as much of the cached prompt as can stay unchanged.
 
 A cut costs the prefill of whatever follows the first changed token, and buys the room until the next one.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 from proxy.compactor import fetches, state
 from proxy.compactor.cut import Cut, KeptStep, Reason
 from proxy.compactor.excerpts import allowance_for, may_ask, with_excerpts
-from proxy.compactor.needs import QUARTER, Needs, Room
+from proxy.compactor.needs import Needs, Room
 from proxy.compactor.record import Record
 from proxy.compactor.shares import GAP, WHOLE, Shares
 from proxy.compactor.steps import Step, read_steps, typical_step
@@ -19,7 +19,7 @@ from proxy.history.authors import Source
 from proxy.history.timeline import Timeline
 
 _FULL = 0.95  # aim this near a limit, as weights are not quite tokens
-_LEAST_DETAILS = 150
+_LEAST_DETAILS, _MOST_DETAILS = 150, 1000  # the weight that all records together may spend on details
 
 
 def plan(
@@ -31,7 +31,7 @@ def plan(
     needed: Collection[str] = (),
     was_refused: bool = False,
 ) -> Cut:
-    """The next cut of this history. It exceeds the room only if what must be kept does.
+    """Plan the next cut of this history. The cut exceeds the room only if what must be kept does.
 
     `needed` are files that the model must see whole. `was_refused` says that the newest message was refused
     once, and has had new words added to it.
@@ -51,10 +51,12 @@ def plan(
     lends = shares.used > (room.comfortable if needs.wanted else room.tight) and shares.used <= room.lent
     details = _for_details(room.comfortable - shares.used, room.lent - shares.used)
     shares.used += details
-    needs.keep_the_working_set(fills=False)
-    asked = allowance_for(room.comfortable) * may_ask(timeline, Cut())
-    ceiling = room.lent if lends else room.comfortable if shares.used <= room.comfortable else room.tight
-    front = _unchanged_front(shares, previous, ceiling - shares.used - asked)
+    needs.keep_the_working_set()
+    for_excerpts = allowance_for(room.comfortable) if may_ask(timeline, Cut()) else 0
+    ceiling = room.comfortable if shares.used <= room.comfortable else room.tight
+    if lends:
+        ceiling = room.lent
+    front = _unchanged_front(shares, previous, ceiling - shares.used - for_excerpts)
     cut = Cut(_with_records(shares, front, details, needs.unfit), (), summary, end)
     restores = any(cut.shown(piece) not in ("", previous.shown(piece)) for piece in needs.wanted)
     cut = replace(
@@ -66,34 +68,35 @@ def plan(
         restores=bool(previous) and (restores or len(needs.unfit) > previous.unfit),
     )
     spare = room.comfortable - sum(step.weight + weigh(step.record) for step in cut.steps)
-    return with_excerpts(timeline, cut, min(asked, spare)) if asked else cut
+    return with_excerpts(timeline, cut, min(for_excerpts, spare)) if for_excerpts else cut
 
 
 def _less(room: Room, pinned: int) -> Room:
+    """Take from the room a margin for error, and the weight that no cut can remove."""
     comfortable, tight = (int(_FULL * weight) - pinned for weight in (room.comfortable, room.tight))
     return replace(room, comfortable=comfortable, tight=tight, lent=room.lent - pinned)
 
 
 def _for_details(free: int, spare: int) -> int:
-    """The weight that a cut's records may spend on details, of the room left without and with the reserve."""
-    return max(min(free // 8, 500 + free // 32), min(_LEAST_DETAILS, spare // 2), 0)
+    """Return the records' allowance. `free` is the room that is left, and `spare` includes the reserve."""
+    return max(min(free // 8, _MOST_DETAILS), min(_LEAST_DETAILS, spare // 2), 0)
 
 
 def _cut_transcript(timeline: Timeline, transcript: Transcript, space: int) -> Cut:
     shares = Shares(read_steps(transcript.timeline))
     needs = Needs(shares, Room(space, space, space), Cut())
     needs.share_out(may_shorten_paste=True)
-    needs.keep_the_working_set(fills=True)
+    needs.fill_with_earlier_steps()
     inner = Cut(tuple(shares.kept(step) for step in shares.steps if step in shares.reasons))
     gaps = {transcript.place: transcript.gaps(inner)}
     return Cut((KeptStep(0, len(timeline), Reason.NEWEST, shares.used, gaps),))
 
 
 def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]:
-    """The start of the prompt that the server has cached, as far as it pays to leave it unchanged.
+    """Return the steps at the start of the cached prompt that it pays to leave unchanged.
 
-    That saves its prefill, but what it holds beyond the needs is room lost until the next cut. The best
-    length is the one with the least prefill for each token of room. It never lacks what is needed now.
+    An unchanged step needs no prefill, but what it holds beyond the needs is room lost until the next cut.
+    The best length is the one with the least prefill for each token of room that is left.
     """
     before = {step.start: step for step in previous.steps}
     end = min((position for position, _ in previous.excerpts), default=WHOLE)
@@ -101,32 +104,32 @@ def _unchanged_front(shares: Shares, previous: Cut, room: int) -> list[KeptStep]
     weigh, marginal = timeline.history.weigh, _marginal_words(shares)
     front: list[KeptStep] = []
     prefill = shares.used
-    step_more = typical_step(timeline) + 1  # a cut lasts until a step has overrun its room
-    best, least = 0, prefill / (max(room, 0) + step_more)
+    overrun = typical_step(timeline) + 1  # a cut lasts until a step has overrun its room
+    best, least = 0, prefill / (max(room, 0) + overrun)
     for step, following in zip(shares.steps, shares.steps[1:], strict=False):
         span, reason = step.positions, shares.reasons.get(step)
         whole = KeptStep(span.start, span.stop, Reason.RECENT, step.weight)
         old = before.get(span.start) if span.start < previous.made_at else whole
-        if span.stop > end or not (_will_do(old, step, shares) or (not old and step in marginal)):
+        if span.stop > end or not (_may_stay_unchanged(old, step, shares) or (not old and step in marginal)):
             break
         wanted = shares.weight(step) + GAP * bool(reason and following not in shares.reasons)
         prefill, room = prefill - wanted, room + wanted - (old.weight + weigh(old.record) if old else 0)
         if old:
             front.append(replace(old, reason=reason or old.reason))
-            if room >= 0 and prefill / (room + step_more) <= least:
-                best, least = len(front), prefill / (room + step_more)
+            if room >= 0 and prefill / (room + overrun) <= least:
+                best, least = len(front), prefill / (room + overrun)
     return front[:best]
 
 
 def _marginal_words(shares: Shares) -> list[Step]:
-    """Where not all of the user's words fit, the oldest that do. They are not worth a prefill to get back."""
+    """Return the oldest of the user's messages that stay, if not all do. They are not worth a prefill."""
     spoken = [step for step in shares.steps if step.of(Source.WORDS)]
     kept = [step for step in spoken if shares.reasons.get(step) is Reason.WORDS]
     return [] if all(step in shares.reasons for step in spoken) else kept[2 : len(kept) // 4]
 
 
-def _will_do(old: KeptStep | None, step: Step, shares: Shares) -> bool:
-    """Whether a step may stay as the last cut had it: it shows what is needed now, and nothing outdated."""
+def _may_stay_unchanged(old: KeptStep | None, step: Step, shares: Shares) -> bool:
+    """Return whether a step, as the last cut had it, shows what is needed now and nothing outdated."""
     reason, files = shares.reasons.get(step), shares.files
     if old is None:
         return reason in (None, Reason.NOTES, Reason.RECENT)
@@ -146,16 +149,19 @@ def _will_do(old: KeptStep | None, step: Step, shares: Shares) -> bool:
 def _with_records(
     shares: Shares, front: list[KeptStep], details: int, unfit: list[str]
 ) -> tuple[KeptStep, ...]:
-    """The front and the steps that follow it, each with the record of what is gone after it."""
+    """Return the front and the later steps that stay, each with the record of what is gone after it."""
     kept: list[tuple[KeptStep, Record]] = []
     open_errors = state.failed_commands(shares.steps)
     for step in shares.steps:
         if front and step.positions.start < front[-1].start:
             continue
-        if not (front and not kept) and step not in shares.reasons:
+        if front and not kept:  # the front's last step is unchanged, but the gap after it is new
+            stays = front[-1]
+        elif step in shares.reasons:
+            stays = shares.kept(step)
+        else:
             kept[-1][1].add(step, step.pieces, is_whole_turn=True)
             continue
-        stays = front[-1] if front and not kept else shares.kept(step)
         gone = [
             piece for piece in step.pieces if piece.position in stays.gone or piece.place in stays.gone_parts
         ]
@@ -167,9 +173,8 @@ def _with_records(
     weigh, steps = shares.steps[0].timeline.history.weigh, []
     for stays, record in reversed(kept):
         # The latest gaps get the most, and each leaves some for those before it.
-        marker, quoted = record.written(
-            details if stays is kept[0][0] else int(details * (1 - QUARTER)), weigh
-        )
+        allowance = details if stays is kept[0][0] else details * 3 // 4
+        marker, quoted = record.written(allowance, weigh)
         details -= max(weigh(marker) - GAP, 0)
         steps.append(replace(stays, record=marker, quoted=quoted))
     if unfit:

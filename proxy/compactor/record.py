@@ -1,7 +1,7 @@
 """The record of a gap: what was read, changed and run in it, and what the assistant concluded.
 
-The calls that may have changed something are listed from the latest backwards, with none skipped. So a record
-never shows a change without a later call that undid it.
+The calls that may have changed something are listed from the latest backwards, with none skipped. A record
+therefore never shows a change without a later call that undid it.
 """
 
 import re
@@ -34,6 +34,8 @@ _ERROR = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class _Item:
+    """One thing that a call did, as a record lists it."""
+
     verb: str
     target: str
     only_looks: bool
@@ -49,9 +51,9 @@ class Record:
     """What is gone between two steps that stay."""
 
     open_errors: Collection[Piece]
-    """The results whose error is quoted. That of a command which has been run again is out of date."""
+    """The results whose error may be quoted. An error is out of date once its command has run again."""
     newest: Step
-    """The model has not seen its results, so their start is quoted."""
+    """The newest step. The model has not seen this step's results, so a record quotes their start."""
     steps: int = 0
     calls: list[tuple[Step, Piece]] = field(default_factory=list)
     replies: list[Piece] = field(default_factory=list)
@@ -62,27 +64,14 @@ class Record:
         self.replies += (piece for piece in pieces if piece.source is Source.REPLY)
 
     def written(self, allowance: int, weigh: clip.Weigh) -> tuple[str, tuple[int, ...]]:
-        """Its marker, with details of about this weight at most, and the positions that it quotes."""
+        """Return the marker, with details up to about this weight, and the positions that it quotes."""
         if not (self.steps or self.calls):
             return "", ()
-        said = next(filter(None, (conclusion(piece.text) for piece in reversed(self.replies))), "")
+        said = next(filter(None, (_conclusion(piece.text) for piece in reversed(self.replies))), "")
         said = said if 3 * weigh(said) <= allowance else ""
         allowance -= weigh(said)
         items = list(dict.fromkeys(self._latest_first()))
-        # Whatever the allowance, it names the latest change, or else the latest read.
-        chosen = {
-            item
-            for item in sorted(items, key=lambda item: item.only_looks)[:1]
-            if weigh(str(item)) <= SENTENCE
-        }
-        for only_looks, share in ((False, 0.5), (True, 0.5), (False, 1), (True, 1)):
-            limit = share * allowance
-            for item in (item for item in items if item.only_looks == only_looks and item not in chosen):
-                if (cost := weigh(f"{item.verb} {item};")) > limit:
-                    break
-                chosen.add(item)
-                limit, allowance = limit - cost, allowance - cost
-        listed = [item for item in reversed(items) if item in chosen]
+        listed = _that_fit(items, allowance, weigh)[::-1]
         runs = groupby(listed, lambda item: item.verb)
         work = [f"{verb} {', '.join(map(str, run))}" for verb, run in runs]
         work += [markers.MORE_WORK] * (0 < len(listed) < len(items))
@@ -94,9 +83,23 @@ class Record:
     def _latest_first(self) -> Iterator[_Item]:
         for step, piece in reversed(self.calls):
             call, results = step.calls[piece], step.results.get(piece, [])
-            yield from reversed(
-                list(_items(call, results, any(p in self.open_errors for p in results), step is self.newest))
-            )
+            quotes_error = any(result in self.open_errors for result in results)
+            yield from reversed(list(_items(call, results, quotes_error, is_unseen=step is self.newest)))
+
+
+def _that_fit(items: list[_Item], allowance: int, weigh: clip.Weigh) -> list[_Item]:
+    """Choose the items to list, of these that come latest first. Changes and reads share the allowance."""
+    # Whatever the allowance, a record names the latest change, or else the latest read.
+    latest = sorted(items, key=lambda item: item.only_looks)[:1]
+    chosen = {item for item in latest if weigh(str(item)) <= SENTENCE}
+    for only_looks, share in ((False, 0.5), (True, 0.5), (False, 1), (True, 1)):
+        limit = share * allowance
+        for item in (item for item in items if item.only_looks == only_looks and item not in chosen):
+            if (cost := weigh(f"{item.verb} {item};")) > limit:
+                break
+            chosen.add(item)
+            limit, allowance = limit - cost, allowance - cost
+    return [item for item in items if item in chosen]
 
 
 def _items(call: ToolCall, results: list[Piece], quotes_error: bool, is_unseen: bool) -> Iterator[_Item]:
@@ -115,18 +118,20 @@ def _items(call: ToolCall, results: list[Piece], quotes_error: bool, is_unseen: 
             )
         elif access.verb is Verb.WRITE:
             yield _Item(verb, access.path, only_looks=False)
+    if call.accesses and not is_run:
+        return
     target = clip.one_line(_CHANGE_OF_FOLDER.sub("", call.target), _LONGEST_TARGET)
     if is_run:
         has_failed = any(piece.part.failed for piece in results)
         outcome = "" if call.only_looks else _outcome(text, quotes_error) or quote or "failed" * has_failed
         yield _Item("ran", f"`{target}`", call.only_looks, outcome, positions * bool(outcome))
-    elif not call.accesses:
+    else:
         name = f"{call.name[:80]} {target}".strip()
         yield _Item("called", name, call.only_looks, quote, positions * is_quoted)
 
 
 def _outcome(result: str, quotes_error: bool) -> str:
-    """In the result's own words. Nothing is made of a result that states none."""
+    """Return a command's outcome in its result's own words, or nothing if the result states none."""
     ends = result if len(result) < 2 * _ENDS else f"{result[:_ENDS]}\n{result[-_ENDS:]}"
     last_lines = result[-_ENDS:].partition("\n")[2] if len(result) > _ENDS else result
     stated = (_ERROR.findall(last_lines) if quotes_error else []) or _VERDICT.findall(last_lines)
@@ -135,8 +140,8 @@ def _outcome(result: str, quotes_error: bool) -> str:
     return ", ".join([*verdicts, *tallies, *(f"exit code {code}" for code in _EXIT_CODE.findall(ends)[-1:])])
 
 
-def conclusion(reply: str) -> str:
-    """A reply's opening, unless it only announces the call that follows it."""
+def _conclusion(reply: str) -> str:
+    """Return a reply's opening, unless it only announces the call that follows it."""
     opening = clip.opening(reply)
     is_empty = len(opening.encode(errors="replace")) < _SHORTEST_CONCLUSION or opening.endswith((":", "**"))
     return "" if is_empty or agents.ANNOUNCEMENT.match(opening) else " ".join(opening.split())

@@ -12,10 +12,10 @@ from proxy.history import markers
 from proxy.history.authors import Piece, Source
 from proxy.history.view import Role
 
-WHOLE = 1 << 40
+WHOLE = 1 << 40  # a size or a limit that nothing reaches
 GAP = 32  # the weight of the shortest record of a gap
-_MARKER, _PAGE_MARKERS = 12, 100
-_LEAST_USEFUL = 80
+_MARKER, _PAGE_MARKERS = 12, 100  # the weights of a short marker, and of the markers around a page
+_LEAST_USEFUL = 80  # the least weight to which it is worth shortening a text
 _INDIVISIBLE = (Source.CALL, Source.REASONING, Source.MEDIA, Source.FIXED)
 _MARKERS = {
     Source.REASONING: "",
@@ -26,12 +26,15 @@ _MARKERS = {
 
 
 class Shares:
+    """The weight that each piece keeps. Shares only grow, and `used` is their total with the markers."""
+
     def __init__(self, steps: list[Step]) -> None:
         self.steps, self.files, self.used = steps, Files(steps), 0
         self.reasons: dict[Step, Reason] = {}
+        """The strongest reason for each step that stays."""
         self.pages: Mapping[Piece, Page] = {}
         self._sizes: dict[Piece, int] = {}
-        """Of the pieces that stay."""
+        """The weight that is kept of each piece that stays."""
         self._step_of = {piece: step for step in steps for piece in step.pieces}
         self._numbers = {step: number for number, step in enumerate(steps)}
 
@@ -43,10 +46,11 @@ class Shares:
         return self._sizes.get(piece, -1) >= self._weight(piece)
 
     def cost_of_whole(self, pieces: Iterable[Piece]) -> int:
-        """What it would add to have these pieces whole, with any text that they point at."""
+        """Return the weight that keeping these pieces whole would add, with any text that they point at."""
         return self._added(self._with_groups(dict.fromkeys(self.with_targets(pieces), WHOLE)))
 
     def with_targets(self, pieces: Iterable[Piece]) -> list[Piece]:
+        """Return the pieces, with the earlier text that any stub among them points at."""
         return [each for piece in pieces for each in (*self.files.stubs.get(piece, ()), piece)]
 
     def keep(self, reason: Reason, step: Step) -> None:
@@ -70,7 +74,7 @@ class Shares:
         return True
 
     def give(self, reason: Reason, pieces: Iterable[Piece], limit: int, most: int = WHOLE) -> bool:
-        """Keep up to `most` of each piece in turn. Stops, with False, at one that has too little room."""
+        """Keep up to `most` of each piece in turn. Return False at the first that has too little room."""
         for piece in pieces:
             is_divisible = piece.source not in _INDIVISIBLE
             is_short = not is_divisible or self._weight(piece) <= most + _MARKER
@@ -80,16 +84,14 @@ class Shares:
             size = min(most, limit - self.used - self._added(least) + least[piece])
             if most <= self._sizes.get(piece, -1):
                 continue
-            if (
-                not is_divisible
-                or piece in self.files.stubs
-                or size < max(min(most, _LEAST_USEFUL), least[piece])
-            ):
+            is_too_little = size < max(min(most, _LEAST_USEFUL), least[piece])
+            if not is_divisible or piece in self.files.stubs or is_too_little:
                 return False
             self._take(reason, self._with_groups({piece: size}))
         return True
 
     def kept(self, step: Step) -> KeptStep:
+        """Turn a step's shares into the gaps that a cut makes in it."""
         gaps: defaultdict[Place, list[Gap]] = defaultdict(list)
         for piece in step.pieces:
             if piece in self._sizes and not self.is_whole(piece):
@@ -121,7 +123,7 @@ class Shares:
         return clip.gaps_in(text, weight, size, weigh, self.pages.get(piece))
 
     def _with_groups(self, wanted: dict[Piece, int]) -> dict[Piece, int]:
-        """The new sizes: of these pieces, and of those that can't go while these stay."""
+        """Return the new sizes of these pieces, and of the pieces that must stay with them."""
         sizes: dict[Piece, int] = {}
         for piece in wanted:
             for group in self._step_of[piece].groups(piece):
@@ -132,10 +134,11 @@ class Shares:
         return sizes
 
     def _added(self, sizes: dict[Piece, int], steps: Iterable[Step] = ()) -> int:
+        """Return the weight that these sizes and these steps would add to the total."""
         added = sum(self._cost(piece, size) for piece, size in sizes.items())
         added -= sum(self._cost(piece, self._sizes[piece]) for piece in sizes if piece in self._sizes)
         new = {step for step in (*steps, *map(self._step_of.__getitem__, sizes)) if step not in self.reasons}
-        for step in new:  # it splits a gap in two, shortens one, or closes one
+        for step in new:  # a step that stays splits a gap in two, shortens one, or closes one
             before, after = (self.steps[self._numbers[step] + side :][:1] for side in (-1, 1))
             added += GAP * (1 - any(one in self.reasons or one in new for one in before))
             added -= GAP * any(one in self.reasons for one in after)
@@ -148,7 +151,7 @@ class Shares:
             self.reasons[step] = min(reason, self.reasons.get(step, reason))
 
     def _least(self, piece: Piece) -> int:
-        """A stub stays only with the text that it points at."""
+        """Return the least weight of a piece. A stub has none, as it stays only with what it points at."""
         return 0 if piece in self.files.stubs else self._step_of[piece].least(piece)
 
     def _weight(self, piece: Piece) -> int:

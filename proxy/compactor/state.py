@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from proxy.compactor import clip
-from proxy.compactor.files import Files
+from proxy.compactor.files import Files, View
 from proxy.compactor.steps import Step
 from proxy.history import agents
 from proxy.history.authors import Piece, Source, is_prose
@@ -19,12 +19,10 @@ _SHORTEST_REQUEST = 40  # bytes; "continue" is shorter in any language
 _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
-_PARALLEL_CALLS = 32
 _MOST_REPORTS = 9
 _SHORTEST_SUMMARY = 400  # characters
 _HEADING = re.compile(r"^(?:#{1,4} \S|\d+\. [A-Z][^\n]{0,60}:$|\*\*[^\n]{1,60}\*\*:?$)", re.MULTILINE)
 _MODE = re.compile(r"\bmode\b", re.IGNORECASE)
-_FADE, _FADE_OF_FILES = 0.85, 0.97  # the worth that is left after each step
 _CHECKBOX = re.compile(r"\[[ xX-]\] ")
 _NOT_IN_A_PLAN = re.compile(r"path|file|question|command|cmd", re.I)
 _CLOSED = re.compile(r"complete|done|delete|cancel")
@@ -33,9 +31,9 @@ _SHELL_NOISE = re.compile(r"^cd \S+ && | 2>&1| \|.*")
 
 
 def requests(steps: Sequence[Step]) -> list[Step]:
-    """The user's latest words and, behind a "continue" or an answer, the request that they refer to.
+    """Return the steps with the user's latest words and, behind a "continue" or an answer, their request.
 
-    Words inside a result may be mere output, so no number of them displaces a message of the user's.
+    Words inside a result may be mere output, so they never displace a message that the user typed.
     """
     typed: list[Step] = []
     relayed: list[Step] = []
@@ -45,16 +43,14 @@ def requests(steps: Sequence[Step]) -> list[Step]:
             typed.append(step)
         elif words or (not typed and not relayed and step.of(Source.UNSURE)):
             relayed.append(step)
-        if (
-            len("".join(own).encode(errors="replace")) >= _SHORTEST_REQUEST
-            or len(typed) == _REQUESTS_IN_A_TASK
-        ):
+        is_request = len("".join(own).encode(errors="replace")) >= _SHORTEST_REQUEST
+        if is_request or len(typed) == _REQUESTS_IN_A_TASK:
             break
     return typed + relayed[:_REQUESTS_IN_A_TASK]
 
 
 def opening(steps: Sequence[Step]) -> list[Step]:
-    """The first task and the reply that closed it. An agent may put examples first, and acknowledge them."""
+    """Return the steps of the first task, which may follow examples, and the user's next words."""
     entries = steps[0].timeline.entries
     after_examples = [
         step for step in steps[:_OPENING_STEPS] if entries[step.positions[0]].is_acknowledgement
@@ -63,7 +59,7 @@ def opening(steps: Sequence[Step]) -> list[Step]:
 
 
 def answered(steps: Sequence[Step]) -> list[Piece]:
-    """What the assistant said or asked just before the user's words in each step."""
+    """Return what the assistant said or asked just before the user's words in each step."""
     found: list[Piece] = []
     for step in steps:
         answers = (
@@ -74,7 +70,7 @@ def answered(steps: Sequence[Step]) -> list[Piece]:
 
 
 def plans(steps: Sequence[Step]) -> list[Piece]:
-    """The latest call of each tool that restates a list, and the calls for single items not yet all done."""
+    """Return each tool's latest whole plan, and the calls for single items while any item is open."""
     restated: dict[str, list[Piece]] = {}
     added: dict[str, list[Piece]] = {}
     changed: dict[str, list[Piece]] = {}
@@ -96,14 +92,14 @@ def plans(steps: Sequence[Step]) -> list[Piece]:
                     added, changed, closed = {}, {}, set()
             elif is_named and any(map(_has_words, given.values())):
                 added[piece.text] = with_result
-            elif is_named:  # it reads the list, or the plan is in its result
+            elif is_named:  # the call reads the list, so the plan is in its result
                 restated[tool + piece.text] = with_result
     found = [piece for calls in (restated, changed, added) for pieces in calls.values() for piece in pieces]
     return sorted(found, key=lambda piece: -piece.position)
 
 
 def _restates(piece: Piece, given: dict[str, Any]) -> bool:
-    """Whether it writes out a whole plan. An unknown tool must list lines of words, and name no file."""
+    """Return whether a call writes out a whole plan. An unknown tool must list phrases and name no file."""
     lists = [value for value in given.values() if isinstance(value, list)]
     if not piece.part.tool:  # an agent with no native calls writes its list in its reply
         return len(_CHECKBOX.findall(piece.text)) > 1
@@ -121,9 +117,9 @@ def _has_words(value: Any) -> bool:
 
 
 def summary(steps: Sequence[Step]) -> list[Piece]:
-    """The latest summary by which the agent has replaced its earlier history.
+    """Return the latest summary by which the agent has replaced its earlier history.
 
-    It says that it is one, or else it is a text with headings that the assistant gives before any work.
+    A summary either says that it is one, or is a text with headings that the assistant gives before any work.
     """
     found = []
     is_opening = True
@@ -140,7 +136,7 @@ def summary(steps: Sequence[Step]) -> list[Piece]:
 
 
 def modes(steps: Sequence[Step]) -> list[Piece]:
-    """The notices that may turn a mode, such as plan mode, on or off. Any untagged system message may."""
+    """Return the notices that may turn a mode such as plan mode on or off, as any system message may."""
     notices = (piece for step in reversed(steps) for piece in reversed(step.of(Source.NOTICE)))
     return [piece for piece in notices if _sets_a_mode(piece)]
 
@@ -151,14 +147,14 @@ def _sets_a_mode(notice: Piece) -> bool:
 
 
 def rules(steps: Sequence[Step]) -> list[Piece]:
-    """The skills that were loaded, the project's instructions, and last a mere list of skills."""
+    """Return the loaded skills and the project's instructions, and after them any mere list of skills."""
     found = [piece for step in reversed(steps) for piece in reversed(step.of(Source.RULES))]
     found += (piece for piece in steps[0].of(Source.NOTICE) if not _sets_a_mode(piece))
     return sorted(found, key=lambda piece: bool(agents.SKILL_LISTING.search(piece.text, 0, 200)))
 
 
 def notes(steps: Sequence[Step], requests: Sequence[Step]) -> list[Piece]:
-    """What the assistant has said just after a read, in the present task. It may be all that is left."""
+    """Return what the assistant said after each read of the present task, which may outlast the file."""
     start = min((step.positions.start for step in requests), default=0)
     found: list[Piece] = []
     for before, step in reversed(list(pairwise(steps[-_RECENT_STEPS:]))):
@@ -174,14 +170,14 @@ def _only_announces(reply: str) -> bool:
 
 
 def named(paths: Sequence[str], requests: Sequence[Step]) -> list[str]:
-    """Those of these files that the user's request names."""
+    """Return those of these files that the user's request names."""
     words = " ".join(piece.text[:20_000] for step in requests for piece in step.of(Source.WORDS))
     names = set(FILE_NAME.findall(words))
     return [path for path in paths if posixpath.basename(path) in names]
 
 
-def reports(steps: Sequence[Step]) -> tuple[list[Piece], list[Piece]]:
-    """Results that no read or command gives again: those since the last answer, and those that it sums up."""
+def reports(steps: Sequence[Step]) -> list[Piece]:
+    """Return the results that no read or command gives again, such as a sub-agent's report."""
     found: dict[str, Piece] = {}
     for step in reversed(steps):
         for made, call in reversed(step.calls.items()):
@@ -195,17 +191,11 @@ def reports(steps: Sequence[Step]) -> tuple[list[Piece], list[Piece]]:
             found |= {piece.text: piece for piece in outputs if piece.text not in found}
         if len(found) >= _MOST_REPORTS:
             break
-    answers = (step for step in reversed(steps) if not step.calls and len(step.of(Source.REPLY)) > 0)
-    long = (
-        step.positions.start for step in answers if len(step.of(Source.REPLY)[0].text) > _SHORTEST_SUMMARY
-    )
-    answered_at = next(long, 0)
-    fresh = [piece for piece in found.values() if piece.position > answered_at]
-    return fresh, [piece for piece in found.values() if piece.position <= answered_at]
+    return list(found.values())
 
 
 def failed_commands(steps: Sequence[Step]) -> list[Piece]:
-    """The latest result of each command that seems to have failed lately, even if it has since passed."""
+    """Return the latest result of each command that failed lately, even if it has passed since."""
     latest: dict[str, Piece] = {}
     failed: dict[str, None] = {}
     asked = 0
@@ -223,30 +213,12 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
     return [latest[command] for command in failed]
 
 
-def working_set(steps: Sequence[Step], files: Files, requests: Sequence[Step]) -> list[list[Piece]]:
-    """Recent calls with their results, and replies, those that are worth most for their weight first.
-
-    They lose worth quickly, unless they show a file that is being edited or that the task names: the next
-    edit must quote that text exactly.
-    """
-    recent = steps[: -_RECENT_STEPS - 1 : -1]
-    ages = {step: age for age, step in enumerate(recent)}
-    edited = dict.fromkeys(named(list(files.views), requests), 3)  # how many steps ago
-    for step, path, access in files.touched:
-        if access.verb is not Verb.READ and step in ages:
-            edited[path] = min(ages[step], edited.get(path, _RECENT_STEPS))
-    ranked: list[tuple[float, list[Piece]]] = []
-    seen: set[str] = set()
-    for age, step in enumerate(recent):
-        for made in (*step.of(Source.CALL)[:_PARALLEL_CALLS],) or (None,):
-            worth, pieces = _FADE**age, step.of(Source.REPLY, Source.REASONING) + step.results.get(made, [])
-            if made:
-                call, pieces = step.calls[made], [made, *pieces]
-                is_outdated = call.text in seen or any(piece in files.outdated for piece in pieces)
-                if is_outdated or agents.PLAN_TOOL.search(call.tool):
-                    continue
-                seen |= {call.text} if files.stubs.keys().isdisjoint(pieces) else set()
-                idle = [edited.get(files.find(access.path), age + 50) for access in call.accesses]
-                worth += 3 * _FADE_OF_FILES ** (age + min(idle)) if idle else 0
-            ranked.append((worth / (sum(len(piece.text) for piece in pieces) + 700) ** 0.3, pieces))
-    return [pieces for _, pieces in sorted(ranked, key=lambda each: -each[0])]
+def being_edited(steps: Sequence[Step], files: Files) -> list[View]:
+    """Return the current views of the files that were changed lately."""
+    start = steps[-_RECENT_STEPS:][0].positions.start
+    paths = dict.fromkeys(
+        path
+        for step, path, access in files.touched
+        if step.positions.start >= start and access.verb is not Verb.READ
+    )
+    return sorted((view for path in paths for view in files.current(path)), key=lambda view: -view.position)

@@ -18,7 +18,7 @@ from proxy.history.view import CALLS, Kind, Role
 
 SENTENCE = 40  # a piece this light costs little more than its marker
 _LIGHT = 120  # a call this light stays whenever its step does
-_LIGHT_CALLS = 8
+_LIGHT_CALLS = 8  # of one step
 
 
 @dataclass(eq=False)
@@ -28,6 +28,7 @@ class Step:
     pieces: list[Piece]
 
     def of(self, *sources: Source) -> list[Piece]:
+        """Return the pieces that have one of these sources."""
         return [piece for piece in self.pieces if piece.source in sources]
 
     @cached_property
@@ -37,7 +38,7 @@ class Step:
 
     @cached_property
     def results(self) -> dict[Piece | None, list[Piece]]:
-        """All that each call brought in, and under None what came with no call."""
+        """The pieces that each call brought in. Those that came with no call are under None."""
         found = defaultdict(list)
         for piece in self.of(Source.OUTPUT, Source.WORDS, Source.UNSURE, Source.MEDIA, Source.RULES):
             found[piece.call].append(piece)
@@ -49,7 +50,7 @@ class Step:
 
     @cached_property
     def weights(self) -> dict[Piece, int]:
-        """Of each piece's own text or medium. One that can't be edited counts as a frame."""
+        """The weight of each piece's own text or medium. A piece that can't be edited counts in `frames`."""
         weigh, media_weight = self.timeline.history.weigh, self.timeline.history.media_weight
         return {
             piece: media_weight(hash(piece.text))
@@ -69,7 +70,7 @@ class Step:
         return frames
 
     def least(self, piece: Piece) -> int:
-        """The weight that a piece keeps if no need gives it more."""
+        """Return the weight that a piece keeps if no need gives it more."""
         weight = self.weights[piece]
         if piece.source in (Source.NOTICE, Source.BOILERPLATE, Source.REASONING):
             return 0  # an outdated notice must not outlive the one that ended it, however short it is
@@ -83,10 +84,12 @@ class Step:
         return 0 if weight > _LIGHT and not self.calls and self.timeline.has_calls else weight
 
     def groups(self, piece: Piece | None) -> list[list[Piece]]:
-        """The groups of pieces that must stay if this one does, or with None, if the step does."""
+        """Return the groups of pieces that must stay if this piece does, or for None, if the step does."""
         tail, head, of_calls = self._groups
         own = of_calls.get(piece) if piece else None
-        return [tail, *head, own] if own else [tail, *head] if self._has_light_head else [tail]
+        if own:
+            return [tail, *head, own]
+        return [tail, *head] if self._has_light_head else [tail]
 
     def is_in_head(self, piece: Piece) -> bool:
         return piece in self._groups[2]
@@ -98,7 +101,7 @@ class Step:
 
     @cached_property
     def _groups(self) -> tuple[list[Piece], list[list[Piece]], dict[Piece, list[Piece]]]:
-        """The tail, the groups that make up the least head, and the group of each piece of the head."""
+        """The tail, the groups that make up the smallest head, and the group of each piece of the head."""
         native = [piece for piece in self.calls if piece.part.kind in CALLS]
         are_separable = len({call.part.call_id for call in native if call.part.path}) == len(native)
         tail: list[Piece] = []
@@ -117,12 +120,12 @@ class Step:
 
 
 def read_steps(timeline: Timeline) -> list[Step]:
-    """The steps that the provider reads: those from its own latest compaction on."""
+    """Return the steps that the provider reads, which are those from its own latest compaction on."""
     steps = [Step(timeline, *read) for read in zip(timeline.steps, read_pieces(timeline), strict=True)]
     first = [n for n, step in enumerate(steps) if any(p.part.kind is Kind.SUMMARY for p in step.pieces)]
     return steps[first[-1] :] if first else steps
 
 
 def typical_step(timeline: Timeline) -> int:
-    """The median weight of the latest steps."""
+    """Return the median weight of the latest steps."""
     return median_low(map(timeline.weight_of, timeline.steps[-20:] or [range(0)]))

@@ -24,7 +24,11 @@ def choose(
     fixed: int,
     space: int,
 ) -> ToolLevels:
-    """`fixed` and `space` are in tokens, with the tools whole. `sizes` has each tool's names and weights."""
+    """Choose how far to shorten each tool.
+
+    `fixed` is the system prompt with the tools whole, and `space` is what that leaves for the history. Both
+    are in tokens. `sizes` has each tool's names, and its weight at each level.
+    """
     history = timeline.history
     callers = (index for index in timeline.indices if history.entries[index].calls)
     called = {part.tool for index in callers for part in history.parts(index)}
@@ -49,11 +53,8 @@ def choose(
     for is_used, level, goal in stages:
         for number in longest_first:
             weights = sizes[number][1]
-            if (
-                used[number] == is_used
-                and saved < min(goal, wanted)
-                and weights[level] < weights[levels[number]]
-            ):
-                saved, levels[number] = saved + weights[levels[number]] - weights[level], level
+            saving = weights[levels[number]] - weights[level]
+            if used[number] == is_used and saved < min(goal, wanted) and saving > 0:
+                saved, levels[number] = saved + saving, level
     is_worth_it = saved * rate >= _LEAST_SAVING * window or (needed > 0 and saved > 0)
     return ToolLevels(tuple(levels), history.tools.digest, basis) if is_worth_it else ToolLevels()

@@ -20,6 +20,8 @@ _REQUEST = 2000  # characters at the end, in which an agent that we don't know s
 
 
 class Transcript:
+    """A message that holds a whole history. `timeline` is that history, and `place` is the message's."""
+
     def __init__(self, timeline: Timeline, place: Place, text: str) -> None:
         self.place = place
         labels = list(TRANSCRIPT_LABEL.finditer(text))
@@ -43,6 +45,7 @@ class Transcript:
 
     @classmethod
     def of(cls, timeline: Timeline) -> "Transcript | None":
+        """Find the transcript in a request that has only one step."""
         for position in range(len(timeline) if len(timeline.steps) == 1 else 0):
             for number, part in enumerate(timeline.history.parts(timeline.indices[position])):
                 labels = TRANSCRIPT_LABEL.findall(part.text) if part.path else []
@@ -51,7 +54,7 @@ class Transcript:
         return None
 
     def gaps(self, cut: Cut) -> tuple[Gap, ...]:
-        """What a cut of the history that it holds leaves out of the message."""
+        """Translate a cut of the inner history into gaps in the message."""
         inside = {position: spans for step in cut.steps for (position, _), spans in step.gaps.items()}
         gaps: list[Gap] = []
         for position, (fate, _) in enumerate(cut.fates()):
@@ -71,6 +74,5 @@ def _read(label: str, text: str) -> tuple[Role, Part]:
     if label.startswith("Tool"):
         return Role.TOOL, Part(Kind.RESULT, text, ("text",), failed="error" in label)
     role = Role[label.split()[0].upper()]
-    return role, Part(
-        Kind.REASONING if role is Role.ASSISTANT and " " in label else Kind.TEXT, text, ("text",)
-    )
+    is_reasoning = role is Role.ASSISTANT and " " in label
+    return role, Part(Kind.REASONING if is_reasoning else Kind.TEXT, text, ("text",))

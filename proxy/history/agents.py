@@ -36,7 +36,7 @@ COMPLAINT = re.compile(
 # How a model says what it is about to do.
 ANNOUNCEMENT = re.compile(r"\W*(?:\w+\W+){0,2}(?:let me|let's|I'll|I will|I need to|I'm going to)\b", re.I)
 
-# Words in the names of tools.
+# Words in a tool's name that show what kind of tool it is.
 RULES_TOOL = re.compile(r"skill|rules|instructions", re.I)
 QUESTION_TOOL = re.compile(r"question|clarify|(?:\b|_)ask|human|user_?input", re.I)
 SUB_AGENT_TOOL = re.compile(r"^(?:new_|sub_?)?task$|agent|delegate", re.I)

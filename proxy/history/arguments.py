@@ -10,7 +10,7 @@ _QUOTED_CHARACTERS = 300
 
 
 def refuse_constant(constant: str) -> NoReturn:
-    """Python's parser accepts NaN and Infinity, and servers' parsers don't."""
+    """Reject NaN and Infinity, which Python's parser accepts and servers' parsers don't."""
     raise ValueError(f"{constant} is not a JSON value")
 
 
@@ -19,7 +19,7 @@ _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False).
 
 
 def canonical(arguments: str) -> str | None:
-    """One spelling for all the ways to serialise these arguments, or None if they are not JSON."""
+    """Return one spelling for all the ways to serialise these arguments, or None if they are not JSON."""
     try:
         return _encode(_decode(arguments))
     except (ValueError, RecursionError):
@@ -27,12 +27,12 @@ def canonical(arguments: str) -> str | None:
 
 
 def is_whole(spelling: str | None) -> bool:
-    """Whether arguments with this canonical spelling get past a strict parser."""
+    """Return whether arguments with this canonical spelling get past a strict parser."""
     return spelling is not None and (spelling.isascii() or not LONE_SURROGATE.search(spelling))
 
 
 def mended(arguments: str) -> str:
-    """Arguments that parse. A cut-off call is not completed, or the model would take it for whole."""
+    """Return arguments that parse. A cut-off call is not completed, or the model would take it for whole."""
     if not arguments.strip():
         return "{}"
     spelling = canonical(arguments) or json.dumps(

@@ -1,6 +1,6 @@
 """Who wrote each piece of a history. Agents send output, skills and boilerplate in the user's name.
 
-These are guesses. A wrong one changes only how long a piece stays, never its place or its role.
+Each author is a guess. A wrong guess changes only how long a piece stays, never its place or its role.
 """
 
 import re
@@ -30,17 +30,19 @@ _COMMAND_ENDING = re.compile(r"(?:```[^`]{0,80}|</[\w-]+>|\}\)?|\w\([^\n]*\))\s*
 
 
 class Source(Enum):
-    WORDS = auto()  # a person's
-    UNSURE = auto()  # a person's, or else output or something that the agent attached
+    """Who wrote a piece, or what kind of text it is."""
+
+    WORDS = auto()  # what a person typed
+    UNSURE = auto()  # what a person typed, or else output or something that the agent attached
     RULES = auto()  # a skill, or a project's instructions
-    NOTICE = auto()  # a later system message, or what an agent adds to a user's
-    BOILERPLATE = auto()  # it comes again, nearly unchanged, in a later message
+    NOTICE = auto()  # a later system message, or what an agent adds to a user's message
+    BOILERPLATE = auto()  # text that comes again, nearly unchanged, in a later message
     OUTPUT = auto()
     REPLY = auto()
     CALL = auto()
     REASONING = auto()
     MEDIA = auto()
-    FIXED = auto()  # it can't be edited
+    FIXED = auto()  # a part that can't be edited
 
 
 _WRITTEN = (Source.WORDS, Source.UNSURE, Source.RULES, Source.NOTICE)
@@ -53,13 +55,15 @@ class Piece:
 
     position: int
     number: int
+    """The part's number in its entry."""
     part: Part
     start: int
+    """The character of the part at which the piece begins."""
     text: str
     source: Source
     tag: str = ""
     call: "Piece | None" = None
-    """The call that brought it in."""
+    """The call whose result holds the piece, or that the piece follows."""
 
     @property
     def place(self) -> tuple[int, int]:
@@ -67,14 +71,14 @@ class Piece:
 
 
 def is_prose(text: str) -> bool:
-    """In any language: it has few of the signs that fill code, logs and listings."""
+    """Return whether a text, in any language, has few of the signs that fill code, logs and listings."""
     middle = max(len(text) // 2, _ENDS)
     sample = _TAG.sub("", text[:_ENDS] + text[middle : middle + _ENDS])
     return len(_CODE.findall(sample)) <= len(sample.encode(errors="replace")) / 30 + 1
 
 
 def read_pieces(timeline: Timeline, most: int = 0) -> list[list[Piece]]:
-    """The pieces of each step, or of the last `most`."""
+    """Return the pieces of each step, or of only the last `most` steps."""
     has_calls = timeline.history.has_tools or timeline.has_calls
     steps: list[list[Piece]] = []
     for step in timeline.steps[-most:]:
@@ -111,7 +115,7 @@ def _read_step(timeline: Timeline, step: range, has_calls: bool, ran_command: bo
 
 
 def _source_after(before: Piece, text: str, ran_command: bool) -> Source:
-    """Of a user's message, where the agent has no native calls and may send output that way."""
+    """Guess who wrote a user's message, for an agent that has no native calls and sends output that way."""
     if agents.OUTPUT_LABEL.match(text[:_ENDS]) or agents.OUTPUT_ENDING.search(text[-_ENDS:]):
         return Source.OUTPUT
     if before.source is not Source.REPLY or not (ran_command or _ends_in_command(before.text)):
@@ -126,7 +130,7 @@ def _source_after(before: Piece, text: str, ran_command: bool) -> Source:
 
 
 def _ends_in_command(text: str) -> bool:
-    """A fence that names a language shows code. Any other, such as a shell's or a tool's, runs something."""
+    """Return whether a reply ends in something to run. A fence that names a language only shows code."""
     shows_code = agents.CODE_FENCE.match(text.rsplit("```", 2)[-2]) if text.count("```") > 1 else None
     return bool(_COMMAND_ENDING.search(text[-_ENDS:])) and not shows_code
 
@@ -159,11 +163,14 @@ def _source_of(piece: Piece, role: Role) -> Source:
 
 
 def _split(whole: Piece) -> Iterator[Piece]:
-    """A piece for each tagged block and each of the user's paragraphs, so that each has its own fate."""
+    """Split a piece into its tagged blocks and the user's paragraphs, so that each has its own fate."""
     is_users = whole.part.kind is Kind.TEXT and whole.source in (Source.WORDS, Source.UNSURE)
     is_report = whole.call and agents.SUB_AGENT_TOOL.search(whole.call.part.tool) and not is_users
     found = () if is_report or whole.source in (Source.FIXED, Source.MEDIA) else _tagged_blocks(whole.text)
     blocks = [block for block in found if is_users or _source_of_tag(block[2])]
+    if not (blocks or is_users) and whole.text.strip():
+        yield whole
+        return
     start, stretches = 0, []
     for opening, closing, tag in [*(blocks if len(blocks) <= _MOST_BLOCKS else ()), (len(whole.text), 0, "")]:
         plain = whole.text[start:opening]
@@ -188,7 +195,7 @@ def _source_of_tag(tag: str) -> Source | None:
 
 
 def _tagged_blocks(text: str) -> Iterator[tuple[int, int, str]]:
-    """The outermost elements that begin a line, with the white space after them. One pass finds them all."""
+    """Yield the start, end and tag of each outermost element that begins a line, in linear time."""
     tags = list(islice(_TAG.finditer(text), _MOST_TAGS)) if "</" in text else []
     closings: defaultdict[str, deque[int]] = defaultdict(deque)
     for tag in tags:
@@ -209,7 +216,7 @@ def _tagged_blocks(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _mark_boilerplate(pieces: list[Piece]) -> None:
-    """Mark each piece most of whose lines come again later, but for their numbers."""
+    """Mark each piece most of whose lines come again later, apart from any numbers in them."""
     texts = {piece: _NUMBER.sub("0", _TAG.sub("", piece.text)) for piece in pieces}
     lines = {piece: set(map(str.strip, text.split("\n"))) for piece, text in texts.items()}
     copies = Counter(line for own in lines.values() for line in own)

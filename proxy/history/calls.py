@@ -28,8 +28,10 @@ _ESCAPE = re.compile(r"""\\([n"'`\\])""")
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call. Its arguments and its shell script are each parsed once, when first asked for."""
+
     tool: str
-    """Empty for a call that an agent with no native calls has the model write in its reply."""
+    """The tool's name. Empty if the agent has no native calls, and the model wrote the call in its reply."""
     text: str
 
     @property
@@ -38,7 +40,7 @@ class ToolCall:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Free-form input is under the key `input`."""
+        """The parsed arguments. Free-form input is under the key `input`."""
         return self._parsed[1]
 
     @cached_property
@@ -57,7 +59,7 @@ class ToolCall:
 
     @cached_property
     def script(self) -> str:
-        """The shell commands that it runs. An editor tool has a `command` too, but beside a path."""
+        """The shell script that the call runs. An editor tool's `command`, beside a path, is not one."""
         given = self.arguments
         command = next((given[key] for key in agents.COMMAND_KEYS if given.get(key)), "")
         if isinstance(command, list):
@@ -68,9 +70,13 @@ class ToolCall:
             return str(given.get("input", ""))
         return "\n".join(_unescaped(found[2]) for found in _INNER_COMMAND.finditer(self._program))
 
-    @property
+    @cached_property
+    def commands(self) -> list[shell.Command]:
+        return shell.commands(self.script) if self.script else []
+
+    @cached_property
     def _program(self) -> str:
-        """Code that calls other tools, as in Codex's `exec`."""
+        """The call's code if that code calls other tools, as in Codex's `exec`."""
         code = self.arguments.get("input") or self.arguments.get("code")
         return code if isinstance(code, str) and agents.INNER_CALL.search(code) else ""
 
@@ -80,9 +86,12 @@ class ToolCall:
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
+        """What the call does to files."""
         given = self.arguments
         folder = next((normal(str(given[key])) for key in agents.FOLDER_KEYS if given.get(key)), "")
-        found = list(shell.accesses(self.script, folder) if self.script else self._named_files())
+        found = list(
+            shell.accesses(self.commands, self.script, folder) if self.script else self._named_files()
+        )
         if isinstance(code := given.get("code"), str) and not found:
             found += shell.written_by_code(code, folder)
         if not any(access.verb is Verb.WRITE for access in found) or "*** Begin Patch" in self.script:
@@ -91,7 +100,7 @@ class ToolCall:
         return tuple(dict.fromkeys(found))
 
     def _named_files(self) -> Iterator[Access]:
-        """The file that its arguments name, or the files in a list of paths or of such arguments."""
+        """Yield an access for the file that the arguments name, and for each file in a list among them."""
         given = self.arguments
         lists = (value for key, value in given.items() if agents.FILES_KEY.fullmatch(key))
         items = [item for value in lists if isinstance(value, list) for item in value]
@@ -101,15 +110,15 @@ class ToolCall:
 
     @cached_property
     def only_looks(self) -> bool:
-        """Whether it is known to change nothing."""
+        """Whether the call is known to change nothing."""
         if self.script:
-            return all(command.only_looks for command in shell.commands(self.script))
+            return all(command.only_looks for command in self.commands)
         verbs = {access.verb for access in self.accesses}
         return verbs == {Verb.READ} if verbs else bool(agents.SEARCH_TOOL.search(self.name))
 
     @property
     def target(self) -> str:
-        """Its commands less the text of a here-document, or else its first argument."""
+        """What the call acts on: its commands without any here-document, or else its first argument."""
         if "<<" in self.script:
             first, *others = self.script.strip().split("\n")
             return "; ".join([first, *(last for last in others[-1:] if " " in last.strip())])
@@ -124,7 +133,7 @@ def _path_in(given: dict[str, Any]) -> str:
 
 
 def _access(tool: str, given: dict[str, Any], path: str) -> Access | None:
-    """What a tool does to the file that it names. In doubt, a call with a long text replaces the file."""
+    """Guess what a tool does to the file that it names. In doubt, a call with a text replaces the file."""
     used = {key: value for key, value in given.items() if value not in (None, "", False, [], -1)}
     action = " ".join(str(used[key]) for key in agents.ACTION_KEYS if key in used)
     has_text = any(agents.CONTENT_KEY.fullmatch(key) and isinstance(given[key], str) for key in given)
@@ -159,7 +168,7 @@ def _unescaped(code: str) -> str:
 
 
 def _written_in_a_reply(text: str) -> tuple[str, dict[str, Any]]:
-    """The call that ends a reply: an element with one for each argument, or else a fenced block."""
+    """Parse the call that ends a reply: an XML element with a child for each argument, or a fenced block."""
     if (closing := _XML_CALL.search(text[-100:])) and (start := text.find(f"<{closing[1]}>")) >= 0:
         given, position = {}, start + 1
         while (tag := _XML_TAG.search(text, position)) and (end := text.find(f"</{tag[1]}>", tag.end())) > 0:

@@ -6,7 +6,7 @@ from functools import cache
 from proxy.history import arguments, attachments
 from proxy.history.view import CALLS, UNCOUNTED_MEDIUM, Entry, Kind, Part, Role
 
-# Tokens that a typical template adds. Calibration corrects them.
+# The tokens that a typical template adds around an entry and its parts. Calibration corrects them.
 ENTRY_FRAME = 5
 _FRAMES = {Kind.CALL: 28, Kind.FREEFORM_CALL: 28, Kind.RESULT: 10}
 _SEALED_CHARACTERS_PER_TOKEN = 6
@@ -45,7 +45,7 @@ def entry_of(role: Role, parts: Sequence[Part], weigh: Callable[[str], int]) -> 
 
 @cache
 def _shared(kinds: frozenset[Kind]) -> frozenset[Kind]:
-    """One set for all the entries that have these kinds, since entries are kept by the thousand."""
+    """Return one shared set for all entries with these kinds, since entries are kept by the thousand."""
     return kinds
 
 

@@ -16,19 +16,22 @@ class Access:
     verb: Verb
     path: str
     span: str = ""
-    """How a read asks for a part of the file. It is empty for a read of the whole."""
+    """The arguments by which a read asks for a part of the file. Empty for a read of the whole file."""
     first_line: int | None = 1
     """The line at which a read starts, if that is known."""
 
 
 def normal(path: str, folder: str = "") -> str:
-    """One spelling for a path that was given in this folder."""
+    """Return one spelling for a path that was given in this folder."""
     path = path.strip().removeprefix("file://").replace("\\", "/")
     return posixpath.normpath(path if _is_absolute(path) else posixpath.join(folder, path))
 
 
 def is_same(one: str, other: str) -> bool:
-    """The working folder is not known, so a relative path matches any absolute one that ends in it."""
+    """Return whether two paths may name the same file.
+
+    The working folder is not known, so a relative path matches any absolute path that ends in it.
+    """
     short, long = sorted((one, other), key=len)
     if _is_absolute(long) and not _is_absolute(short):
         return long.endswith("/" + short.replace("../", ""))

@@ -37,7 +37,7 @@ def lines_left_out(count: int) -> str:
 
 
 def characters_left_out(start: int, stop: int, fitting: int | None) -> str:
-    """For a text that can't be cut between lines. `fitting` is given if the model is waiting for it."""
+    """Mark a gap that is not between lines. `fitting` is given if the model is waiting for the text."""
     if fitting is None:
         return _marker(f"{stop - start} characters left out")
     return _marker(f"characters {start + 1}-{stop} are left out here. At most {fitting} fit in one read.")
@@ -51,7 +51,7 @@ def page_left_out(first: int, last: int, path: str, fitting: int) -> str:
 
 
 def gap(steps: int, calls: int, work: Sequence[str], tools: Sequence[str], said: str) -> str:
-    """Without any `work` to list, it names the tools."""
+    """Word the record of a gap. If there is no `work` to list, the record names the tools."""
     what = _counted(steps, "step") if steps else f"{_counted(calls, 'more call')} of this step"
     done = f". You {'; '.join(work)}" if work else f", using {_joined(tools)}" if tools else ""
     return _marker(f"{what} left out{done}." + f' You said: "{said}"' * bool(said))

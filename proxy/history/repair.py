@@ -64,7 +64,7 @@ def _answer(open_calls: list[tuple[str, int]], call_id: str) -> bool:
 
 
 def _add_words(edits: list[Edit], history: History, text: str) -> None:
-    """Join a user message that comes just before, since strict templates refuse two in a row."""
+    """Add the text as a user message, or to one just before, since strict templates refuse two in a row."""
     last = len(edits) - 1
     while last >= 0 and isinstance(edit := edits[last], Change) and edit.without_results:
         last -= 1

@@ -37,7 +37,7 @@ class Command:
     words: list[str] = field(default_factory=list)
     redirects: list[tuple[str, str]] = field(default_factory=list)
     is_piped: bool = False
-    """Its output goes to the next command."""
+    """Whether the output goes to the next command."""
 
     @property
     def program(self) -> str:
@@ -49,7 +49,7 @@ class Command:
 
     @property
     def outputs(self) -> list[tuple[str, bool]]:
-        """The files that get its output, each with whether it is appended to."""
+        """The files that get the output, each with whether the output is appended."""
         found = [(path, ">>" in sign) for sign, path in self.redirects if re.fullmatch(r"[1&]?>[>|]?", sign)]
         if self.program == "tee":
             found += [(path, "-a" in self.words or "--append" in self.words) for path in self.operands]
@@ -62,7 +62,7 @@ class Command:
 
     @property
     def only_looks(self) -> bool:
-        """Whether it is known to change nothing."""
+        """Whether the command is known to change nothing."""
         if self.outputs or self.edits_in_place or {"-delete", "-exec"} & set(self.words):
             return False
         if self.program == "git":
@@ -71,7 +71,7 @@ class Command:
 
 
 def commands(script: str) -> list[Command]:
-    """The commands in their order, with those of an inner `bash -c` in its place."""
+    """Parse a script into its commands, with those of an inner `bash -c` in its place."""
     found: list[Command] = []
     for command in _split(script):
         is_shell = command.program in _SHELLS and len(command.words) > 2 and command.words[1].endswith("c")
@@ -79,11 +79,14 @@ def commands(script: str) -> list[Command]:
     return found
 
 
-def accesses(script: str, folder: str = "") -> Iterator[Access]:
-    """A redirect is a WRITE only of text that stands in the script. A program's output owes a cut nothing."""
+def accesses(parsed: list[Command], script: str, folder: str) -> Iterator[Access]:
+    """Yield what a script, whose commands are `parsed`, does to files.
+
+    A redirect is a WRITE only if the text stands in the script, since a cut can't damage a program's output.
+    """
     pipeline: list[Command] = []
     written: set[str] = set()
-    for command in commands(script):
+    for command in parsed:
         pipeline.append(command)
         paths = [normal(operand, folder) for operand in command.operands]
         is_literal = any(
@@ -108,7 +111,7 @@ def accesses(script: str, folder: str = "") -> Iterator[Access]:
 
 
 def written_by_code(code: str, folder: str) -> Iterator[Access]:
-    """The files that Python or JavaScript opens for writing. Code that reads a file too is an edit."""
+    """Yield the files that Python or JavaScript opens for writing. Code that also reads makes an edit."""
     verb = Verb.EDIT if _READS_A_FILE.search(code) else Verb.WRITE
     for found in _OPENED_TO_WRITE.finditer(code):
         yield Access(verb, normal(found[found.lastindex or 0], folder))

@@ -3,8 +3,8 @@
     system prompt | first step | step | … | newest step
 
 A step starts where the assistant takes its turn, and holds its calls, their results and whatever the user
-said next. The first is the user's opening. So the first step followed by any of the others keeps the order of
-roles that the whole history had, which is why a chat template that accepts the one accepts the other.
+said next. The first step is the user's opening. The first step followed by any of the others therefore keeps
+the order of roles, so a chat template that accepts the whole history accepts it after a cut too.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Timeline:
         return len(self.entries)
 
     def weight_of(self, positions: range) -> int:
-        return sum(self.entries[position].weight for position in positions)
+        return sum([entry.weight for entry in self.entries[positions.start : positions.stop]])
 
     @cached_property
     def prefix_marks(self) -> Sequence[int]:
@@ -43,7 +43,7 @@ class Timeline:
 
     @cached_property
     def opening_digest(self) -> int:
-        """Identifies what the user said before the assistant's first turn."""
+        """A hash of what the user said before the assistant's first turn."""
         opening = takewhile(lambda entry: entry.role is not Role.ASSISTANT, self.entries[:_OPENING_MESSAGES])
         return hash(tuple(entry.digest for entry in opening if entry.role is Role.USER))
 

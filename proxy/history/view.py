@@ -50,32 +50,34 @@ class Part:
     tool: str = ""
     failed: bool = False
     continues: bool = False
-    """It is a further piece of the result before it."""
+    """Whether the part continues the result in the part before it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     role: Role
     digest: int
-    """Equal for entries that say the same, however the client has serialised them."""
+    """A hash that is equal for entries that say the same, however the client has serialised them."""
     weight: int
-    """Tokens, before calibration."""
+    """The estimated tokens, before calibration."""
     unsure: int
     """The part of the weight that the server may not count at all: reasoning, media, sealed blocks."""
     media: tuple[int, ...]
     """The hash of each MEDIA part's text."""
     kinds: frozenset[Kind]
     is_summary: bool
-    """It holds the provider's own compaction."""
+    """Whether the entry holds the provider's own compaction."""
     has_files: bool
-    """It begins like a message of files that are attached for editing."""
+    """Whether the entry begins like a message of files that are attached for editing."""
     is_acknowledgement: bool
     calls: tuple[str, ...]
+    """The ids of the calls that the entry makes."""
     results: tuple[str, ...]
+    """The ids of the calls that the entry answers."""
     broken_arguments: bool
-    """One of its calls has arguments that are not valid JSON."""
+    """Whether one of the calls has arguments that are not valid JSON."""
     broken_text: bool
-    """It holds half of a surrogate pair."""
+    """Whether a text holds half of a surrogate pair."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class History:
     split_turns: bool
     """Whether one turn of the assistant's is spread over several entries."""
     media_weight: Callable[[int], int] = lambda _: UNCOUNTED_MEDIUM
-    """The weight of one of the `media`."""
+    """Gives the weight of an image or a file, from its hash in `media`."""
 
     @cached_property
     def start(self) -> int:
@@ -103,6 +105,7 @@ class History:
 
     @cached_property
     def fixed(self) -> tuple[Entry, ...]:
+        """The tools and the system prompt."""
         return (self.tools, *self.system, *self.entries[: self.start])
 
     @cached_property
@@ -169,6 +172,8 @@ class History:
         )
 
     def weighing_media(self, media_weight: Callable[[int], int]) -> "History":
+        """Return this history with other weights for its images and files."""
+
         def reweighed(entry: Entry) -> Entry:
             more = sum(media_weight(medium) - self.media_weight(medium) for medium in entry.media)
             return replace(entry, weight=entry.weight + more, unsure=entry.unsure + more)
