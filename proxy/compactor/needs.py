@@ -72,8 +72,9 @@ class Needs:
         if not is_newest_whole:
             self._keep_a_page_of_the_newest_step(_QUARTER)
         self._keep_the_files_fetched_again(is_newest_whole)
-        self._keep_the_files_in_use(is_newest_whole)
         self._keep_the_last_steps(is_newest_whole)
+        if is_newest_whole:
+            self._keep_the_files_in_use()
         self._keep_rules_and_notes()
         if not is_newest_whole:
             self._keep_a_page_of_the_newest_step(_NEARLY_ALL)
@@ -169,19 +170,6 @@ class Needs:
             self._keep_wanted(fetches.fetched(files, fetch), self._up_to(share, self._limit_for_files))
         self._keep_wanted(companions, limit)
 
-    def _keep_the_files_in_use(self, is_newest_whole: bool) -> None:
-        """Spare the files that the request names or that a draft may quote. None is brought back for this."""
-        if not is_newest_whole:
-            return
-        in_use = fetches.in_use(self._steps, self._files)
-        groups = [state.named(in_use, self._requests)]
-        if self._room.is_for_a_draft:
-            groups += ([path] for path in in_use)
-        for paths in groups:
-            pieces = [piece for path in paths for piece in self._files.pieces(path)]
-            if not any(map(self._previous.hides, pieces)):
-                self._keep_wanted(pieces, self._limit_for_files)
-
     def _keep_the_last_steps(self, is_newest_whole: bool) -> None:
         """Keep the steps before the newest whole, from the latest backwards, until one does not fit."""
         if not is_newest_whole:
@@ -192,10 +180,27 @@ class Needs:
             limit = max(self._leaving_room_for(_NEXT_STEPS), self._up_to(_QUARTER))
         for step in reversed(self._steps[-_LAST_STEPS - 1 : -1]):
             if not self._shares.give_whole(Reason.LAST, step.pieces, limit):
+                self._keep_the_outcome(step)
                 break
+
+    def _keep_the_outcome(self, step: Step) -> None:
+        """Shorten a step that can't stay whole, so that the model still sees how its commands ended."""
+        results = [piece for piece in step.of(Source.OUTPUT) if piece not in self._files.reads]
+        self._shares.give(Reason.LAST, results, self._up_to(_QUARTER, self._room.tight), _FEW_PARAGRAPHS)
 
     def _leaving_room_for(self, steps: int) -> int:
         return self._room.comfortable - steps * typical_step(self._newest.timeline)
+
+    def _keep_the_files_in_use(self) -> None:
+        """Spare the files that the request names or that a draft may quote. None is brought back for this."""
+        in_use = fetches.in_use(self._steps, self._files)
+        groups = [state.named(in_use, self._requests)]
+        if self._room.is_for_a_draft:
+            groups += ([path] for path in in_use)
+        for paths in groups:
+            pieces = [piece for path in paths for piece in self._files.pieces(path)]
+            if not any(map(self._previous.hides, pieces)):
+                self._keep_wanted(pieces, self._limit_for_files)
 
     def _keep_a_page_of_the_newest_step(self, share: float) -> None:
         """Keep as many of the step's results whole as fit, and let the others share what is left."""

@@ -326,3 +326,9 @@ async def test_on_a_tight_window_cuts_are_several_turns_apart():
     cuts = [turn for turn, prompt in enumerate(prompts) if prompt.compacted_from]
     assert len(cuts) > 3
     assert all(later - earlier >= 2 for earlier, later in pairwise(cuts))
+
+
+async def test_a_run_too_long_to_stay_before_a_large_read_keeps_its_end():
+    run = step(900, "bash", {"command": "sh check.sh"}, f"{code(RNG, 200)}\nNext is south.py")
+    prompt = await Offline(8192).send([user("Go."), *work(9), *run, *work(1, lines=300, first=9)])
+    assert "Next is south.py" in text_of(prompt.request)
