@@ -65,8 +65,10 @@ class Files:
 
     def find(self, path: str) -> str:
         """Return the spelling of this path under which its file is known."""
+        if path in self.views:
+            return path
         known = self._paths[posixpath.basename(path)]
-        return path if path in known else next((one for one in reversed(known) if is_same(one, path)), path)
+        return next((one for one in reversed(known) if is_same(one, path)), path)
 
     def current(self, path: str) -> list[View]:
         """Return the views that give the file as it is now: the last whole view, and those after it."""

@@ -24,6 +24,7 @@ _NEXT_STEPS = 2  # typical steps for which the last steps must leave room
 _STEPS_BETWEEN_CUTS = 6  # typical steps for which the working set must leave room
 _WORKING_SET = 3000  # its largest weight is this and an eighth of the room
 _EARLIER_STEPS = 20  # the latest steps, which the working set may hold
+_MOST_CHARACTERS = 6  # in a token
 _FAILED_COMMANDS = 3
 
 
@@ -267,11 +268,12 @@ class Needs:
             shares.give_whole(Reason.RECENT, fetches.fetched(files, fetch), half)
         for path in state.named(list(reversed(files.views)), self._requests):
             shares.give_whole(Reason.RECENT, files.pieces(path), half)
-        for view in state.being_edited(self._steps, files):
-            shares.give_whole(Reason.RECENT, view.pieces, limit)
-        for step in reversed(self._steps[-_EARLIER_STEPS:]):
-            if files.outdated.keys().isdisjoint(step.pieces):
-                shares.give_whole(Reason.RECENT, step.pieces, limit)
+        views = (view.pieces for view in state.being_edited(self._steps, files))
+        earlier = (step.pieces for step in reversed(self._steps[-_EARLIER_STEPS:]))
+        for pieces in (*views, *filter(files.outdated.keys().isdisjoint, earlier)):
+            # Weighing takes time, so a text that is plainly too long is passed over.
+            if sum(len(piece.text) for piece in pieces) < _MOST_CHARACTERS * (limit - shares.used):
+                shares.give_whole(Reason.RECENT, pieces, limit)
 
     def fill_with_earlier_steps(self) -> None:
         """Fill the room, for a transcript that is to be summarised. No cut follows such a request.

@@ -78,10 +78,16 @@ class Step:
             return weight
         if piece.source is not Source.REPLY:
             return 0
-        if opening := clip.opening(piece.text):
-            return self.timeline.history.weigh(opening)
+        if piece in self._openings:
+            return self._openings[piece]
         # Templates that want a reply between a result and the user's words get a marker for mere code.
         return 0 if weight > _LIGHT and not self.calls and self.timeline.has_calls else weight
+
+    @cached_property
+    def _openings(self) -> dict[Piece, int]:
+        """The weight of the opening sentence of each reply that has one."""
+        openings = {piece: clip.opening(piece.text) for piece in self.of(Source.REPLY)}
+        return {piece: self.timeline.history.weigh(text) for piece, text in openings.items() if text}
 
     def groups(self, piece: Piece | None) -> list[list[Piece]]:
         """Return the groups of pieces that must stay if this piece does, or for None, if the step does."""

@@ -20,6 +20,7 @@ _PRINTERS = frozenset({"echo", "printf"})
 _WHOLE_READERS = frozenset({"cat", "nl", "bat", "less", "more", "type", "Get-Content"})
 _PART_READERS = frozenset({"head", "tail", "sed"})
 _LOOKERS = frozenset({"cd", "pwd", "ls", "tree", "find", "fd", "grep", "rg", "wc", "sort", "uniq", "which"})
+_HARMLESS = _LOOKERS | _WHOLE_READERS | _PART_READERS | _PRINTERS
 _GIT_LOOKERS = frozenset({"status", "diff", "log", "show", "blame", "grep"})
 _RANGE = re.compile(r"(\d+),[\d$+]+p|\+(\d+)")
 _OPENED_TO_WRITE = re.compile(
@@ -67,7 +68,7 @@ class Command:
             return False
         if self.program == "git":
             return not _GIT_LOOKERS.isdisjoint(self.words[1:2])
-        return self.program in _LOOKERS | _WHOLE_READERS | _PART_READERS | _PRINTERS
+        return self.program in _HARMLESS
 
 
 def commands(script: str) -> list[Command]:
@@ -88,7 +89,8 @@ def accesses(parsed: list[Command], script: str, folder: str) -> Iterator[Access
     written: set[str] = set()
     for command in parsed:
         pipeline.append(command)
-        paths = [normal(operand, folder) for operand in command.operands]
+        names_paths = command.program in ("cd", "mv", "cp") or command.edits_in_place
+        paths = [normal(operand, folder) for operand in command.operands if names_paths]
         is_literal = any(
             each.program in _PRINTERS or any(sign.startswith("<<") for sign, _ in each.redirects)
             for each in pipeline
