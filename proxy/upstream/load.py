@@ -55,7 +55,11 @@ class Load:
         return sum(self._active(now).values())
 
     def at_work(self, now: float) -> int:
-        """Count the running conversations, and the agents that left less than twice their pause ago."""
+        """Count the running conversations, and the agents that left less than twice their pause ago.
+
+        An agent that is running a tool has to count. Otherwise others move to its server, and each such move
+        has a prompt read again.
+        """
         return sum(
             conversation in self.running or (one.is_agent and now - one.seen < 2 * one.pause + _LEAST_ABSENCE)
             for conversation, one in self._recent.items()

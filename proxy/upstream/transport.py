@@ -1,8 +1,7 @@
 """The transport under httpx, which is aiohttp.
 
-httpx's own transport takes more CPU for each request and for each chunk, and its pool slows down as streams
-are added. Two middlewares change what aiohttp does when a connection breaks. They use only its documented
-interface.
+httpx's own transport takes more CPU for each request and for each chunk. Two middlewares change what aiohttp
+does when a connection breaks. They use only its documented interface.
 """
 
 import asyncio
