@@ -22,9 +22,9 @@ _WHOLE, _FAILED, _REFUSED, _LEFT = (
 )
 _SURVIVABLE = (
     *("gzip", "no usage", "absurd usage", "tiny usage", "split", "CRLF", "comments", "no [DONE]"),
-    *("reset once", "cache full once"),
+    *("reset once", "cache full once", "loading once"),
 )
-_FATAL = ("reset", "loading", "HTML error", "HTML success", "reset midway", "end midway", "error midway")
+_FATAL = ("reset", "HTML error", "HTML success", "reset midway", "end midway", "error midway")
 _LONGEST_HISTORY = 60_000
 # These exceed what the proxy keeps: 16,384 conversations, 40,000 messages per API, and 8 MiB of cuts.
 _SHORT_TO_FILL, _MESSAGES_EACH, _CUT_TO_FILL = 15_000, 10, 2_000
