@@ -11,6 +11,8 @@ from proxy.dialects import CHAT, DIALECTS, MESSAGES
 from proxy.dialects.reader import Reader
 from proxy.dialects.request import Envelope
 from proxy.pipeline.shape.fitting import Fitter
+from proxy.pipeline.shape.measuring import Meter
+from proxy.pipeline.shape.planning import unanswered_message
 
 WORDS = "the test fails when a value is read from this file before it has been set up by its owner".split()  # noqa: SIM905
 READERS = {dialect: Reader(dialect, estimate) for dialect in DIALECTS}
@@ -156,9 +158,13 @@ class Offline:
             return request.history.weight
 
         request = request_of(body, dialect)
-        terms = (self.policy, self.calibration, self.cuts, 0, self.window, request.cap)
-        fields |= {"count_exactly": count, "summarize": self.ask, "can_continue": self.can_continue}
-        return await Fitter(*terms, **fields).fit(request)
+        fields |= {"count_exactly": count, "can_continue": self.can_continue}
+        meter = Meter(self.policy, self.calibration, self.window, request.cap, **fields)
+        prompt = await Fitter(meter, self.cuts, summarize=self.ask).fit(request)
+        if prompt.is_too_long:
+            self.cuts.refuse(unanswered_message(request.timeline))
+            raise prompt.refusal(self.policy, prompt.budget.window)
+        return prompt
 
     async def follow(self, messages, dialect=CHAT):
         return [await self.send(turn, dialect) for turn in turns(messages)]

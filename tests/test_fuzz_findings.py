@@ -60,7 +60,7 @@ async def test_a_cut_that_gave_up_reserve_is_not_planned_anew_for_a_retry(monkey
     first = await proxy.send(body)
     assert first.needs_cut
 
-    monkeypatch.setattr("proxy.pipeline.shape.fitting.plan", lambda *_: pytest.fail("planned anew"))
+    monkeypatch.setattr("proxy.pipeline.shape.cutting.plan", lambda *_: pytest.fail("planned anew"))
     assert (await proxy.send(body)).request.body == first.request.body
 
 

@@ -4,10 +4,11 @@ Shaping works from the `EffectiveLimits`, and leaves all learning to the commit 
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from proxy.budget.calibration import Count
 from proxy.budget.limits import least
 from proxy.dialects.plain_tools import ClientForms, with_plain_tools
 from proxy.dialects.request import Request
@@ -19,6 +20,7 @@ from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shape.capping import reply_room, with_cap
 from proxy.pipeline.shape.effective_limits import EffectiveLimits
 from proxy.pipeline.shape.fitting import Fitter
+from proxy.pipeline.shape.measuring import Meter
 from proxy.pipeline.shape.suffix import suffix_for
 from proxy.recovery.repairs import Repair, repaired, table
 from proxy.reply.draft import Draft
@@ -58,23 +60,18 @@ async def shape(
     request, repairs = _repair(request, effective)
     request, filtered = _filter(request, effective.rules, model)
     summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None
-    needed = retry.needs_files if retry else frozenset()
-    fitter = replace(
-        _fitter(job, server, effective),
-        summarize=summarizer,
+    meter = replace(
+        _meter(job, server, effective),
         can_continue=mending.can_continue,
         suffix=suffix.tokens,
-        needed=needed,
+        needed=retry.needs_files if retry else frozenset(),
     )
-    prompt = await fitter.recall(request)
-    if prompt.needs_cut and model.traits.enforces_its_window:
-        survey = model.survey
-        # A cut is not undone, so first make sure that the window is still what it was.
-        await server.probe(model, job.account_id, job.headers, on_wait, now=True)
-        if model.survey != survey:
-            return await shape(job, server, plan, earlier, on_wait, ask)
-    if prompt.needs_cut:
-        prompt = await _unless_too_long(fitter, await fitter.compact(request, prompt), effective)
+    confirm = partial(_confirm_the_window, job, server, model, on_wait)
+    try:
+        prompt = await Fitter(meter, job.cuts, _scope(job, effective), summarizer, confirm).fit(request)
+    except _ServerChanged:
+        return await shape(job, server, plan, earlier, on_wait, ask)
+    prompt = await _unless_too_long(meter, prompt, effective)
     _warn_about_the_window(job, prompt, effective)
     has_summary = bool(summarizer and summarizer.has_answered)
     if earlier and earlier.prompt.compacted_from is not None and prompt.cut:
@@ -82,25 +79,32 @@ async def shape(
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
     capped, lowered = with_cap(job, prompt, effective)
-    changes = (*["alias"] * job.is_aliased, *translated, *repairs, *filtered, *["summary"] * has_summary)
-    changes += (*_cut_changes(prompt), *lowered, *(f"dropped:{drop.name}" for drop in effective.dropped))
+    changes = (
+        *(["alias"] if job.is_aliased else []),
+        *translated,
+        *repairs,
+        *filtered,
+        *(["summary"] if has_summary else []),
+        *_cut_changes(prompt),
+        *lowered,
+        *(f"dropped:{drop.name}" for drop in effective.dropped),
+    )
     room = reply_room(prompt, capped)
     wants_stream = mending.needs_stream(capped, effective.cap) and not plan.adjustments.is_unstreamed
     if wants_stream or (draft.is_carried and not capped.streams):
         capped, changes = capped.streamed(), (*changes, "ask:stream")
-    sent = suffix.after(capped)
     return Attempt(
-        model,
-        plan.adjustments,
-        effective.limits,
-        prompt,
-        sent,
-        effective.cap,
-        room,
-        changes,
-        mending,
-        retry,
-        suffix.draft,
+        model=model,
+        adjustments=plan.adjustments,
+        limits=effective.limits,
+        prompt=prompt,
+        request=suffix.after(capped),
+        wanted_cap=effective.cap,
+        room=room,
+        changes=changes,
+        mending=mending,
+        retry=retry,
+        draft=suffix.draft,
         is_resumed=plan.is_resumed,
     )
 
@@ -108,8 +112,8 @@ async def shape(
 async def unchanged(job: Job, server: Server) -> Attempt:
     """The request as it came, for a dry run."""
     effective = EffectiveLimits.of(job, server.model(job.request.model), Adjustments())
-    fitter = replace(_fitter(job, server, effective), window=None, input_limit=None)
-    prompt = await fitter.recall(job.request)
+    meter = replace(_meter(job, server, effective), window=None, input_limit=None)
+    prompt = await Fitter(meter, job.cuts).fit(job.request)
     return Attempt(effective.model, effective.adjustments, effective.limits, prompt, prompt.request)
 
 
@@ -148,22 +152,23 @@ def _filter(request: Request, rules: tuple[Rule, ...], model: Model) -> tuple[Re
     return filtered, [*["ask:usage"] * asks_for_usage, *map(str, applied)]
 
 
-def _fitter(job: Job, server: Server, effective: EffectiveLimits) -> Fitter:
+def _scope(job: Job, effective: EffectiveLimits) -> Hashable:
+    """Who shares this request's cuts. One that a guess has forced is its conversation's alone."""
+    is_guessed = effective.guessed.window or effective.guessed.prompt
+    owner = (job.account_id, job.conversation.id) if is_guessed else None
+    return effective.model.name, effective.stated.window, effective.stated.prompt, owner
+
+
+def _meter(job: Job, server: Server, effective: EffectiveLimits) -> Meter:
     route, conversation, model, adjustments = (
         job.route,
         job.conversation,
         effective.model,
         effective.adjustments,
     )
-    # A cut that a guess has forced is its conversation's alone, and goes when the guess does.
-    owner = (
-        (job.account_id, conversation.id) if effective.guessed.window or effective.guessed.prompt else None
-    )
-    return Fitter(
+    return Meter(
         policy=route.policy,
         calibration=model.calibrations[route.settings.tokenizer],
-        cuts=job.cuts,
-        scope=(model.name, effective.stated.window, effective.stated.prompt, owner),
         window=None if job.is_our_own else effective.limits.window,
         input_limit=None if job.is_our_own else effective.limits.prompt,
         cap=effective.cap,
@@ -175,13 +180,29 @@ def _fitter(job: Job, server: Server, effective: EffectiveLimits) -> Fitter:
     )
 
 
-async def _unless_too_long(fitter: Fitter, prompt: Prompt, effective: EffectiveLimits) -> Prompt:
+class _ServerChanged(Exception):
+    pass
+
+
+async def _confirm_the_window(job: Job, server: Server, model: Model, on_wait: OnWait) -> None:
+    """A cut is not undone, so first make sure that the server has not been restarted with another window."""
+    if model.traits.enforces_its_window:
+        known = model.survey
+        await server.probe(model, job.account_id, job.headers, on_wait, now=True)
+        if model.survey != known:
+            raise _ServerChanged
+
+
+async def _unless_too_long(meter: Meter, prompt: Prompt, effective: EffectiveLimits) -> Prompt:
     """Refuse the prompt if an exact count is above a stated limit. On any guess, the upstream decides."""
     limit = least(effective.stated.window, effective.stated.prompt)
-    if limit and prompt.count.tokens >= limit:
-        prompt = await fitter.confirmed(prompt)
-        if prompt.count.is_exact and prompt.count.tokens >= limit:
-            raise prompt.refusal(fitter.policy, limit)
+    if not (limit and prompt.budget and prompt.count.tokens >= limit):
+        return prompt
+    can_be_counted = not (prompt.count.is_exact or prompt.request.history.media)
+    if can_be_counted and (exact := await meter.exact_count(prompt.request)):
+        prompt = replace(prompt, count=Count(exact))
+    if prompt.count.is_exact and prompt.count.tokens >= limit:
+        raise prompt.refusal(meter.policy, limit)
     return prompt
 
 
