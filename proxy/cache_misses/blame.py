@@ -17,7 +17,6 @@ few tokens are always read again."""
 _ESTIMATE_ERROR = 0.25  # how far off an estimated place in the prompt may be, as a share
 _LAST_CHECKPOINT = 600  # a hybrid model may go back by one micro-batch of 512 tokens on any turn
 _LEAST_RESTORED = 0.25  # llama-server loads a saved prompt only if the new one keeps this share of it
-_KEEPS_ITS_SLOT = 0.9  # a prompt that shares less with the last one may be sent to another slot (-sps 0.9)
 
 
 @dataclass(slots=True)
@@ -29,6 +28,8 @@ class ServerFacts:
     shows_restarts: bool = False
     """Whether the server is a llama-server whose `/props` tell one process from the next."""
     slots: int | None = None
+    keeps_slot_at: float = 0.9
+    """The least share of the last prompt with which a prompt has been seen to go back to its slot (-sps)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,7 @@ def _miss_of_unchanged_text(evidence: Evidence, tokens: int) -> tuple[Miss, ...]
 def _only_possible_cause(evidence: Evidence, tokens: int) -> Cause:
     """Say why a llama-server that ran all along read unchanged text again, or UNKNOWN if in doubt."""
     comparison, server = evidence.comparison, evidence.server
-    may_be_in_another_slot = server.slots != 1 and comparison.shared < _KEEPS_ITS_SLOT * evidence.tokens
+    may_be_in_another_slot = server.slots != 1 and comparison.shared < server.keeps_slot_at * evidence.tokens
     if may_be_in_another_slot or not server.has_cached:
         return Cause.UNKNOWN
     others_ran = evidence.before.switches != evidence.now.switches
@@ -98,11 +99,13 @@ def _only_possible_cause(evidence: Evidence, tokens: int) -> Cause:
         return Cause.UNKNOWN
     stayed_in_ram = others_ran and comparison.shared < _LEAST_RESTORED * evidence.last_tokens
     settled = comparison.settled
+    stops_at_question = settled is not None and not _is_far_below(evidence.cached, settled)
+    has_changed = comparison.change is not None or (comparison.drops_reasoning and not stops_at_question)
     is_possible = {
         Cause.OPTIONS: evidence.has_other_options,
         Cause.OTHER_AGENT: others_ran,
-        Cause.TEMPLATE: settled is not None and not _is_far_below(evidence.cached, settled),
-        Cause.REWIND: comparison.change is not None and not stayed_in_ram,
+        Cause.TEMPLATE: stops_at_question,
+        Cause.REWIND: has_changed and not stayed_in_ram,
     }
     possible = [cause for cause in is_possible if is_possible[cause]]
     return possible[0] if len(possible) == 1 else Cause.UNKNOWN

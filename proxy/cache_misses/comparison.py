@@ -38,6 +38,8 @@ class Comparison:
     Templates treat the user's last question in a special way. Qwen's keep only the reasoning that follows it,
     and Mistral's put the system prompt before it. Both rewrite the prompt from there when that ends.
     """
+    drops_reasoning: bool = False
+    """Whether reasoning follows that question, which the template may now leave out."""
 
 
 def compare(before: Trace, now: Trace, client: History, sent: History) -> Comparison:
@@ -62,8 +64,10 @@ def compare(before: Trace, now: Trace, client: History, sent: History) -> Compar
         number = None if position is None else client.start + position + 1
         shared, change = tokens_before(common), Change(cause, tokens_before(common + 1), number)
     question = _superseded_question(messages, first_new)
-    settled = tokens_before(question) - fixed if question is not None and question < common else None
-    return Comparison(shared, added, change, settled)
+    if question is None or question >= common:
+        return Comparison(shared, added, change)
+    has_reasoning = any(entry.kinds & {Kind.REASONING, Kind.SIGNED} for entry in messages[question:common])
+    return Comparison(shared, added, change, tokens_before(question) - fixed, has_reasoning)
 
 
 def _superseded_question(messages: Sequence[Entry], first_new: int) -> int | None:

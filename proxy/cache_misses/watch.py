@@ -1,6 +1,6 @@
 """What has happened to one server's prompt cache, and the misses and advice that follow from it."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from proxy.history.view import History
 
 SMALL_MISS = 0.1
 """The share of a prompt that agents may overwrite of each other even with -sps 0.9."""
+_REPLY_OPENING = 8  # the last tokens of a prompt, which the next prompt may spell otherwise
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class CacheWatch:
         self._restarts = self._sleeps = 0
         self._last_conversation: int | None = None
         self._mark: int | None = None
+        self._earlier_marks: deque[int] = deque(maxlen=16)
+        self._is_load_balancer = False
         self._miss_counts: Counter[Cause] = Counter()
         self._logged: set[Cause] = set()
 
@@ -55,11 +58,15 @@ class CacheWatch:
 
     def note_process(self, process: Process, slots: int | None) -> None:
         self._sleeps += process.is_asleep
-        if self._mark not in (None, process.mark):
+        if self._mark is not None and process.mark != self._mark:
             self._restarts += 1
             self._miss_counts.clear()  # the server may have other flags now
+            self._server = ServerFacts(has_cached=self._server.has_cached)
+            self._is_load_balancer |= process.mark in self._earlier_marks  # a process that ended can't return
+            self._earlier_marks.append(self._mark)
         self._mark = process.mark
-        self._server.shows_restarts = process.mark is not None or process.is_stopped
+        has_mark = process.mark is not None or process.is_stopped
+        self._server.shows_restarts = has_mark and not self._is_load_balancer
         self._server.slots = slots
 
     def note_reply(
@@ -67,7 +74,12 @@ class CacheWatch:
     ) -> tuple[Miss, ...]:
         """Return the misses of a turn. `client` and `sent` are the histories of that turn."""
         self._server.has_cached |= cached > 0
-        if before is None or cached > before.tokens - LEAST_MISS:
+        if before is None:
+            return ()
+        # With no request in between, the whole of the last prompt was in its slot and nowhere else.
+        if before.moment == now.moment and cached >= max(before.tokens - _REPLY_OPENING, LEAST_MISS):
+            self._server.keeps_slot_at = min(self._server.keeps_slot_at, cached / now.tokens)
+        if cached > before.tokens - LEAST_MISS:
             return ()  # nearly every turn ends here, and costs no comparison
         evidence = Evidence(
             tokens=now.tokens,

@@ -95,7 +95,7 @@ def _is_probed_at_start(route: Route) -> bool:
 async def _identify(route: Route, server: Server) -> None:
     """Say in the log what the server is."""
     try:
-        await server.log_identity(route.headers([]))
+        await server.discovery.log_identity(route.headers([]))
     except (Failure, Inconclusive):
         if server.health.has_stand_in:
             await server.checks.check()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from starlette.types import Receive, Send
 
-from proxy.dialects import CHAT, MESSAGES, Dialect
+from proxy.dialects import CHAT, DIALECTS, Dialect
 from proxy.dialects.jsontree import encode
 from proxy.errors import Failure
 from proxy.recovery.diagnosis import message_of
@@ -38,7 +38,7 @@ class ClientLeft(Exception):
 
 def dialect_at(path: str) -> Dialect:
     """The dialect in which to give errors for a path that has no endpoint of ours."""
-    return MESSAGES if MESSAGES.path in path else CHAT
+    return next((dialect for dialect in DIALECTS if dialect.path in path), CHAT)
 
 
 @dataclass

@@ -69,14 +69,14 @@ async def _ask(
     settings: Settings, route: Route, client_headers: Headers, query: str
 ) -> tuple[Answer, dict[str, ModelCard]]:
     """Fetch the upstream's model list, and what its other paths say of each model."""
-    headers = route.headers(client_headers, anthropic=b"anthropic-version" in dict(client_headers))
+    headers = route.headers(client_headers, as_api_key=b"anthropic-version" in dict(client_headers))
     cards: dict[str, ModelCard] = {}
 
     async def ask(server: Server) -> Answer:
         nonlocal cards
         probe, kind, cards = Probe(server.link, headers, seconds=_ASK_SECONDS), server.kind, {}
         with suppress(Inconclusive):
-            kind = await server.identify(probe)
+            kind = await server.discovery.identify(probe)
             cards = {} if kind is GENERIC else await kind.cards(probe)
         try:
             return await kind.listing(probe, query)

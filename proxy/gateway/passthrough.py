@@ -9,7 +9,6 @@ from urllib.parse import parse_qs
 
 from starlette.types import Receive, Scope, Send
 
-from proxy.dialects import MESSAGES
 from proxy.dialects.jsontree import Json, encode, parse, text_at
 from proxy.errors import Failure, TooLarge
 from proxy.gateway import completions
@@ -182,7 +181,9 @@ def _lends_key(scope: Scope) -> bool:
 def _headers(scope: Scope, route: Route) -> Headers:
     method, given = scope["method"], dict(scope["headers"])
     headers = route.headers(
-        scope["headers"], lend_key=_lends_key(scope), anthropic=dialect_at(scope["path"]) is MESSAGES
+        scope["headers"],
+        lend_key=_lends_key(scope),
+        as_api_key=dialect_at(scope["path"]).sends_api_key_header,
     )
     if (content_type := given.get(b"content-type")) and content_type.isascii():
         headers.append((b"content-type", content_type))

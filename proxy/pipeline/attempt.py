@@ -9,7 +9,6 @@ from proxy.budget.calibration import Anchor
 from proxy.budget.limits import NO_LIMITS, Limits
 from proxy.compactor.memory import Cuts
 from proxy.conversation.conversations import Conversation, Conversations
-from proxy.dialects import MESSAGES
 from proxy.dialects.codec import ReplyReport
 from proxy.dialects.request import Request
 from proxy.errors import Failure
@@ -63,7 +62,7 @@ class Job:
         query: str = "",
     ) -> "Job":
         name = route.upstream_name(request.model)
-        headers = route.headers(list(client_headers), anthropic=request.dialect is MESSAGES)
+        headers = route.headers(list(client_headers), as_api_key=request.dialect.sends_api_key_header)
         return cls(
             settings=settings,
             route=route,

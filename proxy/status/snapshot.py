@@ -64,7 +64,7 @@ class Snapshots:
                 asked_at, task = self._window_checks.get(server, (0.0, None))
                 is_due = task is None or (task.done() and now - asked_at >= _WINDOW_CHECK_INTERVAL)
                 if is_due and server.can_look_again:
-                    task = asyncio.create_task(server.look_again(route.headers([])))
+                    task = asyncio.create_task(server.discovery.look_again(route.headers([])))
                     self._window_checks[server] = now, task
                     tasks.append(task)
         if tasks:

@@ -87,7 +87,7 @@ def _window_source(
 def _window_predates_outage(server: Server, model: Model) -> bool:
     outages = server.health.outages
     is_unasked = all(account.probed is None for account in model.accounts.values())
-    return bool(outages) and is_unasked and server.looked_at < outages[-1].start
+    return bool(outages) and is_unasked and server.discovery.looked_at < outages[-1].start
 
 
 def _estimate_error(model: Model) -> schema.EstimateError:

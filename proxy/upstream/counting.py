@@ -5,7 +5,6 @@ Build 9222 has neither the one call nor a count for Responses, so those are test
 
 import asyncio
 
-from proxy.dialects import CHAT
 from proxy.dialects.jsontree import count_at, text_at, try_parse
 from proxy.dialects.request import Request
 from proxy.upstream.backoff import Backoff
@@ -13,7 +12,6 @@ from proxy.upstream.link import Dropped
 from proxy.upstream.llama import NO_SUCH_PATH, LlamaApi, tokens_in
 
 _COUNT_SECONDS = 30
-_CHAT_IN_ONE_CALL = "/v1/chat/completions/input_tokens"
 
 
 class TokenCounter:
@@ -40,7 +38,7 @@ class TokenCounter:
 
 async def _ask(llama: LlamaApi, request: Request) -> int | None:
     dialect = request.dialect
-    paths = [_CHAT_IN_ONE_CALL, dialect.count_path] if dialect is CHAT else [dialect.count_path]
+    paths = [*dialect.newer_count_paths, dialect.count_path]
     for path in [path for path in paths if path not in llama.missing]:
         answer = await llama.post(path, request.encode())
         counted = try_parse(answer.body)

@@ -37,7 +37,7 @@ class Route:
         }
         self._secrets = [secret.split()[-1].encode() for secret in settings.secrets]  # less any "Bearer"
 
-    def headers(self, client: Headers, *, lend_key: bool = True, anthropic: bool = False) -> Headers:
+    def headers(self, client: Headers, *, lend_key: bool = True, as_api_key: bool = False) -> Headers:
         """Return the client's headers that this upstream may see, with the route's own added."""
         added = self._added if lend_key else {}
         sent = [
@@ -48,7 +48,7 @@ class Route:
         ]
         if lend_key and self.settings.key and not any(name in CREDENTIALS for name, _ in sent):
             key = self.settings.key.get_secret_value().encode()
-            added = {b"authorization": b"Bearer " + key} | ({b"x-api-key": key} if anthropic else {}) | added
+            added = {b"authorization": b"Bearer " + key} | ({b"x-api-key": key} if as_api_key else {}) | added
         return [*(header for header in sent if header[0] not in added), *added.items()]
 
     def without_credentials(self, sent: Headers) -> Headers:

@@ -18,7 +18,6 @@ from proxy.upstream.llama import LlamaApi
 from proxy.upstream.load import Load
 from proxy.upstream.model import Model
 from proxy.upstream.model_table import ModelTable
-from proxy.upstream.probe import Probe
 
 _SENDERS, _HARM_SECONDS = 512, 300
 
@@ -74,22 +73,6 @@ class Server:
         """The server's own count of the prompt, if it can give one."""
         llama = self.llama(model, headers)
         return await self._counter.count(llama, request) if llama else None
-
-    @property
-    def looked_at(self) -> float:
-        return self.discovery.looked_at
-
-    async def look_again(self, headers: Headers) -> None:
-        await self.discovery.look_again(headers)
-
-    async def log_identity(self, headers: Headers) -> None:
-        await self.discovery.log_identity(headers)
-
-    async def identify(self, probe: Probe) -> ServerKind:
-        return await self.discovery.identify(probe)
-
-    def went_away(self) -> None:
-        self.discovery.doubt_kind()
 
     async def close(self) -> None:
         await self.checks.close()

@@ -29,6 +29,10 @@ class Traits:
     """In the Responses API, a reply that met its cap or the window has the status `completed`."""
     closes_after_a_stream: bool = False
     """The server closes the connection after a stream, whatever its Keep-Alive header promised."""
+    truncates: bool = False
+    """The server drops a part of a prompt that is too long, and does not say so."""
+    hides_overflow: bool = False
+    """The server reports a prompt that is too long as a full cache, or as an empty reply."""
 
 
 PROVIDER = Traits()

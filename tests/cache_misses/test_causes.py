@@ -65,6 +65,11 @@ OTHERS = Moment(switches=2)
         ({"comparison": SPOKE, "cached": 3050}, ["template:1950"]),
         ({"comparison": SPOKE, "cached": 3050, "now": OTHERS}, ["unknown:1950"]),
         ({"comparison": SPOKE, "cached": 3050, "server": replace(LLAMA, slots=4)}, ["template:1950"]),
+        ({"comparison": replace(SPOKE, drops_reasoning=True)}, ["rewind:5000"]),
+        (
+            {"comparison": CUT, "server": replace(LLAMA, slots=4, keeps_slot_at=0.5)},
+            ["cut:2000", "rewind:3000"],
+        ),
         ({"comparison": SPOKE}, ["unknown:5000"]),  # as after a client that went round the proxy
         ({"comparison": SPOKE, "now": OTHERS}, ["other_agent:5000"]),
     ],
@@ -180,6 +185,14 @@ def test_an_edit_is_found_anywhere_in_a_long_history(index, number):
     session.ask()
     session.history[index] = session.history[index] | {"content": "Edited."}
     assert [(miss.cause, miss.message) for miss in session.turn()] == [(Cause.MESSAGE, number)]
+
+
+def test_servers_behind_a_load_balancer_are_not_taken_for_restarts():
+    session = Session()
+    for process in (2, 1):
+        session.watch.note_process(Process(process), 1)
+    session.slot = ()
+    assert [miss.cause for miss in session.turn()] == [Cause.UNKNOWN]
 
 
 def test_a_model_that_was_swapped_out_is_one_restart():

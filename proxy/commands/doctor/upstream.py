@@ -14,8 +14,7 @@ from proxy.recovery.repairs.drops import DROPS
 from proxy.settings import Settings
 from proxy.upstream.kinds import GENERIC, ModelCard, identify
 from proxy.upstream.kinds.base import listed_as
-from proxy.upstream.kinds.llama_server import LlamaRouter, LlamaServer, read_props
-from proxy.upstream.kinds.llama_swap import LlamaSwap
+from proxy.upstream.kinds.llama_server import read_props
 from proxy.upstream.link import Dropped, Link
 from proxy.upstream.probe import Inconclusive, Probe
 from proxy.upstream.route import Route
@@ -89,7 +88,7 @@ class _ServerCheck:
         yield (key := self._judge_key(await self._queries.key()))
         if key.level is not Level.OK:
             return
-        if isinstance(kind, LlamaServer):  # it answers to any model name, so names are not checked
+        if kind.answers_to_any_name:
             findings = await self._check_llama(None)
         else:
             listed = await kind.cards(probe)
@@ -182,7 +181,7 @@ class _ServerCheck:
         kind = self._queries.kind
         chat_models = {name: card for name, card in served.items() if not card.is_for_embeddings}
         ready = {name: card for name, card in chat_models.items() if card.is_loaded is not False}
-        if isinstance(kind, LlamaRouter | LlamaSwap):
+        if kind.starts_llama_servers:
             findings = [
                 replace(finding, fact=f"{name}: {finding.fact}")
                 for name, card in ready.items()

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import replace
 
-from proxy.dialects import MESSAGES
 from proxy.dialects.request import Envelope, Request
 from proxy.pipeline.attempt import Job
 from proxy.upstream.account import account_id
@@ -17,7 +16,9 @@ async def for_fallback(job: Job, fallback: Route) -> Job:
         request = request.for_model(model)
     if fallback.settings.tokenizer != own.settings.tokenizer:
         request = await asyncio.to_thread(_weighed_for, fallback, request)
-    headers = fallback.headers(own.without_credentials(job.headers), anthropic=request.dialect is MESSAGES)
+    headers = fallback.headers(
+        own.without_credentials(job.headers), as_api_key=request.dialect.sends_api_key_header
+    )
     return replace(
         job,
         route=fallback,

@@ -24,25 +24,26 @@ def reread(kind: ServerKind, attempt: Attempt, event: Json) -> Event | None:
     """What an event really is, if it only looks like a stream's first content. None for real content."""
     if kind.is_loading_text(event):
         return OPENING
-    if is_overflow_if_empty(kind, attempt) and attempt.request.dialect.decoder().is_empty_event(event):
+    if is_overflow_if_empty(attempt) and attempt.request.dialect.decoder().is_empty_event(event):
         return LAST
     return None
 
 
-def rediagnose(kind: ServerKind, attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
+def rediagnose(attempt: Attempt, diagnosis: Diagnosis | None) -> Diagnosis | None:
     """Read a full cache as an overflow if the request had the cache to itself, as waiting would not help."""
-    if kind.hides_overflow and isinstance(diagnosis, PoolExhausted) and attempt.model.pool.has_run_alone:
+    model = attempt.model
+    if model.traits.hides_overflow and isinstance(diagnosis, PoolExhausted) and model.pool.has_run_alone:
         return overflow(attempt)
     return diagnosis
 
 
-def is_overflow_if_empty(kind: ServerKind, attempt: Attempt) -> bool:
+def is_overflow_if_empty(attempt: Attempt) -> bool:
     """Whether an empty reply would mean an overflow.
 
     A model may also choose to say nothing, so this holds only for a prompt that may not fit.
     """
     count, window = attempt.prompt.count, attempt.limits.window
-    if not kind.hides_overflow or window is None or attempt.request.wants_no_reply:
+    if not attempt.model.traits.hides_overflow or window is None or attempt.request.wants_no_reply:
         return False
     return count.tokens >= window or count.may_be_either_side_of(window)
 
@@ -67,7 +68,7 @@ def empty_stream(attempt: Attempt, reply: Reply, headers: Headers) -> Rejected:
 def with_overflow_noted(job: Job, kind: ServerKind, attempt: Attempt) -> Attempt:
     """Name an overflow in the log and the header, if no cut made the prompt fit and the server truncates."""
     tokens, window = attempt.prompt.count.tokens, attempt.model.survey.window
-    if not (kind.truncates and window and tokens > window):
+    if not (attempt.model.traits.truncates and window and tokens > window):
         return attempt
     if attempt.model.should_warn("overflow"):
         log.warning(

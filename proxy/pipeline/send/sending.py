@@ -10,7 +10,6 @@ from functools import partial
 
 from proxy.admission.claim import Claim
 from proxy.admission.pool import Pool
-from proxy.dialects import RESPONSES
 from proxy.dialects.jsontree import at, count_at, try_parse
 from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
@@ -88,7 +87,9 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     """How closely the reply is to be read, which ranges from a plain relay to checking every part."""
     request, mending = attempt.request, attempt.mending
     is_our_doing = mending.extent is not Extent.NOTHING and attempt.has_our_cut_or_cap
-    needs_truthful_ending = attempt.model.traits.calls_cut_replies_complete and request.dialect is RESPONSES
+    needs_truthful_ending = (
+        attempt.model.traits.calls_cut_replies_complete and request.dialect.llama_hides_cut_off
+    )
     is_to_be_changed = (
         bool(mending.forms.calls) or needs_truthful_ending or job.is_our_own or bool(attempt.retry)
     )
@@ -144,7 +145,7 @@ async def _exchange(
         return _broken_off(reply)
     except Failure as failure:
         if isinstance(failure, Unreachable):
-            server.went_away()
+            server.discovery.doubt_kind()
         return failed(failure)
     if reply.was_stopped:
         hang_up()
@@ -204,7 +205,7 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
             return _rejected(job, server, attempt, Answer(200, headers, reply.error_events()), source.error)
         case State.FAILED:
             return _rejected(job, server, attempt, _as_answer(source.error))
-        case State.EMPTY if hidden_overflow.is_overflow_if_empty(server.kind, attempt):
+        case State.EMPTY if hidden_overflow.is_overflow_if_empty(attempt):
             return hidden_overflow.empty_stream(attempt, reply, headers)
         case _:
             return _broken_off(reply)
@@ -236,7 +237,7 @@ def _read_whole(job: Job, server: Server, attempt: Attempt, reply: Reply, answer
         reply.read_whole(body)
         if reply.source.state is State.COMPLETE:
             report = reply.source.decoder.report
-            if report.reply_tokens == 0 and hidden_overflow.is_overflow_if_empty(server.kind, attempt):
+            if report.reply_tokens == 0 and hidden_overflow.is_overflow_if_empty(attempt):
                 return Rejected(answer, hidden_overflow.overflow(attempt))
             return Replied(report, answer)
     return _rejected(job, server, attempt, answer)
@@ -252,7 +253,7 @@ def _rejected(job: Job, server: Server, attempt: Attempt, answer: Answer, event:
 
 def _diagnose(server: Server, attempt: Attempt, status: int, error: bytes) -> Diagnosis | None:
     diagnosis = diagnose(status, error, attempt.request.body, attempt.request.dialect.fields)
-    diagnosis = hidden_overflow.rediagnose(server.kind, attempt, diagnosis)
+    diagnosis = hidden_overflow.rediagnose(attempt, diagnosis)
     if isinstance(diagnosis, PoolExhausted):
         attempt.model.pool.exhausted()  # the pool must know before it gives our room to the next request
     return diagnosis

@@ -64,12 +64,10 @@ class ServerKind:
     """The server runs one model, whatever name a request gives."""
     loads_on_demand = False
     """Each model has a process and a cache of its own, which starts at its first request."""
+    starts_llama_servers = False
+    """A loaded model usually has a llama-server of its own, which `llama_root` leads to."""
     is_volatile = False
     """The server's windows change without notice, and are cheap to ask for at every turn."""
-    truncates = False
-    """The server drops a part of a prompt that is too long, and does not say so."""
-    hides_overflow = False
-    """The server reports a prompt that is too long as a full cache, or as an empty reply."""
     health_path = "/v1/models"
     """A path that the server answers at once however busy it is, and with 503 while it can't serve."""
     routing_header: bytes | None = None

@@ -34,6 +34,7 @@ class LlamaRouter(ServerKind):
     name = "llama-server in router mode"
     traits = OWN_MODEL
     loads_on_demand = True
+    starts_llama_servers = True
     how_to_enlarge = _HOW_TO_ENLARGE
 
     async def recognise(self, probe: Probe) -> bool:

@@ -22,6 +22,7 @@ class LlamaSwap(ServerKind):
     name = owner = "llama-swap"
     traits = OWN_MODEL
     loads_on_demand = True
+    starts_llama_servers = True
     how_to_enlarge = "In llama-swap's configuration, give the model a -c that leaves each slot {}"
 
     async def cards(self, probe: Probe) -> dict[str, ModelCard]:

@@ -8,19 +8,18 @@ from proxy.dialects.base import objects
 from proxy.dialects.jsontree import Json, at, count_at, text_at
 from proxy.upstream.kinds.base import ModelCard, ServerKind, Survey
 from proxy.upstream.probe import Probe
-from proxy.upstream.traits import OWN_MODEL
+from proxy.upstream.traits import Traits
 
 _MODELS = "/api/v1/models"
 
 
 class LMStudio(ServerKind):
     name = "LM Studio"
-    traits = OWN_MODEL
+    traits = Traits(runs_its_own_model=True, is_free=True, hides_overflow=True)
     owner = "organization_owner"
     lists_no_windows = True
     loads_on_demand = True
     is_volatile = True
-    hides_overflow = True
     how_to_enlarge = "In LM Studio, raise the model's context length to {}"
 
     async def recognise(self, probe: Probe) -> bool:

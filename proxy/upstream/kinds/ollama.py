@@ -18,11 +18,10 @@ _REMEMBERED = 1024
 
 class Ollama(ServerKind):
     name = "Ollama"
-    traits = Traits(runs_its_own_model=True, is_free=True, knows_only_functions=True)
+    traits = Traits(runs_its_own_model=True, is_free=True, knows_only_functions=True, truncates=True)
     lists_no_windows = True
     loads_on_demand = True
     is_volatile = True
-    truncates = True
     how_to_enlarge = "Raise OLLAMA_CONTEXT_LENGTH, or the model's num_ctx, to {}"
 
     def __init__(self) -> None:
