@@ -1,8 +1,8 @@
 """The phases of a request in order, and the one loop.
 
-    place → shape → admit → send → decode → check → commit
-      ↑                                       │
-      └──────────────── decide ←──────────────┘
+    place → shape → admit → send → check → commit
+      ↑                              │
+      └─────────── decide ←──────────┘
 
 A request of our own, such as for a summary, goes through it too. The phases return values. Only this module
 writes them down, in the request's journal.

@@ -64,8 +64,8 @@ class Work:
 
 _WORKS = (
     Work("1 KB", _small, 10),
-    Work("30K tokens", partial(_around, 30_000, 30), 8),
-    Work("300K tokens under a cut", partial(_around, 300_000, 30), 3, is_cut=True),
+    Work("30K tokens", partial(_around, 30_000, 30), 10),
+    Work("300K tokens under a cut", partial(_around, 300_000, 30), 10, is_cut=True),
     Work("1 KB, streamed", partial(_small, stream=True)),
     Work("30K tokens, streamed", partial(_around, 30_000, 30, stream=True)),
 )

@@ -1,6 +1,6 @@
 """The checks that find what is wrong with a finished draft, and say how to try again. All are pure.
 
-To add a check, write a file that defines a `Check`, and list it in `CHECKS`. `empty.py` is a short example.
+To add a check, write a file that defines a `Check`, and list it in `CHECKS`. `unparsed.py` is an example.
 The first problem that is found counts. If the model gives the same reply after each of a problem's retries,
 the client gets that reply.
 """
