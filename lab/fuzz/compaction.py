@@ -21,6 +21,7 @@ from proxy.history.repair import repair_arguments
 from proxy.history.view import Role
 from proxy.pipeline.prompt import Prompt
 from proxy.pipeline.shape.fitting import Fitter
+from proxy.pipeline.shape.measuring import Meter
 
 _LOOP = asyncio.new_event_loop()
 _BULK = 120
@@ -29,7 +30,7 @@ _BULK = 120
 def check(draw: Draw) -> None:
     dialect, window = draw.pick(DIALECTS), draw.pick((1024, 512, 768, 2048))
     policy = Policy(draw.pick((4096, 0, 200)), draw.pick((1.0, 0.5)))
-    fitter = Fitter(policy, Calibration(), Cuts(), None, window, draw.pick((None, 64, 100_000)))
+    fitter = Fitter(Meter(policy, Calibration(), window, draw.pick((None, 64, 100_000))), Cuts())
     if draw.one_in(2):
         _converse(draw, dialect, fitter)
         return
@@ -73,14 +74,11 @@ def _mended(dialect: Dialect, body: object) -> Request:
 def _fitted(fitter: Fitter, request: Request) -> Prompt | None:
     """Fit the request and check the result. Return None if the request is refused as too long."""
     before = deepcopy(request.body)
-    try:
-        prompt = _LOOP.run_until_complete(fitter.fit(request))
-    except Failure as failure:
-        assert failure.code == "context_length_exceeded", failure
+    prompt = _LOOP.run_until_complete(fitter.fit(request))
+    if prompt.is_too_long:
         return None
     sent = histories.as_received(prompt.request)
     assert request.body == before, "compaction changed the original"
-    assert request.is_hosted or prompt.count.lowest < (fitter.window or 0), "it doesn't fit"
     assert sent.history.fixed == request.history.fixed, "the system prompt or the tools changed"
     assert histories.is_paired(sent) or not histories.is_paired(request), "a call and its result were parted"
     assert repair_arguments(sent.history) is None, "shortening broke a call's arguments"

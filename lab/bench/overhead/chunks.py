@@ -19,7 +19,7 @@ from random import Random
 import httpx
 import uvloop
 
-from lab import sdk
+from lab import sdk, wire
 from lab.bench.overhead import contenders, meter
 from lab.bench.overhead.client import post_together
 from lab.bench.overhead.compare import Row, side_by_side
@@ -29,7 +29,6 @@ from lab.faults import code, prose
 from lab.markup import MARKUPS, Turn
 from lab.processes import Server
 from lab.puppet import puppet
-from lab.soak import wire
 
 TEMPLATE = "qwen3_8"
 KINDS = ("thinking", "text", "call")
