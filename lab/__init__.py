@@ -5,9 +5,11 @@ a module with a function `main(argv)`, and list it in `__main__.py`.
 
 Starting things. Each is downloaded or built on first use.
 
-    cache        the folder of downloads, which is safe to delete processes    runs a server for the length of
-    a `with` block, and cuts other people's programs off the network llama        a real llama-server, with a
-    test model from `make_models` ollama       a real Ollama routers      SMG, vllm-router and nginx
+    cache        the folder of downloads, which is safe to delete
+    processes    runs a server for the length of a `with` block, and cuts other programs off the network
+    llama        a real llama-server, with a test model from `make_models`
+    ollama       a real Ollama
+    routers      SMG, vllm-router and nginx
 
 Scripting the model. The test models write noise, so a Python function decides what they say.
 

@@ -94,7 +94,11 @@ class Inference:
 
     def _job(self, route: Route, request: Request, scope: Scope) -> Job:
         return Job.of(
-            *(request, self.settings, route, self.conversations, self.cuts),
+            request,
+            self.settings,
+            route,
+            self.conversations,
+            self.cuts,
             agent=scope["agent"],
             client_headers=scope["headers"],
             query=query_of(scope),
@@ -104,8 +108,8 @@ class Inference:
 async def _deliver(result: Result, caller: Caller) -> FailedRequest | None:
     """End the response. Returns the failure for the log and the status page, if there is one."""
     match result:
-        case Replied(_, answer, is_spoiled):
-            await (caller.finish(answer.body) if is_spoiled else caller.end_reply(answer))
+        case Replied(_, answer, ends_in_error):
+            await (caller.finish(answer.body) if ends_in_error else caller.end_reply(answer))
         case Rejected(answer, _, is_event):
             await caller.answer(answer, is_events=is_event)
         case _:

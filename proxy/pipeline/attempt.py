@@ -1,4 +1,7 @@
-"""The values that pass between the phases. All of them are frozen."""
+"""The values that pass between the phases: a job, its attempts and their results.
+
+Each is frozen, though it may point to state that changes, such as its conversation or its server.
+"""
 
 import time
 from collections.abc import Sequence
@@ -181,7 +184,7 @@ class Replied:
     report: ReplyReport
     answer: Answer
     """The upstream's answer. For a stream, the body holds only an error event that the client is owed."""
-    is_spoiled: bool = False
+    ends_in_error: bool = False
     """The stream ended in the upstream's error event."""
     switches: int = 0
     """How often the server had changed conversations when this request was sent, to explain cache misses."""

@@ -20,7 +20,8 @@ class AttemptPlan:
     avoid: frozenset[Server] = frozenset()
     probes: bool = False
     """The server may have changed, so it is asked for its window first."""
-    pause: float = 0
+    delay: float = 0
+    """The seconds to wait before the attempt."""
     differs_from: Request | None = None
     """The replay is pointless if it would send this request again."""
     least_room: int = 0

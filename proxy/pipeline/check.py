@@ -27,7 +27,7 @@ _UNPARSED = re.compile(
 async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Verdict | None:
     """Run the checks on the attempt's reply. None if there is no reply, or it is only being relayed."""
     is_unparsed = attempt.mending.extent is Extent.EVERYTHING and _is_unparsed(result, reply)
-    is_whole = isinstance(result, Replied) and not result.is_spoiled
+    is_whole = isinstance(result, Replied) and not result.ends_in_error
     if not (is_unparsed or (is_whole and reply.reading.inspects)):
         return None
     reply.count_tokens()
@@ -43,9 +43,9 @@ async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Ver
 async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> Case:
     draft, decoder, prompt, extent = reply.draft, reply.source.decoder, attempt.prompt, attempt.mending.extent
     if extent is not Extent.NOTHING and (decoder.is_stored or decoder.report.ran_tools):
-        extent = Extent.DAMAGE
+        extent = Extent.OVERWRITES
     is_cut_off = was_cut_off(attempt, decoder.report)
-    stop = Stop.LIMIT if is_cut_off or _met_cap_unsaid(attempt, decoder.report) else decoder.stop
+    stop = Stop.LIMIT if is_cut_off or _met_cap_but_says_complete(attempt, decoder.report) else decoder.stop
     is_ours = extent is Extent.OUR_OWN_FAULTS and attempt.has_our_cut_or_cap
     may_retry = is_ours or extent is Extent.EVERYTHING
     # A call that ends a reply which was cut off is never whole, whatever the server has made of it.
@@ -90,7 +90,7 @@ def was_cut_off(attempt: Attempt, report: ReplyReport) -> bool:
     return total >= (budget.reply_window or math.inf)
 
 
-def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
+def _met_cap_but_says_complete(attempt: Attempt, report: ReplyReport) -> bool:
     """Whether the reply met its cap although the server calls it completed, as some do in Responses."""
     is_doubted = (
         attempt.model.traits.calls_cut_replies_complete or attempt.mending.extent is Extent.EVERYTHING
@@ -104,6 +104,6 @@ def _met_cap_unsaid(attempt: Attempt, report: ReplyReport) -> bool:
 
 def _is_unparsed(result: Result, reply: Reply) -> bool:
     """Whether the server failed because it could not parse what its own model wrote."""
-    has_error = isinstance(result, Rejected) or (isinstance(result, Replied) and result.is_spoiled)
+    has_error = isinstance(result, Rejected) or (isinstance(result, Replied) and result.ends_in_error)
     error = reply.source.error or (result.answer.body if isinstance(result, Rejected) else b"")
     return has_error and bool(_UNPARSED.match(message_of(error)))

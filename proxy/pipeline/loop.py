@@ -1,11 +1,12 @@
 """The phases of a request in order, and the one loop.
 
-    place → shape → admit → send → check → commit
-      ↑                              │
-      └─────────── decide ←──────────┘
+    place → shape → admit → send → check → decide → commit
+      ↑                                      │
+      └──────────── another attempt ─────────┘
 
-A request of our own, such as for a summary, goes through it too. The phases return values. Only this module
-writes them down, in the request's journal.
+One pass from shape to check is a round. After each round, the decide phase returns a plan for another
+attempt, or None if the request is over. A request of our own, such as for a summary, goes through the same
+loop. The loop notes each round in the request's journal, and the admit and send phases add their timings.
 """
 
 import asyncio
@@ -54,11 +55,14 @@ async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -
     try:
         await loop.make_attempts()
     finally:
+        # Commit even if the client has left, since the server's answers still hold for later requests.
         if journal.rounds:
+            # If a fallback answered, what the first route's servers said does not hold for it.
             answered = loop.jobs[best_of(journal.rounds).server]
             rounds = [past for past in journal.rounds if loop.jobs[past.server].route is answered.route]
             journal.actual, journal.misses = commit(answered, rounds)
             journal.written = reply.usage.written if reply.usage else None
+    # An earlier round may have done better than the last, but a reply that went on can't be taken back.
     best = journal.rounds[-1] if reply.has_grown or reply.has_shown_unfinished else best_of(journal.rounds)
     if not journal.is_dry_run:
         journal.reported = best.attempt or journal.reported
@@ -91,9 +95,10 @@ class _Loop:
         failover, server = failover_for(self.job, self.client), None
         plan: AttemptPlan | None = AttemptPlan()
         while plan:
-            if plan.pause:
-                await asyncio.sleep(plan.pause)
-            if server is None or plan.moves:  # adjustments hold for one server, so their replays stay
+            if plan.delay:
+                await asyncio.sleep(plan.delay)
+            # A replay usually stays on its server, since its changes answer that server's errors.
+            if server is None or plan.moves:
                 server = await self._place(failover, plan)
             job = self.jobs[server]
             move = Move(job, server)
@@ -107,14 +112,16 @@ class _Loop:
             except GoesElsewhere:
                 plan = move.plan(plan)
             else:
-                plan = self._after(plan, job, done, failover) if done else plan.otherwise
+                plan = self._decide(plan, job, done, failover) if done else plan.otherwise
 
-    def _after(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
+    def _decide(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
+        """Note the round, and return the plan for the next attempt. None means that the request is over."""
         """Write a finished round down, and decide on the next attempt."""
         self.journal.rounds.append(done)
         following = decide(self.journal.rounds, self._options(job, done, failover))
         if following and following.moves and (self.reply.has_content or self.reply.unfinished):
-            return replace(following, retry=plan.retry)  # the reply can't be begun again from nothing
+            # The next server must go on from the reply so far, so it makes the same retry as this one did.
+            return replace(following, retry=plan.retry)
         return following
 
     async def _place(self, failover: Failover, plan: AttemptPlan) -> Server:
@@ -130,9 +137,8 @@ class _Loop:
         may_move = may_repeat(self.reply) and not job.is_our_own
         has_peer = may_move and may_be_the_servers_fault(done.result) and failover.can_do_better()
         larger = larger_than(job, done.server) if may_move else ()
-        return Options(
-            job.route.servers, larger, has_peer, job.settings.dry_run, job.is_our_own, self.reply.has_grown
-        )
+        is_dry_run, has_grown = job.settings.dry_run, self.reply.has_grown
+        return Options(job.route.servers, larger, has_peer, is_dry_run, job.is_our_own, has_grown)
 
     async def _round(self, job: Job, server: Server, plan: AttemptPlan, move: Move) -> Round | None:
         """Go once through the phases. Returns None if the attempt could do no better than the last."""
@@ -147,7 +153,8 @@ class _Loop:
                 return None
             attempt = with_overflow_noted(job, server.kind, attempt)
             await self._publish(job, attempt, attempt)
-            # A keep-alive sends status 200, and agents recover from an overflow only if it is a 400.
+            # A keep-alive fixes the response's status at 200. A prompt that is too long gets none unless it
+            # must queue, because agents recover from an overflow only if they see the server's status 400.
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
             may_move = move.is_possible and may_repeat(self.reply)

@@ -14,7 +14,7 @@ _SHORT_CAP = 512  # a reply that the client caps so low has no time to go in cir
 
 class Extent(Enum):
     NOTHING = auto()
-    DAMAGE = auto()  # only a call by which our cut would damage a file is stopped
+    OVERWRITES = auto()  # only a call that would overwrite text which our cut hides is stopped
     OUR_OWN_FAULTS = auto()  # a generation costs money, so only what our cut or cap caused is asked again
     EVERYTHING = auto()
 
@@ -38,7 +38,7 @@ class Mending:
         if request.choices > 1 or request.is_hosted or request.wants_no_reply:
             return cls(forms=forms)
         if request.wants_the_servers_own_reply:
-            return cls(Extent.DAMAGE, forms=forms)
+            return cls(Extent.OVERWRITES, forms=forms)
         mends = model.traits.is_free if route.mend_replies is None else route.mend_replies
         is_stoppable = model.traits.can_stop_and_continue and not request.is_begun_by_client
         can_resume = is_stoppable and not request.has_answer_format
@@ -48,7 +48,14 @@ class Mending:
             # An unstreamed request becomes a stream only if it may have to be paused for other requests.
             can_resume &= request.streams or is_shared
             return cls(Extent.OUR_OWN_FAULTS, forms=forms, can_resume=can_resume, can_restart=can_restart)
-        return cls(Extent.EVERYTHING, can_resume, Toolbox.of(request), forms, can_resume, can_restart)
+        return cls(
+            Extent.EVERYTHING,
+            can_continue=can_resume,
+            tools=Toolbox.of(request),
+            forms=forms,
+            can_resume=can_resume,
+            can_restart=can_restart,
+        )
 
     def needs_stream(self, request: Request, wanted_cap: int | None) -> bool:
         """Whether to ask the server for a stream although the client did not.

@@ -62,7 +62,7 @@ def client_left() -> FailedRequest:
 def failure_in(result: Result) -> FailedRequest | None:
     """Say why the request with this result failed, or give None if it did not."""
     match result:
-        case Replied(is_spoiled=False):
+        case Replied(ends_in_error=False):
             return None
         case Replied():
             return FailedRequest(

@@ -203,6 +203,8 @@ class Model:
     reply_limit: int | None
     slots: int | None
     kv_cache: Literal["shared", "split"] | None
+    is_kv_cache_proved: bool
+    """False while `kv_cache` is only a guess from the number of slots, or from a test that can be wrong."""
     capacity: int | None
     claimed: int
     estimate_error: EstimateError

@@ -66,6 +66,7 @@ def _model(route: Route, server: Server, model: Model, requests: Sequence[Reques
         reply_limit=limits.cap.allowed if limits.cap else None,
         slots=model.survey.slots or pool.slots,
         kv_cache="shared" if pool.is_shared else "split" if pool.slots else None,
+        is_kv_cache_proved=pool.cache.known is not None,
         capacity=pool.capacity if pool.is_shared else None,
         claimed=sum(claim.held() for claim in claims),
         estimate_error=_estimate_error(model),

@@ -18,7 +18,7 @@ EXHAUSTED = {"code": 500, "message": "Context size has been exceeded.", "type": 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(rejections, "_FIRST_PAUSE", 0.0001)
+    monkeypatch.setattr(rejections, "_FIRST_DELAY", 0.0001)
 
 
 def prompt(name, tokens):

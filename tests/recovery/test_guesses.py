@@ -20,7 +20,7 @@ GO_ON = [assistant("I see."), user("Go on.")]
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(rejections, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(rejections, "_FIRST_DELAY", 0)
 
 
 def shown(wire, *names, words="Look."):

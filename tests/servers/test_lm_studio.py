@@ -74,7 +74,7 @@ async def test_an_empty_reply_to_a_prompt_that_fits_is_no_overflow(wire, studio,
 
 
 async def test_a_cache_that_filled_beside_another_request_is_waited_for(studio, serve, monkeypatch):
-    monkeypatch.setattr(rejections, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(rejections, "_FIRST_DELAY", 0)
     studio.loaded["m"] = 32768
     studio.will(acts.after(gate := Gate(), LMStudio.FULL))
     proxy = await serve(upstream=studio.url)

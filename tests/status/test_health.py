@@ -77,6 +77,15 @@ async def test_after_a_restart_every_model_shows_the_new_window_before_any_reque
     assert [(model["window"], model["slots"]) for model in models] == [(8192, 2)] * 2
 
 
+@pytest.mark.parametrize(("setting", "is_proved"), [("auto", False), ("shared", True)])
+async def test_a_guess_at_the_kind_of_cache_is_shown_as_one(serve, upstream, setting, is_proved):
+    upstream.as_llama(4096, slots=4)
+    proxy = await serve(kv_cache=setting)
+    await proxy.ask(CHAT)
+    [model] = await models_of(proxy)
+    assert (model["kv_cache"], model["is_kv_cache_proved"]) == ("shared", is_proved)
+
+
 async def test_a_window_that_cannot_be_asked_for_is_marked_as_old_after_an_outage(serve, upstream):
     upstream.listed_window = 4096
     proxy = await serve()

@@ -21,23 +21,25 @@ the message itself shows what the agent needed from them.
 The published figures use twelve MIT-licensed transcripts from GitHub. The lab does not fetch or convert them.
 Each entry below names a subfolder of FOLDER, its source, and how the source was converted.
 
-                   claude-code        entireio/cli, branch entire/checkpoints/v1, commit 394f81fab87f
-                   94/de498254e2/0/full.jsonl is todos.json, 50/98e5414812/0/full.jsonl is tasks.json, and
-                   3c/bad94bdc0c/0/full.jsonl is plan.json. Reasoning is dropped. The recordings have no
-                   system prompt, so it is "You are a coding agent." They have no tool schemas either, so each
-                   tool has its name as its description, and an empty schema for each argument. pi
-                   badlogic/pi-mono, commit 83378aad7e74
-                   packages/coding-agent/test/fixtures/large-session.jsonl is large-session.json. Aborted
-                   turns are dropped, and reasoning is kept as `reasoning_content`. It has no system prompt or
-                   tools. swe-gym-openhands  zhu-yiqi/agent-data-protocol, a copy of
-                   neulab/agent-data-protocol, commit df5b5adc3b61
-                   datasets/swe-gym_openhands_sampled_trajectories/sample_raw.json holds the five runs
-                   Project-MONAI__MONAI-3715, -5686 and -6849, getmoto__moto-6387 and python__mypy-15976. Each
-                   keeps its tools, and its messages keep only the keys in the example above. swe-smith
-                   SWE-bench/SWE-smith, commit cf2e649d1eb4 The messages are the `history` of
-                   tests/test_logs/trajectories/*/*.traj, for pandas' pr_53652 and pr_53856 and pydantic's
-                   pr_8316. Content parts are joined into one string, the first of `tool_call_ids` becomes
-                   `tool_call_id`, and other keys are dropped.
+claude-code: entireio/cli, branch entire/checkpoints/v1, commit 394f81fab87f
+    94/de498254e2/0/full.jsonl is todos.json, 50/98e5414812/0/full.jsonl is tasks.json, and
+    3c/bad94bdc0c/0/full.jsonl is plan.json. Reasoning is dropped. The recordings have no system prompt, so it
+    is "You are a coding agent." They have no tool schemas either, so each tool has its name as its
+    description, and an empty schema for each argument.
+
+pi: badlogic/pi-mono, commit 83378aad7e74
+    packages/coding-agent/test/fixtures/large-session.jsonl is large-session.json. Aborted turns are dropped,
+    and reasoning is kept as `reasoning_content`. It has no system prompt or tools.
+
+swe-gym-openhands: zhu-yiqi/agent-data-protocol, a copy of neulab/agent-data-protocol, commit df5b5adc3b61
+    datasets/swe-gym_openhands_sampled_trajectories/sample_raw.json holds the five runs
+    Project-MONAI__MONAI-3715, -5686 and -6849, getmoto__moto-6387 and python__mypy-15976. Each keeps its
+    tools, and its messages keep only the keys in the example above.
+
+swe-smith: SWE-bench/SWE-smith, commit cf2e649d1eb4
+    The messages are the `history` of tests/test_logs/trajectories/*/*.traj, for pandas' pr_53652 and pr_53856
+    and pydantic's pr_8316. Content parts are joined into one string, the first of `tool_call_ids` becomes
+    `tool_call_id`, and other keys are dropped.
 
 In the first two, people's names, addresses, home folders and package scopes were replaced. A conversion that
 leaves them in has slightly different token counts, so its figures may differ a little.

@@ -90,7 +90,7 @@ def _during_retries(rounds: Sequence[Round]) -> AttemptPlan | None:
 
 def best_of(rounds: Sequence[Round]) -> Round:
     """The round whose result the client gets. A reply that has a fault is better than any error."""
-    replies = [past for past in rounds if isinstance(past.result, Replied) and not past.result.is_spoiled]
+    replies = [past for past in rounds if isinstance(past.result, Replied) and not past.result.ends_in_error]
     return (replies or rounds)[-1]
 
 

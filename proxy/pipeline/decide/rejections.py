@@ -10,7 +10,7 @@ from proxy.pipeline.decide.adjusting import adjusted, has_medium_above_window, w
 from proxy.recovery.diagnosis import Overflow, PoolExhausted
 
 _MAX_SHRINKS = 4  # attempts with a shorter prompt, before an image or a file is blamed for an overflow
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 16
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 16
 
 
 def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round]) -> AttemptPlan | None:
@@ -27,12 +27,12 @@ def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round
         if overfills:
             return AttemptPlan(cause, attempt.adjustments, differs_from=request)
         return AttemptPlan(
-            cause, attempt.adjustments, pause=min(_FIRST_PAUSE * 2 ** (len(rounds) - 1), _LONGEST_PAUSE)
+            cause, attempt.adjustments, delay=min(_FIRST_DELAY * 2 ** (len(rounds) - 1), _LONGEST_DELAY)
         )
     if (adjustments := adjusted(attempt, rejected)) is None:
         return None
     if _is_first_blind_guess(attempt.adjustments, adjustments, rejected) and not _has_failed_twice(rounds):
-        return AttemptPlan(cause, attempt.adjustments, pause=_FIRST_PAUSE)  # the error may pass by itself
+        return AttemptPlan(cause, attempt.adjustments, delay=_FIRST_DELAY)  # the error may pass by itself
     if diagnosis is None and adjustments.is_cap_cautious != attempt.adjustments.is_cap_cautious:
         cause = Overflow.__name__
     plan = AttemptPlan(cause, adjustments, probes=isinstance(diagnosis, Overflow), differs_from=request)

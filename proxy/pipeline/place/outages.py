@@ -92,6 +92,6 @@ def _error_in(result: Result) -> Answer | Failure | None:
             return failure
         case Rejected(answer, None) if answer.status >= 500 or answer.status == 200:
             return answer
-        case Replied(is_spoiled=True):
+        case Replied(ends_in_error=True):
             return bad_gateway("The upstream failed in mid-reply.")
     return None

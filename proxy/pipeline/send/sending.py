@@ -200,7 +200,9 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
         case State.COMPLETE | State.STOPPED:
             return Replied(source.decoder.report, Answer(200, headers, b""))
         case State.FAILED if reply.has_grown:
-            return Replied(source.decoder.report, Answer(200, headers, reply.error_events()), is_spoiled=True)
+            return Replied(
+                source.decoder.report, Answer(200, headers, reply.error_events()), ends_in_error=True
+            )
         case State.FAILED if reply.streams:
             return _rejected(job, server, attempt, Answer(200, headers, reply.error_events()), source.error)
         case State.FAILED:

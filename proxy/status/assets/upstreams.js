@@ -48,6 +48,7 @@ function serverRows(server, models, now) {
 function modelRow(model) {
   const { window, window_source, may_have_changed, slots, kv_cache, capacity, claimed, reply_limit } = model;
   const { samples, median, worst } = model.estimate_error;
+  const cache = `${model.is_kv_cache_proved ? "" : "probably "}${kv_cache} KV cache`;
   const fact = (label, value, detail) => h("div", h("dt", label), h("dd", value), h("dd.quiet", detail));
   const rules = [
     ...model.rules,
@@ -56,7 +57,7 @@ function modelRow(model) {
   ];
   return h(
     "dl.model",
-    fact("Model", named(model.name), slots && `${counted(slots, "slot")}${slots > 1 ? `, ${kv_cache} KV cache` : ""}`),
+    fact("Model", named(model.name), slots && `${counted(slots, "slot")}${slots > 1 ? `, ${cache}` : ""}`),
     fact("Window", window ? number(window) : "not known", may_have_changed ? "before the outage" : window_source),
     fact("Claimed", counted(claimed, "token"), capacity && bar(capacity, [["history", claimed]])),
     fact("Estimate error", samples ? `${percent(median, 1)} median` : "–", samples > 0 && `${percent(worst, 1)} worst of ${samples}`),
