@@ -12,7 +12,7 @@ import pytest
 from lab.llama import llama_server, tokenizer_path
 from lab.processes import elbowroom
 from proxy.budget.counting import weigher
-from proxy.upstream import counting
+from proxy.upstream.counting import TokenCounter
 from proxy.upstream.link import Link
 from proxy.upstream.llama import LlamaApi
 from tests.agents import (
@@ -190,7 +190,7 @@ def test_the_estimate_is_within_two_percent_from_the_second_turn(proxy):
 @pytest.mark.parametrize("template", ["qwen3_8", "glm4_7", "gptoss", "gemma4", "llama3_1"])
 async def test_counting_only_the_new_step_gives_the_size_of_the_whole_prompt(template):
     async def count(request):
-        return await counting.count(LlamaApi(link, "", request.model, [], set()), request)
+        return await TokenCounter().count(LlamaApi(link, "", request.model, [], set()), request)
 
     history = [system(), user("Write."), *work(4)]
     before, after = (
