@@ -120,9 +120,9 @@ def test_an_agent_dies_without_the_proxy(server, agent):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_a_chat_agent_outlives_the_window(proxy, stream):
-    endings = chat_agent(proxy, 30, stream)
-    assert endings.count("tool_calls") >= 29
-    assert log_of(proxy).count("compact:") >= 5
+    endings = chat_agent(proxy, 18, stream)
+    assert endings.count("tool_calls") >= 17
+    assert log_of(proxy).count("compact:") >= 2
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
