@@ -20,10 +20,11 @@ _QUARTER, _HALF, _THREE_QUARTERS, _NEARLY_ALL = 0.25, 0.5, 0.75, 0.875
 _FEW_PARAGRAPHS, _FEW_LINES = 330, 120
 
 _LAST_STEPS = 2  # before the newest
+_LIGHT_STEPS = 6000  # the last steps stay whole up to this weight, or up to half the room if that is more
 _NEXT_STEPS = 2  # typical steps for which the last steps must leave room
 _STEPS_BETWEEN_CUTS = 6  # typical steps for which the working set must leave room
 _WORKING_SET = 3000  # its largest weight is this and an eighth of the room
-_EARLIER_STEPS = 20  # the latest steps, which the working set may hold
+_EARLIER_STEPS = 8  # the latest steps, which the working set may hold
 _MOST_CHARACTERS = 6  # in a token
 _FAILED_COMMANDS = 3
 
@@ -179,8 +180,10 @@ class Needs:
             limit = self._room.tight if self._shares.used <= self._room.tight else self._limit_for_files
         else:  # on a tight window, each turn would need a cut if these steps took the room of the next ones
             limit = max(self._leaving_room_for(_NEXT_STEPS), self._up_to(_QUARTER))
+        weight_left = max(self._room.comfortable // 2, _LIGHT_STEPS) - self._shares.weight(self._newest)
         for step in reversed(self._steps[-_LAST_STEPS - 1 : -1]):
-            if not self._shares.give_whole(Reason.LAST, step.pieces, limit):
+            weight_left -= step.weight
+            if weight_left < 0 or not self._shares.give_whole(Reason.LAST, step.pieces, limit):
                 self._keep_the_outcome(step)
                 break
 

@@ -19,6 +19,7 @@ _SHORTEST_REQUEST = 40  # bytes; "continue" is shorter in any language
 _REQUESTS_IN_A_TASK = 4
 _OPENING_STEPS = 8
 _RECENT_STEPS = 200
+_EDITED_LATELY = 20  # steps
 _MOST_REPORTS = 9
 _SHORTEST_SUMMARY = 400  # characters
 _HEADING = re.compile(r"^(?:#{1,4} \S|\d+\. [A-Z][^\n]{0,60}:$|\*\*[^\n]{1,60}\*\*:?$)", re.MULTILINE)
@@ -177,7 +178,10 @@ def named(paths: Sequence[str], requests: Sequence[Step]) -> list[str]:
 
 
 def reports(steps: Sequence[Step]) -> list[Piece]:
-    """Return the results that no read or command gives again, such as a sub-agent's report."""
+    """Return the results that no read or command gives again, such as a sub-agent's report.
+
+    The search ends at the assistant's last long answer, which has summed up the reports before it.
+    """
     found: dict[str, Piece] = {}
     for step in reversed(steps):
         for made, call in reversed(step.calls.items()):
@@ -189,7 +193,8 @@ def reports(steps: Sequence[Step]) -> list[Piece]:
                 )
                 outputs = [piece for piece in outputs if is_other and is_prose(piece.text)]
             found |= {piece.text: piece for piece in outputs if piece.text not in found}
-        if len(found) >= _MOST_REPORTS:
+        is_answer = not step.calls and any(len(p.text) > _SHORTEST_SUMMARY for p in step.of(Source.REPLY))
+        if is_answer or len(found) >= _MOST_REPORTS:
             break
     return list(found.values())
 
@@ -215,7 +220,7 @@ def failed_commands(steps: Sequence[Step]) -> list[Piece]:
 
 def being_edited(steps: Sequence[Step], files: Files) -> list[View]:
     """Return the current views of the files that were changed lately."""
-    start = steps[-_RECENT_STEPS:][0].positions.start
+    start = steps[-_EDITED_LATELY:][0].positions.start
     paths = dict.fromkeys(
         path
         for step, path, access in files.touched
