@@ -1,6 +1,5 @@
 """Finding the files that the model has had to fetch again. Such a read shows what the next cut must keep."""
 
-import posixpath
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -12,13 +11,13 @@ from proxy.compactor.shares import Shares
 from proxy.compactor.steps import Step
 from proxy.history.authors import Piece, Source
 from proxy.history.calls import ToolCall
-from proxy.history.files import Verb
+from proxy.history.files import Verb, keys_to_find, keys_to_store
 from proxy.history.timeline import Timeline
 from proxy.history.view import CALLS, Kind, Role
 
 _RECENT_STEPS = 8
 _EARLIER_COMPANIONS = 4  # reads just before a repeated one that are kept with it
-_MOST_HIDDEN = 4096
+_MOST_HIDDEN = 8192
 
 
 def repeats_hidden_call(timeline: Timeline, cut: Cut) -> bool:
@@ -38,7 +37,7 @@ def hidden_keys(files: Files, cut: Cut) -> "array[int]":
     subjects: list[object] = [call for call, result in files.results.items() if any(map(cut.hides, result))]
     for path in files.views:
         spans = {view.access.span for view in files.current(path) if any(map(cut.hides, view.pieces))}
-        subjects += ((posixpath.basename(path), span) for span in (spans | {""} if spans else ()))
+        subjects += ((key, span) for span in (spans | {""} if spans else ()) for key in keys_to_store(path))
     return array("I", map(_key, subjects[-_MOST_HIDDEN:]))
 
 
@@ -46,7 +45,7 @@ def _keys(call: ToolCall) -> list[int]:
     reads = [access for access in call.accesses if access.verb is Verb.READ]
     if not reads:
         return [_key((call.name, call.text))]
-    return [_key((posixpath.basename(read.path), read.span)) for read in reads]
+    return [_key((key, read.span)) for read in reads for key in keys_to_find(read.path)]
 
 
 def _key(subject: object) -> int:

@@ -38,5 +38,25 @@ def is_same(one: str, other: str) -> bool:
     return short == long or (short.startswith("~/") and long.endswith(short[1:]))
 
 
+def keys_to_store(path: str) -> tuple[str, str]:
+    """Return the keys under which to note a file. `keys_to_find` gives one of them for any of its spellings.
+
+    A key holds the file's folder if that is known, since many files are called `__init__.py` or `index.ts`.
+    """
+    folder, name = _folder_and_name(path)
+    return f"{folder}/{name}", name
+
+
+def keys_to_find(path: str) -> tuple[str, ...]:
+    folder, name = _folder_and_name(path)
+    return (f"{folder}/{name}", f"/{name}") if folder else (name,)
+
+
+def _folder_and_name(path: str) -> tuple[str, str]:
+    """Return the last two parts of a path. The folder is empty if the path doesn't give its name."""
+    *_, folder, name = f"/{path}".split("/")
+    return "" if folder in ("~", "..") else folder, name
+
+
 def _is_absolute(path: str) -> bool:
     return path.startswith(("/", "~", "$")) or path[1:3] == ":/"

@@ -7,10 +7,24 @@ from itertools import pairwise
 
 import pytest
 
+from proxy.compactor.fetches import repeats_hidden_call
 from proxy.compactor.overwrites import danger
 from proxy.dialects import CHAT, DIALECTS
 from proxy.history.repair import pair_calls
-from tests.agents import Offline, assistant, call, calling, code, prose, result, step, text_of, user, work
+from tests.agents import (
+    Offline,
+    assistant,
+    call,
+    calling,
+    code,
+    prose,
+    request_of,
+    result,
+    step,
+    text_of,
+    user,
+    work,
+)
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
 PAGE = re.compile(r"lines (\d+)-(\d+) of (\S+) are left out here\. At most (\d+) lines")
@@ -44,6 +58,17 @@ async def read_until_all_are_seen(proxy, files, history, *, pick=0, stubs=False,
         history[-2]["content"] = f"So far I know that limit {turn} is the one that counts."
         done.append(path)
     return prompts
+
+
+@pytest.mark.parametrize(
+    ("path", "is_repeat"),
+    [("src/cart/index.ts", True), ("/home/shop/src/cart/index.ts", True), ("src/login/index.ts", False)],
+)
+async def test_a_file_of_the_same_name_in_another_folder_costs_no_planning(path, is_repeat):
+    history = [user("Look around."), *read(1000, "src/cart/index.ts", TEXT), *work(60)]
+    cut = (await Offline(8192).send(history)).cut
+    timeline = request_of(history + read(1001, path, TEXT)).timeline
+    assert repeats_hidden_call(timeline, cut) == is_repeat
 
 
 @pytest.mark.parametrize("stubs", [False, True])

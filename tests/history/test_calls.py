@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.history.calls import ToolCall
-from proxy.history.files import is_same
+from proxy.history.files import is_same, keys_to_find, keys_to_store, normal
 
 TEXT = "a = 1\nb = 2\n"
 ADD = "*** Begin Patch\n*** Add File: a.py\n+a = 1\n*** End Patch"
@@ -112,3 +112,11 @@ def test_a_script(script, expected):
 )
 def test_which_paths_name_one_file(one, other, expected):
     assert is_same(one, other) == is_same(other, one) == expected
+
+
+def test_a_file_is_found_under_every_spelling_of_its_path():
+    starts, folders = ["", "/", "~/", "../", "../../", "C:/", "$HOME/"], ["", "a/", "b/", "a/b/", "b/a/"]
+    paths = [normal(f"{start}{folder}x.py") for start in starts for folder in folders]
+    pairs = [(one, other) for one in paths for other in paths if is_same(one, other)]
+    assert len(pairs) > 2 * len(paths)
+    assert all(set(keys_to_store(one)) & set(keys_to_find(other)) for one, other in pairs)
