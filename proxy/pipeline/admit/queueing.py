@@ -76,15 +76,18 @@ async def _advance_while_first(pool: Pool, claim: Claim, llama: LlamaApi | None)
         changed.clear()
         pause = None
         if pool.first is claim:
-            await _look(pool, llama)
-            pause = _time_to_next_look(pool, time.monotonic())
+            # Both use one time. Otherwise a hold could end between them, and nobody would notice for seconds.
+            now = await _look(pool, llama)
+            pause = _time_to_next_look(pool, now)
         await _wait(changed, pause)
 
 
-async def _look(pool: Pool, llama: LlamaApi | None) -> None:
+async def _look(pool: Pool, llama: LlamaApi | None) -> float:
+    """Bring the pool up to date, and return the time for which it now is."""
     asked_at = time.monotonic()
     busy = await llama.count_busy_slots() if llama and pool.abandoned else None
-    pool.observe(busy, asked_at, time.monotonic())
+    pool.observe(busy, asked_at, now := time.monotonic())
+    return now
 
 
 def _time_to_next_look(pool: Pool, now: float) -> float:
