@@ -37,6 +37,8 @@ class Claim:
     """How many events the reply has had. Each is at least one token."""
     must_pause: bool = False
     """The other replies need this one's room."""
+    is_sent_ahead: bool = False
+    """The request went to the server while it was still in our queue, so it has to be the next to start."""
     saves_idle_slots: bool = False
     """Before this request is sent, the server must be made to save the prompts in its idle slots."""
     tests_restoring: bool = False
@@ -55,6 +57,8 @@ class Claim:
     """Tells a waiting request that it is running now, or has been turned away."""
     recount: Callable[[], object] = lambda: None
     """Asks the request to have its prompt counted exactly, because room is short."""
+    send_ahead: Callable[[], object] | None = None
+    """Sends a waiting request to the server, to wait there. None if the request can't do that."""
     nudge: Callable[[], object] = lambda: None
     """Tells the first request in line that the pool has changed, so that it looks at the server again."""
 

@@ -9,6 +9,8 @@
 - A request whose prompt is cached goes first, if the cache is shared or the server loses displaced prompts.
   On any other server, that would only make the others wait longer.
 - The first in line is passed at most MOST_PASSES times, and not at all after it has waited PATIENCE seconds.
+- Where only a slot is lacking and the order can't matter, the first in line is sent ahead to wait at the
+  server. It stays in this queue until a slot is free.
 """
 
 from collections import OrderedDict
@@ -125,6 +127,8 @@ class Pool:
     def wrote(self, claim: Claim, tokens: int) -> None:
         """Take in how long a reply has grown. This may set `must_pause` on any running claim."""
         claim.written = tokens
+        if self.waiting:
+            self._send_first_ahead()
         if len(self.running) < 2 or not self.capacity:
             return
         if self.cache.known is None:
@@ -167,7 +171,8 @@ class Pool:
             return self._start(claim, now)
         self.waiting[claim] = None
         if claim.resumes_from is not None:
-            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=lambda each: each.arrived))
+            in_order = sorted(self.waiting, key=lambda each: (not each.is_sent_ahead, each.arrived))
+            self.waiting = OrderedDict.fromkeys(in_order)
         self.advance(now)
         if claim in self.waiting and len(self.waiting) > self._max_queue and claim.resumes_from is None:
             del self.waiting[claim]
@@ -206,6 +211,7 @@ class Pool:
             claim.wake()
         if self.first is not before:
             self._nudge()
+        self._send_first_ahead()
         if self.waiting and self.is_shared and _slots_of(*self.running) < (self.slots or 0):
             self._recount()
 
@@ -227,7 +233,7 @@ class Pool:
 
     def _next(self, first: Claim, now: float) -> Claim | None:
         """The waiting claim that is to start now, if any. `first` is the first in line."""
-        if first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
+        if first.is_sent_ahead or first.passed >= MOST_PASSES or now - first.arrived >= PATIENCE:
             return first if self._fits(first, []) else None
         if not self._favours_cached:
             return next((claim for claim in self.waiting if self._fits(claim, [])), None)
@@ -236,6 +242,19 @@ class Pool:
             if self._fits(claim, [] if is_cached(claim) else expected):
                 return claim
         return None
+
+    def _send_first_ahead(self) -> None:
+        """Let the server parse the next request while it is still writing a reply."""
+        first, recency = self.first, self._recency
+        if first is None or first.send_ahead is None or first.is_sent_ahead or first.choices > 1:
+            return
+        if self.cache.may_be_shared or not recency.restores_prompts:
+            return
+        # Only a conversation that the server has cached is sent, since it wastes little if its client leaves.
+        # It must not overtake a running request that the server is still parsing.
+        if recency.has_had_a_turn(first) and all(each.written or each.is_sent_ahead for each in self.running):
+            first.is_sent_ahead = True
+            first.send_ahead()
 
     def _fits(self, claim: Claim, expected: list[Claim]) -> bool:
         """Whether the claim can start now without displacing the prompts of the `expected` agents."""
@@ -261,7 +280,7 @@ class Pool:
         self.running.add(claim)
         if self.is_shared:
             claim.saves_idle_slots = self._endangers_idle_slots(claim)
-        elif self.slots == 1 and claim.arrived < now:
+        elif self.slots == 1 and claim.arrived < now and not claim.is_sent_ahead:
             claim.tests_restoring = self._recency.take_chance_to_test(claim)
         self._recency.started(
             claim, self.running, self.slots or DEFAULT_SLOTS, self.capacity if self.is_shared else None

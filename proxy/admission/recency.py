@@ -50,6 +50,11 @@ class Recency:
     def loses_prompts(self) -> bool:
         return self._returns_owed > 0
 
+    @property
+    def restores_prompts(self) -> bool:
+        """Whether the server has shown that displaced prompts come back."""
+        return self._is_tested and not self.loses_prompts
+
     def answered(self, conversation: int, was_read_again: bool) -> None:
         self.has_lost_a_prompt |= was_read_again
         if (habit := self._habits.get(conversation)) and habit.was_displaced:
@@ -77,9 +82,12 @@ class Recency:
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
+    def has_had_a_turn(self, claim: Claim) -> bool:
+        return claim.conversation in self._habits
+
     def idle_slots_before(self, claim: Claim) -> list[Claim]:
         """The prompts that others have in idle slots, if this claim's own has to come back from RAM."""
-        has_run = claim.conversation in self._habits or claim.resumes_from is not None
+        has_run = self.has_had_a_turn(claim) or claim.resumes_from is not None
         is_in_ram = has_run and claim.conversation not in self._in_idle_slots
         return list(self._in_idle_slots.values()) if is_in_ram else []
 

@@ -33,6 +33,7 @@ from proxy.pipeline.place.moving import Move
 from proxy.pipeline.place.outages import failover_for, may_be_the_servers_fault, may_repeat, watched
 from proxy.pipeline.place.placement import larger_than, place, with_routing_key
 from proxy.pipeline.send.hidden_overflow import with_overflow_noted
+from proxy.pipeline.send.outgoing import Outgoing
 from proxy.pipeline.send.sending import Paused, failed, send
 from proxy.pipeline.shape.probing import probe
 from proxy.pipeline.shape.shaping import shape, unchanged
@@ -116,7 +117,6 @@ class _Loop:
 
     def _decide(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
         """Note the round, and return the plan for the next attempt. None means that the request is over."""
-        """Write a finished round down, and decide on the next attempt."""
         self.journal.rounds.append(done)
         following = decide(self.journal.rounds, self._options(job, done, failover))
         if following and following.moves and (self.reply.has_content or self.reply.unfinished):
@@ -157,12 +157,15 @@ class _Loop:
             # must queue, because agents recover from an overflow only if they see the server's status 400.
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
-            may_move = move.is_possible and may_repeat(self.reply)
-            async with admit(job, server, attempt, journal, move.is_due if may_move else None) as claim:
+            should_leave = move.is_due if move.is_possible and may_repeat(self.reply) else None
+            async with (
+                Outgoing(job, server, attempt) as outgoing,
+                admit(outgoing, journal, should_leave) as claim,
+            ):
                 if plan.cause:
                     journal.replays.append(plan.cause)
                 self.writer = attempt.model
-                result = await send(job, server, attempt, claim, self.reply, self.client, journal)
+                result = await send(outgoing, claim, self.reply, self.client, journal)
             if verdict := await check(job, attempt, result, self.reply):
                 return Round(server, attempt, result, verdict)
             if not attempt.retry:
@@ -197,9 +200,8 @@ class _Loop:
             shaped = replace(await unchanged(job, server), changes=(f"refuse:{failure.code}",))
         original = await unchanged(job, server)
         await self._publish(job, with_overflow_noted(job, server.kind, shaped or original), original)
-        return Round(
-            server, original, await send(job, server, original, None, self.reply, self.client, self.journal)
-        )
+        result = await send(Outgoing(job, server, original), None, self.reply, self.client, self.journal)
+        return Round(server, original, result)
 
     def _keep_alive(self) -> None:
         if self.client and not self.job.settings.dry_run:

@@ -19,6 +19,8 @@ class Traits:
     """The server refuses a prompt above the window that it states, and never truncates one."""
     can_stop_and_continue: bool = False
     """A stream has an event for each token, stops when we hang up, and can be continued from any token."""
+    queues_requests: bool = False
+    """A request that finds no free slot waits its turn at the server, and disturbs no running reply."""
     always_reports_usage: bool = False
     """A stream ends with its token counts even if the request did not ask for them."""
     takes_any_cap: bool = False
@@ -43,6 +45,7 @@ LLAMA_SERVER = Traits(
     knows_only_functions=True,
     enforces_its_window=True,
     can_stop_and_continue=True,
+    queues_requests=True,
     always_reports_usage=True,
     takes_any_cap=True,
     takes_unsigned_thinking=True,

@@ -321,6 +321,71 @@ def test_closing_wakes_those_that_wait_without_starting_them():
     assert (woken, pool.running) == ([True], {running})
 
 
+def after_turns(pool, conversations, was_read_again=False):
+    """Give each conversation a turn, on a server that has shown whether it restores prompts."""
+    come_back(pool, was_read_again)
+    for conversation in conversations:
+        pool.leave(arrive(pool, 10, conversation, now=(now := next(CLOCK))), now)
+    return pool
+
+
+def next_turn(pool, conversation, sent_ahead, now=0, **fields):
+    """A stream that adds its conversation to the list `sent_ahead` if the pool sends it ahead."""
+    return stream(
+        pool, 10, now, conversation=conversation, send_ahead=lambda: sent_ahead.append(conversation), **fields
+    )
+
+
+def test_the_first_in_line_is_sent_ahead_once_the_running_request_has_reached_the_server():
+    pool, sent = after_turns(pool_of(slots=1), (1, 2, 3)), []
+    first, second, _ = (next_turn(pool, conversation, sent) for conversation in (1, 2, 3))
+    assert sent == []
+    pool.wrote(first, 1)
+    pool.wrote(first, 2)
+    assert (sent, pool.running) == ([2], {first})
+    pool.leave(first, 1)
+    assert (sent, pool.running) == ([2, 3], {second})
+
+
+@pytest.mark.parametrize(
+    "make_pool",
+    [
+        lambda: after_turns(pool_of(slots=1), (1, 2), was_read_again=True),
+        lambda: after_turns(pool_of(slots=1, kind="shared"), (1, 2)),
+        lambda: after_turns(pool_of(slots=1), (1,)),
+        lambda: (pool := after_turns(pool_of(slots=1), (1, 2)), pool.forget_server())[0],
+    ],
+    ids=["the server loses prompts", "its cache is shared", "a first turn", "it has restarted"],
+)
+def test_nothing_is_sent_ahead_where_that_could_cost_a_prefill(make_pool):
+    pool, sent = make_pool(), []
+    pool.wrote(next_turn(pool, 1, sent), 1)
+    assert (next_turn(pool, 2, sent) in pool.waiting, sent) == (True, [])
+
+
+@given(st.integers(), st.sampled_from([1, 2]))
+def test_a_request_that_was_sent_ahead_is_the_next_to_start(seed, slots):
+    """The server starts it whatever we decide, so no cached or resumed request may pass it in our queue."""
+    rng, sent = random.Random(seed), []
+    pool = after_turns(pool_of(slots), range(1, 7))
+    for now in range(200):
+        idle = set(range(1, 7)) - {claim.conversation for claim in (*pool.running, *pool.waiting)}
+        ahead, before = [claim for claim in pool.waiting if claim.is_sent_ahead], set(pool.running)
+        present = sorted((*pool.running, *pool.waiting), key=lambda claim: claim.conversation)
+        match rng.randrange(4):
+            case 0 if idle:
+                next_turn(pool, rng.choice(sorted(idle)), sent, now, resumes_from=rng.choice([None, -1]))
+            case 1 if present and (claim := rng.choice(present)) in pool.running:
+                pool.wrote(claim, claim.written + 1)
+            case 2 if present:
+                pool.leave(claim := rng.choice(present), now)
+                ahead = [each for each in ahead if each is not claim]
+            case 3:
+                pool.tested_restoring(restores_prompts=rng.random() < 0.95)
+        assert len(ahead) <= 1
+        assert not (pool.running - before) or set(ahead) <= pool.running
+
+
 @given(st.integers(), st.sampled_from([2, 4, 8]))
 def test_the_cache_never_fills_and_every_reply_ends_whole(seed, slots):
     """A model of a server whose replies grow at any pace, and run ahead of what the pool has been told."""

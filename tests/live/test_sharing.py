@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -19,6 +20,7 @@ from lab.puppet import puppet
 from lab.soak import interruptions
 from lab.soak.scripted import Model, Task
 from proxy.pipeline.admit.idle_slots import restores_prompts
+from proxy.pipeline.send.outgoing import Outgoing
 from proxy.upstream.link import Link
 from proxy.upstream.llama import LlamaApi
 from tests.agents import assistant, prose, user
@@ -181,6 +183,31 @@ def test_replies_that_outgrow_one_window_together_come_whole_in_each_api(flags, 
     assert "mend:" not in log
     # The machine's speed decides how far the replies overlap, so only the verdict on the cache is certain.
     assert ("seem to have a KV cache each" if is_shown_shared else "share one KV cache") not in log
+
+
+async def test_requests_that_wait_at_a_server_with_one_slot_get_their_own_replies(serve, monkeypatch):
+    """Six agents take turns, each in another API or mode, and keep the queue from ever being empty."""
+    sent_ahead, send_ahead = [], Outgoing.send_ahead
+    monkeypatch.setattr(Outgoing, "send_ahead", lambda one: (sent_ahead.append(one), send_ahead(one)))
+
+    def script(prompt):
+        agent = re.search(r"You are agent (.)", prompt)
+        return f"Agent {agent[1]} has {prompt.count('Result')} results." if agent else ""
+
+    def work(url, number, api, stream):
+        system = f"You are agent {number}. {prose(random.Random(number), 300)}"
+        steps = [sdk.Step(sdk.Call("read", {"path": f"{n}.py"}), f"Result {n}") for n in range(3)]
+        questions = (sdk.Question("Go.", steps[:n], [sdk.tool("read", "path")], system) for n in range(4))
+        return [sdk.ask(url, api, question, stream=stream).text for question in questions]
+
+    with puppet(script, "qwen2_5", "-c", "4096", *ONE_SLOT) as server:
+        proxy = await serve(upstream=server.url)
+        working = (asyncio.to_thread(work, proxy.url, n, *way) for n, way in enumerate(sdk.WAYS))
+        replies = await asyncio.gather(*working)
+        prompts = [prompt for prompt in server.prompts if "agent" in prompt]
+    assert replies == [[f"Agent {n} has {turn} results." for turn in range(4)] for n in range(6)]
+    assert len(prompts) == 24
+    assert sent_ahead
 
 
 def test_every_reply_follows_its_script_through_pauses_hang_ups_and_a_kill():

@@ -44,6 +44,7 @@ JOBS = {
     "no-saved-prompts": Job(agents=3, turns=5, flags=(*ONE_SLOT, "--cache-ram", "0")),
     "cuts-pausing": Job(agents=2, turns=7, flags=ONE_SLOT, step=900, pause=2, are_alike=True),
     "long-replies": Job(agents=3, turns=2, system=1000, task=500, reply=700, at_once=2),
+    "long-prompts": Job(agents=3, turns=10, window=32768, flags=ONE_SLOT, system=8000, task=2000),
     "slow-prefill": Job(
         agents=3, turns=4, system=700, task=150, step=100, read_per_second=300, are_alike=True
     ),

@@ -19,6 +19,7 @@ from proxy.pipeline.admit.idle_slots import (
 from proxy.pipeline.admit.queueing import holding, until_abandoned_stop
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.outcome import Journal
+from proxy.pipeline.send.outgoing import Outgoing
 from proxy.pipeline.shape.suffix import can_continue
 from proxy.upstream.llama import LlamaApi
 from proxy.upstream.model import Model
@@ -31,10 +32,13 @@ _examining: WeakKeyDictionary[Pool, asyncio.Lock] = WeakKeyDictionary()
 
 @asynccontextmanager
 async def admit(
-    job: Job, server: Server, attempt: Attempt, journal: Journal, should_leave: Callable[[Claim], bool] | None
+    outgoing: Outgoing, journal: Journal, should_leave: Callable[[Claim], bool] | None
 ) -> AsyncIterator[Claim]:
     """Wait until the attempt can run beside the others, and hold its room."""
+    job, server, attempt = outgoing.job, outgoing.server, outgoing.attempt
     model, claim = attempt.model, _claim(job, attempt, journal)
+    if _may_be_sent_ahead(attempt):
+        claim.send_ahead = outgoing.send_ahead
     llama = server.llama(model, job.headers)
     await examine_before_sharing(llama, model.pool)
     since = time.monotonic()
@@ -48,6 +52,15 @@ async def admit(
     finally:
         if not claim.started:
             journal.queued += time.monotonic() - since
+
+
+def _may_be_sent_ahead(attempt: Attempt) -> bool:
+    """Whether the request may wait at the server, which starts on it even if its client has left meanwhile.
+
+    That wastes little for a stream, which ends at its first token, unless a new cut has to be read first.
+    """
+    is_newly_cut = attempt.prompt.compacted_from is not None
+    return attempt.model.traits.queues_requests and attempt.request.streams and not is_newly_cut
 
 
 async def _prepare_slots(llama: LlamaApi, model: Model, claim: Claim) -> None:

@@ -3,6 +3,7 @@
 Its files are:
 
     sending          makes the exchange, and turns its ending into a result
+    outgoing         the HTTP request, which may be sent ahead of the attempt's turn
     hidden_overflow  notices an overflow that the server does not report
     progress         follows the prefill for the status page
 """

@@ -17,6 +17,7 @@ from proxy.pipeline.client import Client
 from proxy.pipeline.mending import Extent
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.send import hidden_overflow
+from proxy.pipeline.send.outgoing import Outgoing
 from proxy.pipeline.send.progress import PrefillWatch
 from proxy.recovery.diagnosis import Diagnosis, Loading, PoolExhausted, diagnose
 from proxy.reply.reply import Reading, Reply
@@ -34,15 +35,10 @@ class Paused(Exception):
 
 
 async def send(
-    job: Job,
-    server: Server,
-    attempt: Attempt,
-    claim: Claim | None,
-    reply: Reply,
-    client: Client | None,
-    journal: Journal,
+    outgoing: Outgoing, claim: Claim | None, reply: Reply, client: Client | None, journal: Journal
 ) -> Result:
     """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes."""
+    job, server, attempt = outgoing.job, outgoing.server, outgoing.attempt
     cache = attempt.model.cache
     cache.note_request(job.conversation.id)
     switches = cache.switches
@@ -51,7 +47,7 @@ async def send(
         server.llama(attempt.model, job.headers), attempt.model, attempt.prompt.count.tokens, reply.source
     )
     with journal.prefill.sending():
-        result = await _exchange(job, server, attempt, claim, reply, client)
+        result = await _exchange(outgoing, claim, reply, client)
     if not isinstance(result, Replied):
         return result
     _note_speed(attempt, reply, claim)
@@ -106,15 +102,10 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
     )
 
 
-async def _exchange(
-    job: Job, server: Server, attempt: Attempt, claim: Claim | None, reply: Reply, client: Client | None
-) -> Result:
+async def _exchange(outgoing: Outgoing, claim: Claim | None, reply: Reply, client: Client | None) -> Result:
     """Send the request, read the answer, and turn each way in which that can fail into a result."""
-    request = attempt.request
-    path, headers = f"/v1{request.dialect.path}{job.query}", [*job.headers, JSON]
-    if request.streams and attempt.model.traits.closes_after_a_stream:
-        headers.append((b"connection", b"close"))
-    pool = attempt.model.pool
+    job, server, attempt = outgoing.job, outgoing.server, outgoing.attempt
+    request, pool = attempt.request, attempt.model.pool
     must_pause = partial(_must_pause, pool, claim, reply)
 
     def hang_up() -> None:
@@ -122,10 +113,7 @@ async def _exchange(
             pool.abandon(claim, time.monotonic())
 
     try:
-        async with (
-            asyncio.timeout(job.settings.answer_timeout) as deadline,
-            server.link.open("POST", path, headers, request.encode()) as response,
-        ):
+        async with asyncio.timeout(job.settings.answer_timeout) as deadline, outgoing.open() as response:
             if not (request.streams and response.status == 200 and _may_be_events(response.content_type)):
                 return _read_whole(job, server, attempt, reply, await response.read())
             with client.reading_ahead(pool.is_limited) if client else nullcontext():
