@@ -2,9 +2,9 @@
 
 A request goes through these phases, which `pipeline/loop.py` calls in order:
 
-    accept → place → shape → admit → send → check → commit
-               ↑                              │
-               └─────────── decide ←──────────┘
+    accept → place → shape → admit → send → check → decide → commit
+               ↑                                      │
+               └──────────── another attempt ─────────┘
 
 Shaping makes an attempt, which is the exact request to send. The server's answer grows a draft of the reply,
 which lasts across attempts. A pure function then looks at the results and the checks' verdicts, and says

@@ -5,5 +5,5 @@ It has no clock and no socket: `pipeline/admit/` brings it the time and the serv
     claim       what one request holds of the slots and the cache
     pool        the queue, and the rules for starting and pausing
     cache_kind  whether the server's slots share one cache
-    recency     whose prompt is probably cached, and whether the server loses prompts
+    recency     whose prompt is probably cached, and whether displaced prompts are restored or lost
 """

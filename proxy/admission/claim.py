@@ -42,7 +42,7 @@ class Claim:
     saves_idle_slots: bool = False
     """Before this request is sent, the server must be made to save the prompts in its idle slots."""
     tests_restoring: bool = False
-    """Before this request is sent is a harmless moment to test whether the server restores saved prompts."""
+    """Before this request is sent, the server is to be tested for whether it restores saved prompts."""
     arrived: float = 0
     started: float = 0
     """When the claim left the queue, or 0 until then."""
@@ -71,8 +71,8 @@ class Claim:
     def most_written(self) -> int:
         return int(_TOKENS_IN_AN_EVENT * self.written)
 
-    def held(self, ahead: int = 0) -> int:
-        """What the request will hold after `ahead` more tokens. An unwatched one counts at its largest."""
+    def tokens_after(self, more: int) -> int:
+        """The request's size once `more` tokens are written. An unwatched one counts at its largest."""
         if not self.is_watched:
             return self.tokens
-        return min(self.prompt + self.most_written + self.choices * ahead, self.tokens)
+        return min(self.prompt + self.most_written + self.choices * more, self.tokens)

@@ -69,7 +69,7 @@ class Pool:
 
     @property
     def claimed(self) -> int:
-        return sum(claim.held() for claim in self.running)
+        return sum(claim.tokens_after(0) for claim in self.running)
 
     @property
     def first(self) -> Claim | None:
@@ -137,9 +137,9 @@ class Pool:
         going_on = [each for each in self.running if not each.must_pause]
         if len(going_on) < 2 or not self._must_share(going_on):
             return
-        if _held(going_on, LAG + LEAST_RUN) > self.capacity:
+        if _tokens_after(going_on, LAG + LEAST_RUN) > self.capacity:
             self._recount()
-        if _held(going_on, LAG) > self.capacity:
+        if _tokens_after(going_on, LAG) > self.capacity:
             # A reply that has not begun would not stop, and one that is nearly over need not.
             pausable = [
                 each for each in going_on if self._can_pause(each) and 0 < each.written < each.room - LAG
@@ -215,7 +215,7 @@ class Pool:
         if self.waiting and self.is_shared and _slots_of(*self.running) < (self.slots or 0):
             self._recount()
 
-    def held_until(self, now: float) -> float | None:
+    def kept_until(self, now: float) -> float | None:
         """When the room that is kept for an agent's next turn is given up. `advance` is due then."""
         return min(self._recency.expected(now).values(), default=None) if self._favours_cached else None
 
@@ -250,9 +250,10 @@ class Pool:
             return
         if self.cache.may_be_shared or not recency.restores_prompts:
             return
-        # Only a conversation that the server has cached is sent, since it wastes little if its client leaves.
-        # It must not overtake a running request that the server is still parsing.
-        if recency.has_had_a_turn(first) and all(each.written or each.is_sent_ahead for each in self.running):
+        if not recency.has_had_a_turn(first):
+            return  # the server would read this whole prompt even if its client had left
+        # It must not overtake a running request that the server may still be parsing.
+        if all(each.written or each.is_sent_ahead for each in self.running):
             first.is_sent_ahead = True
             first.send_ahead()
 
@@ -266,7 +267,7 @@ class Pool:
         if not (self.capacity and self._must_share(working)):
             return True
         unpausable = sum(each.tokens for each in working if not self._can_pause(each))
-        return max(unpausable, _held(everyone, LAG + LEAST_RUN)) <= self.capacity
+        return max(unpausable, _tokens_after(everyone, LAG + LEAST_RUN)) <= self.capacity
 
     def _can_pause(self, claim: Claim) -> bool:
         return claim.can_pause and bool(self.can_continue)
@@ -290,7 +291,7 @@ class Pool:
         """Whether restoring this claim's prompt before the idle slots are saved would lose a prompt."""
         if not (idle := self._recency.idle_slots_before(claim)):
             return False
-        is_crowded = _held(idle, 0) + self.claimed > (self.capacity or 0)
+        is_crowded = _tokens_after(idle, 0) + self.claimed > (self.capacity or 0)
         would_overwrite = claim.opening is not None and any(each.opening == claim.opening for each in idle)
         is_foreseen = bool(self.cache.known) and (is_crowded or would_overwrite)
         return is_foreseen or self._recency.has_lost_a_prompt
@@ -305,8 +306,8 @@ class Pool:
             first.nudge()
 
 
-def _held(claims: Collection[Claim], ahead: int) -> int:
-    return sum(claim.held(ahead) for claim in claims)
+def _tokens_after(claims: Collection[Claim], more: int) -> int:
+    return sum(claim.tokens_after(more) for claim in claims)
 
 
 def _slots_of(*claims: Claim) -> int:

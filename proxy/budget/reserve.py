@@ -38,6 +38,8 @@ class Budget:
     """What the prompt and the reply share. It differs from `window` only where that is an input limit."""
     usual_limit: int
     """The largest prompt that leaves the usual reserve, however large the fixed part is."""
+    is_crowded: bool
+    """Whether the fixed part leaves too little history for cuts to be rare."""
     is_lendable: bool = False
     """Whether the files in use may borrow the reserve, since a reply that runs short can be continued."""
     suffix: int = 0
@@ -54,7 +56,9 @@ class Budget:
         reserve = min(max(reserve, min(raised, free // 2)), cap or window)
         trigger = int((window - max(reserve, 1)) * policy.threshold)
         usual_limit = window - min(policy.usual_reserve(window), cap or window)
-        return cls(window, fixed, reserve, min(default, reserve), trigger, window, usual_limit)
+        least_reserve = min(default, reserve)
+        is_crowded = free - max(least_reserve, 1) < min(window // 4, _WORKING_SPACE // 2)
+        return cls(window, fixed, reserve, least_reserve, trigger, window, usual_limit, is_crowded)
 
     @classmethod
     def for_input(cls, policy: Policy, limit: int, window: int | None, fixed: int, raised: int) -> "Budget":
@@ -112,11 +116,6 @@ class Budget:
     def doubled_reserve(self) -> int:
         """The reserve to use after a reply has been cut off."""
         return 2 * self.reserve or (_FIRST_RESERVE if self.reply_window != self.window else 0)
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether the fixed part leaves too little history for compactions to be rare."""
-        return self.limit - self.fixed < min(self.window // 4, _WORKING_SPACE // 2)
 
     def window_that_would_do(self, policy: Policy) -> int:
         """Return a round window that holds the fixed part, the reserve and room to work."""

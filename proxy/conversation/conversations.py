@@ -114,6 +114,14 @@ class Conversation:
     def raise_reserve(self, reserve: int) -> None:
         self._raised, self._raised_until = reserve, self.turn_count + _RAISED_TURNS
 
+    def begin_request(self) -> None:
+        self.requests += 1
+
+    def end_request(self, now: float, *, may_come_again: bool) -> None:
+        """`may_come_again` says that the request failed or was cut off, so that its client may repeat it."""
+        self.requests -= 1
+        self.last_seen, self.lineage.awaits_retry = now, may_come_again
+
     def record(self, turn: Turn) -> None:
         self.turns.append(turn)
         self.turn_count += 1

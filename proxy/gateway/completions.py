@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from proxy.admission.claim import NO_CONVERSATION, Claim
 from proxy.dialects.jsontree import Json, count_at, text_at, try_parse
 from proxy.pipeline.admit.admitting import examine_before_sharing
-from proxy.pipeline.admit.queueing import holding
+from proxy.pipeline.admit.queueing import taking_turn
 from proxy.upstream.account import account_id
 from proxy.upstream.link import Headers
 from proxy.upstream.llama import LlamaApi
@@ -36,7 +36,7 @@ async def admit(route: Route, server: Server, headers: Headers, body: bytes) -> 
     claim = await _claim(llama, model, fields)
     claim.owner = route  # so that the status page counts it under this route
     await examine_before_sharing(llama, model.pool)
-    async with holding(model.pool, claim, llama):
+    async with taking_turn(model.pool, claim, llama):
         model.cache.note_request(NO_CONVERSATION)
         yield model.pool.is_limited
 

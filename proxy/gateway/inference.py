@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass
 
 from starlette.types import Receive, Scope, Send
@@ -67,6 +68,7 @@ class Inference:
                     is_large = len(raw) > _READ_IN_A_THREAD
                     route, request = await asyncio.to_thread(self._read, raw) if is_large else self._read(raw)
                     job = self._job(route, request, scope)
+                    job.conversation.begin_request()
                     self.activity.begin(job, journal)
                     caller.reply = reply = Reply(request, collects=bool(self.recorder))
                     result = await loop.run(job, journal, reply, caller)
@@ -81,6 +83,8 @@ class Inference:
             outcome = Outcome(
                 self.dialect.name, scope["agent"], job, journal, caller.status, error, said, stop
             )
+            if job:
+                job.conversation.end_request(time.time(), may_come_again=bool(failed) or outcome.cut_off)
             self.activity.end(outcome, failed)
         if self.recorder:
             self.recorder.record(outcome, len(raw), scope["key_name"], scope["headers"])

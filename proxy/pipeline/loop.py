@@ -64,7 +64,8 @@ async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -
             journal.actual, journal.misses = commit(answered, rounds)
             journal.written = reply.usage.written if reply.usage else None
     # An earlier round may have done better than the last, but a reply that went on can't be taken back.
-    best = journal.rounds[-1] if reply.has_grown or reply.has_shown_unfinished else best_of(journal.rounds)
+    is_shown = reply.has_shown_attempt or reply.has_shown_unfinished
+    best = journal.rounds[-1] if is_shown else best_of(journal.rounds)
     if not journal.is_dry_run:
         journal.reported = best.attempt or journal.reported
     journal.note_place(job, loop.jobs[best.server].route, best.server)
@@ -126,7 +127,7 @@ class _Loop:
 
     async def _place(self, failover: Failover, plan: AttemptPlan) -> Server:
         job, self.journal.reported = self.job, None
-        with self.journal.holding():
+        with self.journal.waiting_for_a_server():
             route, choices = (job.route, [job.only_on]) if job.only_on else await failover.choices(plan.avoid)
         server = place(job, route, choices)
         self.jobs[server] = job if route is job.route else await for_fallback(job, route)
@@ -137,8 +138,8 @@ class _Loop:
         may_move = may_repeat(self.reply) and not job.is_our_own
         has_peer = may_move and may_be_the_servers_fault(done.result) and failover.can_do_better()
         larger = larger_than(job, done.server) if may_move else ()
-        is_dry_run, has_grown = job.settings.dry_run, self.reply.has_grown
-        return Options(job.route.servers, larger, has_peer, is_dry_run, job.is_our_own, has_grown)
+        is_dry_run, has_shown_attempt = job.settings.dry_run, self.reply.has_shown_attempt
+        return Options(job.route.servers, larger, has_peer, is_dry_run, job.is_our_own, has_shown_attempt)
 
     async def _round(self, job: Job, server: Server, plan: AttemptPlan, move: Move) -> Round | None:
         """Go once through the phases. Returns None if the attempt could do no better than the last."""
@@ -158,14 +159,13 @@ class _Loop:
             if not attempt.prompt.is_too_long or attempt.model.pool.running:
                 self._keep_alive()
             should_leave = move.is_due if move.is_possible and may_repeat(self.reply) else None
-            async with (
-                Outgoing(job, server, attempt) as outgoing,
-                admit(outgoing, journal, should_leave) as claim,
-            ):
+            # The admit phase may send the request ahead. The send phase then only reads its response.
+            outgoing = Outgoing(job, server, attempt, journal)
+            async with outgoing, admit(outgoing, should_leave) as claim:
                 if plan.cause:
                     journal.replays.append(plan.cause)
                 self.writer = attempt.model
-                result = await send(outgoing, claim, self.reply, self.client, journal)
+                result = await send(outgoing, claim, self.reply, self.client)
             if verdict := await check(job, attempt, result, self.reply):
                 return Round(server, attempt, result, verdict)
             if not attempt.retry:
@@ -200,7 +200,7 @@ class _Loop:
             shaped = replace(await unchanged(job, server), changes=(f"refuse:{failure.code}",))
         original = await unchanged(job, server)
         await self._publish(job, with_overflow_noted(job, server.kind, shaped or original), original)
-        result = await send(Outgoing(job, server, original), None, self.reply, self.client, self.journal)
+        result = await send(Outgoing(job, server, original, self.journal), None, self.reply, self.client)
         return Round(server, original, result)
 
     def _keep_alive(self) -> None:

@@ -40,6 +40,8 @@ class Journal:
     """The name of the fallback route, if that took the request."""
     place: Place | None = None
     queued: float = 0
+    was_sent_ahead: bool = False
+    """Whether an attempt was sent to wait at the server while it was still in our queue."""
     held: float = 0
     """The seconds for which the request waited because no server was up."""
     actual: int | None = None
@@ -82,7 +84,7 @@ class Journal:
         return best_of(self.rounds) if self.rounds else None
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def waiting_for_a_server(self) -> Iterator[None]:
         """Count the time in this block as time for which the request was held."""
         since = time.monotonic()
         try:
@@ -188,6 +190,7 @@ class Outcome:
             "replays": len(journal.replays),
             "after": journal.replays or None,
             "queued": round(journal.queued, 2) or None,
+            "sent_ahead": journal.was_sent_ahead or None,
             "held": round(journal.held, 2) or None,
             "seconds": round(self.seconds, 3),
         }

@@ -85,7 +85,7 @@ class Reply:
         return bool(self._outlet and self._outlet.has_content)
 
     @property
-    def has_grown(self) -> bool:
+    def has_shown_attempt(self) -> bool:
         """Whether the client has seen a part of the latest attempt, which therefore can't be replayed."""
         if self._outlet is None:
             return False

@@ -1,6 +1,5 @@
 """The requests that are under way, and the failures and events of those that have ended."""
 
-import time
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -50,7 +49,6 @@ class Activity:
         return self._event_logs[conversation]
 
     def begin(self, job: Job, journal: Journal) -> None:
-        job.conversation.requests += 1
         self._active[id(journal)] = ActiveRequest(job, journal)
 
     def end(self, outcome: Outcome, failed: FailedRequest | None) -> None:
@@ -60,9 +58,6 @@ class Activity:
             return
         del self._active[id(outcome.journal)]
         conversation = outcome.job.conversation
-        conversation.requests -= 1
-        conversation.last_seen = time.time()
-        conversation.lineage.awaits_retry = bool(failed) or outcome.cut_off
         earlier = self.failures.pop(conversation, None)
         if failed:
             self.failures[conversation] = _with_count(failed, earlier)

@@ -68,7 +68,7 @@ def _model(route: Route, server: Server, model: Model, requests: Sequence[Reques
         kv_cache="shared" if pool.is_shared else "split" if pool.slots else None,
         is_kv_cache_proved=pool.cache.known is not None,
         capacity=pool.capacity if pool.is_shared else None,
-        claimed=sum(claim.held() for claim in claims),
+        claimed=sum(claim.tokens_after(0) for claim in claims),
         estimate_error=_estimate_error(model),
         rules=list(dict.fromkeys(rule.describe() for _, rule in model.lessons.shared(Rule))),
         repairs=sorted({str(repair) for _, repair in model.lessons.shared(Repair)}),

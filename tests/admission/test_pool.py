@@ -185,7 +185,7 @@ def test_room_is_kept_for_an_agent_that_came_straight_back_last_time():
 
 def test_room_is_kept_for_a_moment_only():
     pool, other = between_two_turns(pause=0.01)
-    until = pool.held_until(100)
+    until = pool.kept_until(100)
     assert 100 < until <= 100.5
     pool.advance(until)
     assert pool.running == {other}

@@ -64,6 +64,11 @@ def test_a_crowded_window_names_one_that_would_do():
     assert not Budget.of(DEFAULTS, 32768, 13600, 65536).is_crowded
 
 
+def test_a_long_reply_does_not_make_the_system_prompt_look_too_large():
+    budget = Budget.of(DEFAULTS, 16384, 27, None)
+    assert not budget.followed_by(16000, 1024, has_needed_files=False).is_crowded
+
+
 @pytest.mark.parametrize(("overhead", "rate"), [(0, 0.7), (300, 1.0), (1500, 1.35)])
 def test_overhead_and_rate_are_learned(overhead, rate):
     calibration = Calibration()

@@ -20,7 +20,6 @@ from lab.puppet import puppet
 from lab.soak import interruptions
 from lab.soak.scripted import Model, Task
 from proxy.pipeline.admit.idle_slots import restores_prompts
-from proxy.pipeline.send.outgoing import Outgoing
 from proxy.upstream.link import Link
 from proxy.upstream.llama import LlamaApi
 from tests.agents import assistant, prose, user
@@ -185,10 +184,8 @@ def test_replies_that_outgrow_one_window_together_come_whole_in_each_api(flags, 
     assert ("seem to have a KV cache each" if is_shown_shared else "share one KV cache") not in log
 
 
-async def test_requests_that_wait_at_a_server_with_one_slot_get_their_own_replies(serve, monkeypatch):
+async def test_requests_that_wait_at_a_server_with_one_slot_get_their_own_replies(serve, log):
     """Six agents take turns, each in another API or mode, and keep the queue from ever being empty."""
-    sent_ahead, send_ahead = [], Outgoing.send_ahead
-    monkeypatch.setattr(Outgoing, "send_ahead", lambda one: (sent_ahead.append(one), send_ahead(one)))
 
     def script(prompt):
         agent = re.search(r"You are agent (.)", prompt)
@@ -207,7 +204,7 @@ async def test_requests_that_wait_at_a_server_with_one_slot_get_their_own_replie
         prompts = [prompt for prompt in server.prompts if "agent" in prompt]
     assert replies == [[f"Agent {n} has {turn} results." for turn in range(4)] for n in range(6)]
     assert len(prompts) == 24
-    assert sent_ahead
+    assert any(line.get("sent_ahead") for line in log.requests)
 
 
 def test_every_reply_follows_its_script_through_pauses_hang_ups_and_a_kill():

@@ -33,7 +33,7 @@ async def test_a_request_starts_as_soon_as_the_room_that_was_kept_for_another_is
     pool.arrive(last_turn := Claim(1, 10, 0, has_tools=True), 0)
 
     async def another():
-        async with queueing.holding(pool, Claim(2, 10, 0), None):
+        async with queueing.taking_turn(pool, Claim(2, 10, 0), None):
             pass
 
     waiting = asyncio.create_task(another())

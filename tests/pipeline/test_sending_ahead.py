@@ -51,7 +51,7 @@ async def behind_a_reply(upstream, serve):
     return start
 
 
-async def test_the_next_request_reaches_the_server_during_a_reply_and_only_once(behind_a_reply, upstream):
+async def test_the_next_request_reaches_the_server_during_a_reply_and_once(behind_a_reply, upstream, log):
     proxy, end_reply = await behind_a_reply()
     upstream.will(from_the_cache("For b."))
     asking = proxy.begin(CHAT_STREAM, history("b", 2))
@@ -61,6 +61,8 @@ async def test_the_next_request_reaches_the_server_during_a_reply_and_only_once(
     await end_reply()
     assert (CHAT_STREAM.text(answer := await asking), changes(answer)) == ("For b.", [])
     assert [asked.history for asked in upstream.asked] == [history("b", 2)]
+    await eventually(lambda: len(log.requests) == 6)
+    assert [line.get("sent_ahead") for line in log.requests] == [*[None] * 5, True]
 
 
 @pytest.mark.parametrize(
@@ -90,14 +92,14 @@ async def test_a_request_that_would_waste_much_if_its_client_left_is_not_sent_ah
     [acts.answer(b"<h1>Gateway Time-out</h1>", 504, "text/html"), [End.RESET]],
     ids=["a gateway's time-out", "a lost connection"],
 )
-async def test_a_failure_while_waiting_at_the_server_costs_nothing(failure, behind_a_reply, upstream, log):
+async def test_a_failure_while_waiting_at_the_server_is_replayed(failure, behind_a_reply, upstream, log):
     proxy, end_reply = await behind_a_reply()
     upstream.will(failure)
     asking = proxy.begin(CHAT_STREAM, history("b", 2))
     await eventually(lambda: upstream.asked and upstream.busy == 1)
 
     await end_reply()
-    assert (CHAT_STREAM.text(answer := await asking), changes(answer)) == (TEXT, [])
+    assert (CHAT_STREAM.text(answer := await asking), changes(answer)) == (TEXT, ["replay:1"])
     assert [asked.history for asked in upstream.asked] == [history("b", 2)] * 2
     assert not log.warnings
 

@@ -12,6 +12,7 @@ from proxy.dialects.events import Call, Event, EventKind, Stop
 from proxy.dialects.toolbox import Toolbox
 from proxy.reply.checks import Case, review
 from proxy.reply.checks.announcement import announces_action
+from proxy.reply.checks.case import Check, Problem, Retry
 from proxy.reply.draft import Draft
 from proxy.reply.prefill import rewound
 from proxy.reply.runaway import RunawayWatch, circle_start
@@ -274,3 +275,10 @@ def test_half_a_call_is_rewound_to_the_inside_of_a_string_that_was_written(argum
 )
 def test_half_a_call_never_ends_where_the_server_would_repeat_something(half, kept):
     assert [each.arguments for each in rewound([call("write", half)])] == [kept] * bool(kept)
+
+
+@pytest.mark.parametrize(("found", "retry"), [("other", "mine"), ("mine", "other")])
+def test_a_check_cannot_use_a_name_that_the_report_has_no_words_for(found, retry):
+    check = Check(lambda _: Problem(found, (Retry(retry, Draft()),)), "mine", "a fault", {"mine": "Mended."})
+    with pytest.raises(AssertionError, match="'other'"):
+        check.run(None)

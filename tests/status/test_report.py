@@ -3,13 +3,11 @@
 import asyncio
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from proxy.commands.cli import main
 from proxy.commands.report import fetch, layout, of_run
-from proxy.reply import checks
 from proxy.status import event_log, request_events
 from proxy.status import report as status_report
 from proxy.status.event_log import DAY, Event, EventLog
@@ -90,12 +88,6 @@ async def test_empty_replies_are_counted_whether_or_not_they_are_mended(serve, u
     assert series["mendings_total", "empty", "default"] == 2
     assert series["unmended_replies_total", "empty", "default"] == 1
     assert series["unmended_replies_total", "loop", "default"] == 0
-
-
-def test_every_mending_and_problem_has_its_words():
-    source = "".join(path.read_text() for path in Path(checks.__file__).parent.glob("*.py"))
-    assert {*re.findall(r'Retry\(\s*"(\w+)"', source), "copies", "types"} == checks.DESCRIPTIONS.keys()
-    assert set(re.findall(r'Problem\(\s*"(\w+)"', source)) == checks.PROBLEM_DESCRIPTIONS.keys()
 
 
 async def test_every_cut_of_the_day_is_listed_with_its_time(serve, upstream, report):

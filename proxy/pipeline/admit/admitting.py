@@ -16,7 +16,7 @@ from proxy.pipeline.admit.idle_slots import (
     restores_prompts,
     save_idle_slots,
 )
-from proxy.pipeline.admit.queueing import holding, until_abandoned_stop
+from proxy.pipeline.admit.queueing import taking_turn, until_abandoned_stop
 from proxy.pipeline.attempt import Attempt, Job
 from proxy.pipeline.outcome import Journal
 from proxy.pipeline.send.outgoing import Outgoing
@@ -31,11 +31,9 @@ _examining: WeakKeyDictionary[Pool, asyncio.Lock] = WeakKeyDictionary()
 
 
 @asynccontextmanager
-async def admit(
-    outgoing: Outgoing, journal: Journal, should_leave: Callable[[Claim], bool] | None
-) -> AsyncIterator[Claim]:
-    """Wait until the attempt can run beside the others, and hold its room."""
-    job, server, attempt = outgoing.job, outgoing.server, outgoing.attempt
+async def admit(outgoing: Outgoing, should_leave: Callable[[Claim], bool] | None) -> AsyncIterator[Claim]:
+    """Wait until the attempt can run beside the others, and hold its room. It may be sent ahead meanwhile."""
+    job, server, attempt, journal = outgoing.job, outgoing.server, outgoing.attempt, outgoing.journal
     model, claim = attempt.model, _claim(job, attempt, journal)
     if _may_be_sent_ahead(attempt):
         claim.send_ahead = outgoing.send_ahead
@@ -44,7 +42,7 @@ async def admit(
     since = time.monotonic()
     try:
         with _counted_on_demand(job, server, attempt, claim):
-            async with holding(model.pool, claim, llama, should_leave) as waited:
+            async with taking_turn(model.pool, claim, llama, should_leave) as waited:
                 journal.queued += waited
                 if llama:
                     await _prepare_slots(llama, model, claim)

@@ -23,7 +23,7 @@ class GoesElsewhere(Exception):
 
 
 @asynccontextmanager
-async def holding(
+async def taking_turn(
     pool: Pool, claim: Claim, llama: LlamaApi | None, should_leave: Callable[[Claim], bool] | None = None
 ) -> AsyncIterator[float]:
     """Wait for the claim's turn, and hold its room during the block. Yields the seconds waited."""
@@ -76,7 +76,7 @@ async def _advance_while_first(pool: Pool, claim: Claim, llama: LlamaApi | None)
         changed.clear()
         pause = None
         if pool.first is claim:
-            # Both use one time. Otherwise a hold could end between them, and nobody would notice for seconds.
+            # Both use one time. Otherwise a kept place could come free between them, and go unnoticed.
             now = await _look(pool, llama)
             pause = _time_to_next_look(pool, now)
         await _wait(changed, pause)
@@ -91,7 +91,7 @@ async def _look(pool: Pool, llama: LlamaApi | None) -> float:
 
 
 def _time_to_next_look(pool: Pool, now: float) -> float:
-    pause = (pool.held_until(now) or now + _LOOK_AGAIN_SECONDS) - now
+    pause = (pool.kept_until(now) or now + _LOOK_AGAIN_SECONDS) - now
     if not pool.abandoned:
         return pause
     is_writing = any(claim.written for claim in (*pool.running, *pool.abandoned))

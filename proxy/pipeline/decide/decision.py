@@ -33,8 +33,8 @@ class Options:
     is_dry_run: bool = False
     must_stay: bool = False
     """The request is one of our own, which is of use only on this server."""
-    has_grown: bool = False
-    """The client has seen a part of the last attempt, and that attempt ended in an error."""
+    has_shown_attempt: bool = False
+    """The client has seen a part of the last attempt, which therefore can't be replayed."""
 
 
 def decide(rounds: Sequence[Round], options: Options) -> AttemptPlan | None:
@@ -42,7 +42,7 @@ def decide(rounds: Sequence[Round], options: Options) -> AttemptPlan | None:
     if isinstance(rounds[-1].result, Unavailable) and not options.must_stay:
         return AttemptPlan(Unavailable.__name__, moves=True)
     served = [past for past in rounds if not isinstance(past.result, Unavailable)]
-    if options.is_dry_run or options.has_grown or not served:
+    if options.is_dry_run or options.has_shown_attempt or not served:
         return None
     if any(past.verdict for past in served):
         return _during_retries(served)

@@ -19,7 +19,7 @@ def after_rejection(attempt: Attempt, rejected: Rejected, rounds: Sequence[Round
         attempt, adjustments=replace(attempt.adjustments, rejections=attempt.adjustments.rejections + 1)
     )
     diagnosis, request = rejected.diagnosis, attempt.request
-    cause = type(diagnosis or rejected.refusal).__name__
+    cause = type(diagnosis).__name__ if diagnosis else "Refusal"
     if isinstance(diagnosis, PoolExhausted):
         # Waiting helps if others filled the cache, but not if the request's own choices did.
         window, needed = attempt.limits.window, request.choices * (attempt.room or 0)

@@ -47,7 +47,7 @@ async def watched(
     if done is None or not await _has_lost_server(failover, server, done.result):
         return done
     # Content may also have come between a failed check and its interruption.
-    if not may_repeat(reply) or reply.has_grown:
+    if not may_repeat(reply) or reply.has_shown_attempt:
         return replace(done, result=Failed(broken_off())) if isinstance(done.result, Unavailable) else done
     if failover.can_go_on():
         return Round(server, None, Unavailable(server.health.failure()))
@@ -60,7 +60,7 @@ def may_repeat(reply: Reply) -> bool:
     """Whether the request can be sent again: before its client has had content, or if its reply can go on."""
     if not reply.has_content:
         return True
-    if reply.has_grown:
+    if reply.has_shown_attempt:
         return reply.can_be_set_aside and not reply.source.is_over
     return reply.reading.can_resume
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from proxy.errors import Failure
 from proxy.pipeline.attempt import Attempt, Job
+from proxy.pipeline.outcome import Journal
 from proxy.upstream.link import Dropped, Response
 from proxy.upstream.probe import JSON
 from proxy.upstream.server import Server
@@ -24,6 +25,7 @@ class Outgoing:
     job: Job
     server: Server
     attempt: Attempt
+    journal: Journal
     _sent_ahead: asyncio.Task[Response] | None = None
     _connection: AsyncExitStack = field(default_factory=AsyncExitStack)
 
@@ -42,7 +44,7 @@ class Outgoing:
         async def send() -> Response:
             return await self._connection.enter_async_context(self._send())
 
-        self._sent_ahead = asyncio.create_task(send())
+        self._sent_ahead, self.journal.was_sent_ahead = asyncio.create_task(send()), True
 
     def open(self) -> AbstractAsyncContextManager[Response]:
         """Yield the response, and hang up when the block ends. The request is sent now if it has not been."""
@@ -59,6 +61,7 @@ class Outgoing:
                 yield response
                 return
         # The wait may itself have caused the failure, if a gateway in between has a time-out.
+        self.journal.replays.append("FailedAhead")
         async with self._send() as response:
             yield response
 

@@ -15,7 +15,6 @@ from proxy.errors import Failure, bad_gateway, detached, unavailable
 from proxy.pipeline.attempt import Attempt, Failed, Job, Lost, Rejected, Replied, Result, Unavailable
 from proxy.pipeline.client import Client
 from proxy.pipeline.mending import Extent
-from proxy.pipeline.outcome import Journal
 from proxy.pipeline.send import hidden_overflow
 from proxy.pipeline.send.outgoing import Outgoing
 from proxy.pipeline.send.progress import PrefillWatch
@@ -34,11 +33,9 @@ class Paused(Exception):
     """We have stopped the reply and set it aside, because others need its room in the cache."""
 
 
-async def send(
-    outgoing: Outgoing, claim: Claim | None, reply: Reply, client: Client | None, journal: Journal
-) -> Result:
+async def send(outgoing: Outgoing, claim: Claim | None, reply: Reply, client: Client | None) -> Result:
     """Send the attempt, and feed its answer to the reply. What the client may see is written as it comes."""
-    job, server, attempt = outgoing.job, outgoing.server, outgoing.attempt
+    job, server, attempt, journal = outgoing.job, outgoing.server, outgoing.attempt, outgoing.journal
     cache = attempt.model.cache
     cache.note_request(job.conversation.id)
     switches = cache.switches
@@ -187,7 +184,7 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
             return _broken_off(reply)
         case State.COMPLETE | State.STOPPED:
             return Replied(source.decoder.report, Answer(200, headers, b""))
-        case State.FAILED if reply.has_grown:
+        case State.FAILED if reply.has_shown_attempt:
             return Replied(
                 source.decoder.report, Answer(200, headers, reply.error_events()), ends_in_error=True
             )
@@ -203,7 +200,7 @@ def _end_of_stream(job: Job, server: Server, attempt: Attempt, reply: Reply, hea
 
 def _broken_off(reply: Reply) -> Failed | Lost:
     reply.set_aside()
-    return Failed(broken_off()) if reply.has_grown else Lost()
+    return Failed(broken_off()) if reply.has_shown_attempt else Lost()
 
 
 def _as_answer(event: bytes) -> Answer:

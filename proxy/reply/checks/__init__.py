@@ -69,7 +69,7 @@ def review(case: Case) -> Verdict:
     if has_stray_copy:
         fixes.append(stray_call.CHECK.problem)
 
-    problems = (check.find(case) for check in CHECKS if case.mends or check.is_our_fault)
+    problems = (check.run(case) for check in CHECKS if case.mends or check.is_our_fault)
     problem = next(filter(None, problems), None)
     text, calls = case.draft.unseen_text(with_markup=not has_stray_copy), case.calls
     if refusal := overwrite.refusal(case):

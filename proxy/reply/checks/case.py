@@ -90,6 +90,14 @@ class Check:
     is_our_fault: bool = False
     """Whether the proxy's cut or cap causes the problem. Such a check runs on a provider too."""
 
+    def run(self, case: Case) -> Problem | None:
+        """Return what `find` finds, after making sure that the report has words for its names."""
+        if problem := self.find(case):
+            assert problem.name == self.problem, f"the check's `problem` is not {problem.name!r}"
+            for retry in problem.retries:
+                assert retry.name in self.retries, f"the check's `retries` lack {retry.name!r}"
+        return problem
+
 
 @dataclass(frozen=True, slots=True)
 class Fix:

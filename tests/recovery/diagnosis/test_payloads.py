@@ -103,15 +103,18 @@ HOSTILE = {
 }
 
 
+def seconds_to_diagnose(payload: bytes) -> float:
+    started = time.thread_time()
+    diagnose(400, payload, SENT, CHAT)
+    assert len(message_of(payload).encode().decode()) <= 500
+    return time.thread_time() - started
+
+
 @pytest.mark.parametrize("name", HOSTILE)
-def test_hostile_bytes_take_little_time(name: str) -> None:
-    started = time.process_time()
-
-    diagnose(400, HOSTILE[name], SENT, CHAT)
-    message = message_of(HOSTILE[name])
-
-    assert time.process_time() - started < 2
-    assert len(message.encode().decode()) <= 500
+def test_hostile_bytes_cost_about_as_much_as_long_prose(name: str) -> None:
+    """A pattern that backtracks would cost thousands of times as much, on a slow machine or a quick one."""
+    prose = error("The value that you sent is not one that we take. " * 6000)
+    assert seconds_to_diagnose(HOSTILE[name]) < 50 * seconds_to_diagnose(prose)
 
 
 def test_a_deeply_nested_request_is_no_obstacle() -> None:
