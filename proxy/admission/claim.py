@@ -27,7 +27,7 @@ class Claim:
     can_pause: bool = False
     """The reply can be stopped and taken up again."""
     resumes_from: float | None = None
-    """For a reply that goes on after a pause, when its request first arrived. It keeps that place in line."""
+    """For a reply that was paused or is retried, when its request first arrived. It keeps that place."""
     owner: object = None
     """The attempt that owns this claim."""
 

@@ -27,6 +27,8 @@ LAG = 96
 """How many tokens the server may write beyond what we have read of a reply, before a hang-up stops it."""
 LEAST_RUN = 128
 """How many tokens each reply must have room for when another starts, so that no pause follows at once."""
+ONE_BATCH = 2048
+"""How many tokens of a prompt llama-server reads at a time, by default."""
 _TRAVEL_SECONDS = 1  # a request that started less long ago may not have reached the server yet
 
 
@@ -250,10 +252,10 @@ class Pool:
             return
         if self.cache.may_be_shared or not recency.restores_prompts:
             return
-        if not recency.has_had_a_turn(first):
-            return  # the server would read this whole prompt even if its client had left
+        if (growth := recency.growth(first)) is None or growth > ONE_BATCH:
+            return  # the server would read all that is new even if the client had left
         # It must not overtake a running request that the server may still be parsing.
-        if all(each.written or each.is_sent_ahead for each in self.running):
+        if all(each.written for each in self.running):
             first.is_sent_ahead = True
             first.send_ahead()
 

@@ -25,6 +25,8 @@ class _Habit:
     """When its last turn ended, or None if the next turn has arrived."""
     pause: float | None = None
     """The seconds between its last two turns."""
+    prompt: int = 0
+    """The smallest size that its last prompt may have had."""
     was_displaced: bool = False
     """Whether other prompts had taken its place when its latest turn started."""
 
@@ -82,12 +84,14 @@ class Recency:
     def is_cached(self, claim: Claim) -> bool:
         return claim.conversation in self._cached
 
-    def has_had_a_turn(self, claim: Claim) -> bool:
-        return claim.conversation in self._habits
+    def growth(self, claim: Claim) -> int | None:
+        """The most tokens that the prompt adds to its conversation's last, or None for a first turn."""
+        habit = self._habits.get(claim.conversation)
+        return claim.prompt - habit.prompt if habit else None
 
     def idle_slots_before(self, claim: Claim) -> list[Claim]:
         """The prompts that others have in idle slots, if this claim's own has to come back from RAM."""
-        has_run = self.has_had_a_turn(claim) or claim.resumes_from is not None
+        has_run = claim.conversation in self._habits or claim.resumes_from is not None
         is_in_ram = has_run and claim.conversation not in self._in_idle_slots
         return list(self._in_idle_slots.values()) if is_in_ram else []
 
@@ -120,7 +124,8 @@ class Recency:
         self._cached[conversation] = Claim(conversation, claim.prompt, room=0)
         if claim.has_tools and self._awaits_new_agents and conversation not in self._habits:
             self._habits[conversation], self._awaits_new_agents = _Habit(pause=0), False
-        self._habits.get_or_add(conversation, _Habit).left = now
+        habit = self._habits.get_or_add(conversation, _Habit)
+        habit.left, habit.prompt = now, claim.least_prompt
 
     def expected(self, now: float) -> dict[Claim, float]:
         """The cached prompts of agents that came straight back last time, and until when each is awaited."""

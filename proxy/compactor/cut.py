@@ -114,7 +114,7 @@ class Cut:
     hidden: Sequence[int] = field(default_factory=lambda: array("I"))
     """A hash for each read or call whose result is hidden, so that a repeat is noticed without planning."""
     lends: bool = False
-    """Whether the prompt may use the reserve while this cut lasts, for files or for a continued reply."""
+    """Whether the prompt may use the reserve while this cut lasts, for the files in use."""
     unfit: int = 0
     """How many files the model keeps reading, if they can't fit together."""
     restores: bool = field(default=False, compare=False)

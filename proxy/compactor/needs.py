@@ -41,6 +41,8 @@ class Room:
     """The weight that is allowed when the files in use borrow the reserve."""
     is_for_a_draft: bool = False
     """Whether a reply is under way. Only a file that the reply replaces may then borrow the reserve."""
+    taken_by_draft: int = 0
+    """How much larger `tight` will be again in the next turn."""
 
 
 class Needs:
@@ -162,7 +164,9 @@ class Needs:
         companions, too_many = fetches.companions(shares, recent, limit)
         in_use = fetches.in_use(steps, files)
         too_many = [path for path in too_many if path in in_use]
-        if len(too_many) > 1 and fetches.is_going_round(steps, files, recent):
+        # That the files don't fit beside a draft says nothing about the turns to come.
+        is_short_of_room = len(too_many) > 1 and not self._room.is_for_a_draft
+        if is_short_of_room and fetches.is_going_round(steps, files, recent):
             self.unfit = too_many
         if self.unfit or self._previous.unfit:  # the model's notes are all that it will have of the files
             notes = state.notes(steps, self._requests)
@@ -211,6 +215,7 @@ class Needs:
         shares, newest, files = self._shares, self._newest, self._files
         limit = self._up_to(share, self._room.tight)
         room = limit - shares.used + shares.weight(newest) - _FEW_PARAGRAPHS
+        room += int(share * self._room.taken_by_draft)  # the model reads the marker in a later turn
         shares.pages = {piece: replace(page, room=room) for piece, page in shares.pages.items()}
 
         texts = shares.with_targets(piece for piece in reversed(newest.pieces) if piece not in newest.calls)

@@ -63,7 +63,7 @@ def plan(
         cut,
         fetches=needs.fetches,
         hidden=fetches.hidden_keys(shares.files, cut),
-        lends=lends or room.is_for_a_draft,  # the finished reply will fill the room that was made for it
+        lends=lends,
         unfit=len(needs.unfit),
         restores=bool(previous) and (restores or len(needs.unfit) > previous.unfit),
     )

@@ -76,22 +76,25 @@ class Passthrough:
         # Many agents ask about the server when they start. Such a question does not wait for a restart.
         is_held = scope["method"] == "POST" and not self.settings.dry_run
         sender = hash((scope["path"], body))
+        failover = Failover(self.settings, route, sender, on_hold=(lambda: None) if is_held else None)
         answer = await with_failover(
-            Failover(self.settings, route, sender, on_hold=(lambda: None) if is_held else None),
+            failover,
             route.headers(scope["headers"]),
-            partial(self._send, scope, route, body, caller),
+            partial(self._send, scope, route, body, caller, failover),
             is_repeatable=_is_repeatable(scope),
             has_begun=lambda: caller.started,
         )
         return await (caller.answer(answer) if answer else caller.finish())
 
     async def _send(
-        self, scope: Scope, route: Route, body: bytes, caller: Caller, server: Server
+        self, scope: Scope, route: Route, body: bytes, caller: Caller, failover: Failover, server: Server
     ) -> Answer | None:
         async with AsyncExitStack() as stack:
             if _is_completion(scope) and not self.settings.dry_run:
                 turn = completions.admit(route, server, _headers(scope, route), body)
+                failover.join_queue(server)
                 stack.enter_context(caller.reading_ahead(await stack.enter_async_context(turn)))
+                failover.leave_queue(server)
             # The upstream may close an idle connection just as we take it up.
             for _ in range(2 if _is_repeatable(scope) else 1):
                 try:

@@ -152,6 +152,8 @@ class Attempt:
     """The retry that this attempt makes, if an earlier reply has failed a check."""
     draft: Draft = field(default_factory=Draft)
     """The draft that this attempt's reply starts from."""
+    carried_tokens: int = 0
+    """The server's count of a draft that the attempt carries on."""
     is_resumed: bool = False
     """This attempt takes up a reply that was paused, or that its server broke off."""
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from proxy.compactor.overwrites import Danger, danger
 from proxy.dialects.codec import ReplyReport
@@ -34,6 +35,7 @@ async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Ver
     case = await _case(job, attempt, reply, is_unparsed)
     verdict = review(case)
     if not (is_unparsed or reply.draft.is_derailed or reply.draft.has_met_trigger):
+        verdict = replace(verdict, is_an_answer=verdict.is_an_answer or reply.extends_the_best_draft)
         calls = tuple(map(attempt.mending.forms.restored, verdict.calls))
         closing = Closing(verdict.unseen_text, calls, Stop.DONE if verdict.has_ended else case.stop)
         reply.conclude(closing, is_an_answer=verdict.is_an_answer)

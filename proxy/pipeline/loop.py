@@ -52,7 +52,7 @@ async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -
 
     Returns the result that the client is to get. A job with no client must not stream.
     """
-    loop = _Loop(job, journal, reply, client)
+    loop = _Loop(job, journal, reply, client, failover_for(job, client))
     try:
         await loop.make_attempts()
     finally:
@@ -62,7 +62,7 @@ async def run(job: Job, journal: Journal, reply: Reply, client: Client | None) -
             answered = loop.jobs[best_of(journal.rounds).server]
             rounds = [past for past in journal.rounds if loop.jobs[past.server].route is answered.route]
             journal.actual, journal.misses = commit(answered, rounds)
-            journal.written = reply.usage.written if reply.usage else None
+            journal.usage = reply.usage
     # An earlier round may have done better than the last, but a reply that went on can't be taken back.
     is_shown = reply.has_shown_attempt or reply.has_shown_unfinished
     best = journal.rounds[-1] if is_shown else best_of(journal.rounds)
@@ -88,25 +88,26 @@ class _Loop:
     journal: Journal
     reply: Reply
     client: Client | None
+    failover: Failover
     jobs: dict[Server, Job] = field(default_factory=dict)
     """The job as each server got it. A fallback's server gets another model name and other headers."""
     writer: Model | None = None
     """The model that wrote the last part of the reply."""
 
     async def make_attempts(self) -> None:
-        failover, server = failover_for(self.job, self.client), None
+        server = None
         plan: AttemptPlan | None = AttemptPlan()
         while plan:
             if plan.delay:
                 await asyncio.sleep(plan.delay)
             # A replay usually stays on its server, since its changes answer that server's errors.
             if server is None or plan.moves:
-                server = await self._place(failover, plan)
+                server = await self._place(plan)
             job = self.jobs[server]
             move = Move(job, server)
             try:
                 done = await watched(
-                    failover, job, server, self.reply, partial(self._round, job, server, plan, move)
+                    self.failover, job, server, self.reply, partial(self._round, job, server, plan, move)
                 )
             except Paused:
                 plan = after_pause(plan)
@@ -114,19 +115,19 @@ class _Loop:
             except GoesElsewhere:
                 plan = move.plan(plan)
             else:
-                plan = self._decide(plan, job, done, failover) if done else plan.otherwise
+                plan = self._decide(plan, job, done) if done else plan.otherwise
 
-    def _decide(self, plan: AttemptPlan, job: Job, done: Round, failover: Failover) -> AttemptPlan | None:
+    def _decide(self, plan: AttemptPlan, job: Job, done: Round) -> AttemptPlan | None:
         """Note the round, and return the plan for the next attempt. None means that the request is over."""
         self.journal.rounds.append(done)
-        following = decide(self.journal.rounds, self._options(job, done, failover))
+        following = decide(self.journal.rounds, self._options(job, done))
         if following and following.moves and (self.reply.has_content or self.reply.unfinished):
             # The next server must go on from the reply so far, so it makes the same retry as this one did.
             return replace(following, retry=plan.retry)
         return following
 
-    async def _place(self, failover: Failover, plan: AttemptPlan) -> Server:
-        job, self.journal.reported = self.job, None
+    async def _place(self, plan: AttemptPlan) -> Server:
+        job, failover, self.journal.reported = self.job, self.failover, None
         with self.journal.waiting_for_a_server():
             route, choices = (job.route, [job.only_on]) if job.only_on else await failover.choices(plan.avoid)
         server = place(job, route, choices)
@@ -134,9 +135,9 @@ class _Loop:
         self.journal.note_place(job, route, server)
         return server
 
-    def _options(self, job: Job, done: Round, failover: Failover) -> Options:
+    def _options(self, job: Job, done: Round) -> Options:
         may_move = may_repeat(self.reply) and not job.is_our_own
-        has_peer = may_move and may_be_the_servers_fault(done.result) and failover.can_do_better()
+        has_peer = may_move and may_be_the_servers_fault(done.result) and self.failover.can_do_better()
         larger = larger_than(job, done.server) if may_move else ()
         is_dry_run, has_shown_attempt = job.settings.dry_run, self.reply.has_shown_attempt
         return Options(job.route.servers, larger, has_peer, is_dry_run, job.is_our_own, has_shown_attempt)
@@ -161,7 +162,9 @@ class _Loop:
             should_leave = move.is_due if move.is_possible and may_repeat(self.reply) else None
             # The admit phase may send the request ahead. The send phase then only reads its response.
             outgoing = Outgoing(job, server, attempt, journal)
+            self.failover.join_queue(server)
             async with outgoing, admit(outgoing, should_leave) as claim:
+                self.failover.leave_queue(server)
                 if plan.cause:
                     journal.replays.append(plan.cause)
                 self.writer = attempt.model
@@ -219,5 +222,6 @@ class _Loop:
             turn, before, after = conversation.turn_count + 1, prompt.compacted_from, prompt.count.tokens
             await conversation.cuts.note(prompt.uncut, prompt.cut, turn, before=before, after=after)
         fixed = sent.prompt.estimator.fixed(sent.request.history)
-        conversation.budget = shaped.prompt.budget
+        if not shaped.has_suffix:  # a suffix takes room in this request only
+            conversation.budget = shaped.prompt.budget
         conversation.sent = Sent(sent.prompt.count.tokens, fixed, sent.limits.window)

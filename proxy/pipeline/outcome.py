@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from proxy.cache_misses import Miss
 from proxy.conversation.conversations import Place
 from proxy.dialects.codec import ReplyReport
-from proxy.dialects.events import Content, Stop
+from proxy.dialects.events import Content, Stop, Usage
 from proxy.names import shortened
 from proxy.pipeline.attempt import Attempt, Job, Replied, Round
 from proxy.pipeline.check import was_cut_off
@@ -47,8 +47,8 @@ class Journal:
     actual: int | None = None
     """The prompt's size, as the upstream reports it."""
     misses: tuple[Miss, ...] = ()
-    written: int | None = None
-    """The tokens of all the attempts' replies together, if there were several."""
+    usage: Usage | None = None
+    """The counts that the client gets of a checked reply, which take in all its attempts."""
     prefill: PrefillWatch | None = None
     """The progress of the prefill of the attempt that was sent last."""
     arrived: float = field(default_factory=time.monotonic)
@@ -62,11 +62,14 @@ class Journal:
     @property
     def mendings(self) -> list[str]:
         """The name of each retry of a reply, and of each fix that needed none."""
-        retries = [past.attempt.retry.name for past in self.rounds if past.attempt and past.attempt.retry]
-        return [
-            *retries,
-            *dict.fromkeys(fix for past in self.rounds if past.verdict for fix in past.verdict.fixes),
-        ]
+        return _mendings_in(self.rounds)
+
+    @property
+    def mendings_that_led_to_the_answer(self) -> list[str]:
+        """The mendings without the retries that came after the client's reply and did no better."""
+        answered = self.answered
+        last = next((at for at, past in enumerate(self.rounds) if past is answered), len(self.rounds))
+        return _mendings_in(self.rounds[: last + 1])
 
     @property
     def unmended(self) -> str | None:
@@ -106,6 +109,11 @@ class Journal:
         return [(b"x-elbowroom-changes", ", ".join(named)[:_LONGEST_HEADER].encode("unicode_escape"))]
 
 
+def _mendings_in(rounds: list[Round]) -> list[str]:
+    retries = [past.attempt.retry.name for past in rounds if past.attempt and past.attempt.retry]
+    return [*retries, *dict.fromkeys(fix for past in rounds if past.verdict for fix in past.verdict.fixes)]
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """A request that has ended, for the log, the metrics, the status page and the recording."""
@@ -142,25 +150,40 @@ class Outcome:
 
     @property
     def estimate(self) -> int | None:
-        return self.journal.reported.prompt.estimate if self.journal.reported else None
+        """Our estimate of the prompt that the upstream counted, or else of the one that was sent last."""
+        attempt = self._counted[0] if self._counted else self.journal.reported
+        return attempt.prompt.estimate if attempt else None
 
     @property
     def usage(self) -> ReplyReport:
         """The upstream's token counts. They are empty unless they can be believed."""
-        journal = self.journal
-        replies = (
-            past.result for past in journal.rounds if isinstance(past.result, Replied) and journal.actual
-        )
-        report = next((each.report for each in replies if each.report.prompt_tokens == journal.actual), None)
-        return (
-            replace(report, reply_tokens=journal.written or report.reply_tokens) if report else ReplyReport()
-        )
+        usage, last = self.journal.usage, self.journal.reported
+        if self._counted:
+            report = self._counted[1]
+            return replace(report, reply_tokens=usage.written or report.reply_tokens) if usage else report
+        if usage and usage.prompt and last and last.has_suffix:  # the first attempt was stopped, uncounted
+            return ReplyReport(prompt_tokens=usage.prompt, reply_tokens=usage.written)
+        return ReplyReport()
+
+    @property
+    def _counted(self) -> tuple[Attempt, ReplyReport] | None:
+        """The attempt whose prompt's size the commit phase has stored, with the upstream's report on it."""
+        for past in self.journal.rounds if self.journal.actual else ():
+            report = past.result.report if isinstance(past.result, Replied) else None
+            if past.attempt and report and report.prompt_tokens == self.journal.actual:
+                return past.attempt, report
+        return None
+
+    @property
+    def unmended(self) -> str | None:
+        """The problem in the reply that the client got. A request that failed or was left has no reply."""
+        return None if self.error else self.journal.unmended
 
     @property
     def cut_off(self) -> bool:
         """Whether the client got a reply that was cut off. One that was continued to its end was not."""
         past = self.journal.answered
-        if not (past and past.attempt and isinstance(past.result, Replied)):
+        if self.error or not (past and past.attempt and isinstance(past.result, Replied)):
             return False
         return was_cut_off(past.attempt, past.result.report) and not (past.verdict and past.verdict.has_ended)
 
@@ -180,13 +203,13 @@ class Outcome:
             "window": budget and budget.window,
             "reserve": budget and budget.reserve,
             "estimate": self.estimate,
-            "actual": journal.actual,
+            "actual": usage.prompt_tokens,
             "cached": usage.cached_tokens,
             "miss": [str(miss) for miss in journal.misses] or None,
             "reply": usage.reply_tokens,
             "cut_off": self.cut_off or None,
             "would_change" if journal.is_dry_run else "changes": journal.changes,
-            "unmended": journal.unmended,
+            "unmended": self.unmended,
             "replays": len(journal.replays),
             "after": journal.replays or None,
             "queued": round(journal.queued, 2) or None,

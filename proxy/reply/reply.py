@@ -32,6 +32,8 @@ class Reading:
     hides_usage: bool = False
     """Whether the usage is left out, because the proxy asked for it and the client did not."""
     choices: int = 1
+    carried_tokens: int = 0
+    """How many of the prompt's tokens are the draft's. The client's usage leaves them out of the prompt."""
     reread: Reread | None = None
     redact: Callable[[bytes], bytes] = bytes
 
@@ -107,6 +109,14 @@ class Reply:
     def can_be_set_aside(self) -> bool:
         """Whether the latest attempt has written something from which another could go on."""
         return self.reading.can_resume and bool(self.source.progress) and not self.draft.has_unknown
+
+    @property
+    def extends_the_best_draft(self) -> bool:
+        """Whether the best draft so far was cut off, and the latest attempt has simply gone on with it."""
+        best, draft = self._best, self.draft
+        if not (best and best.closing.stop is Stop.LIMIT and draft.is_carried):
+            return False
+        return (draft.notes, draft.lead) == (best.draft.notes, best.draft.lead)
 
     @property
     def was_stopped(self) -> bool:
@@ -216,12 +226,11 @@ class Reply:
 
     def _count(self, reported: int | None) -> None:
         report, self._is_retry = self.source.decoder.report, True
-        carried = self.draft.spent
         written = self.source.progress if reported is None else reported
         self.draft.spent += written
         before = self.usage or Usage(0, None, 0)
         if not before.prompt and report.prompt_tokens:
-            prompt = report.prompt_tokens - carried
+            prompt = report.prompt_tokens - self.reading.carried_tokens
             before = Usage(prompt, report.cached_tokens and min(report.cached_tokens, prompt), before.written)
         self.usage = replace(before, written=before.written + written)
         if self._outlet:

@@ -75,13 +75,13 @@ class Metrics:
             self._replays.labels(route, cause).inc()
         for name in journal.mendings:
             self._mendings.labels(route, name).inc()
-        if problem := journal.unmended:
+        if problem := outcome.unmended:
             self._unmended.labels(route, problem).inc()
         for miss in journal.misses:
             self._misses.labels(route, miss.cause).inc()
             self._missed.labels(route, miss.cause).inc(miss.tokens)
         for kind, tokens in (
-            ("prompt", journal.actual),
+            ("prompt", usage.prompt_tokens),
             ("cached", usage.cached_tokens),
             ("reply", usage.reply_tokens),
         ):

@@ -91,7 +91,7 @@ def _losses(journal: Journal) -> Iterator[Event]:
 def _mendings(journal: Journal, *, has_failed: bool) -> Iterator[Event]:
     """Report the mendings that worked. A write that was stopped is reported even if the request failed."""
     events: dict[str, Event] = {}  # by their text, which two mendings may share
-    for name in journal.mendings:
+    for name in journal.mendings if has_failed else journal.mendings_that_led_to_the_answer:
         kind = _KIND_OF_MENDING.get(name, EventKind.MENDED)
         was_in_vain = journal.unmended and PROBLEM_OF.get(name) == journal.unmended
         if was_in_vain or (has_failed and kind is not EventKind.WRITE_STOPPED):

@@ -45,9 +45,6 @@ class Checks:
     async def watching(self, headers: Headers, can_move: Callable[[], bool]) -> AsyncIterator[None]:
         """Interrupt the block with Unreachable if the server fails a check while `can_move` holds."""
         self._headers = headers
-        if not self._health.has_stand_in:
-            yield
-            return
         try:
             async with asyncio.timeout(None) as scope:
                 self._watched[scope] = can_move
@@ -113,7 +110,7 @@ class Checks:
 
     def _needs_checks(self) -> bool:
         if self._health.is_down:
-            return bool(self._health.has_stand_in or self._held or self.may_ask())
+            return bool(self._health.has_stand_in or self._held or self._watched or self.may_ask())
         return self._health.has_stand_in and bool(self._watched)
 
     def _would_act_on_a_check(self) -> bool:
@@ -185,7 +182,7 @@ class Checks:
         return DROPS
 
     def _interrupt(self) -> None:
-        """End the tries of the watched requests that can move to another server."""
+        """End the tries of the watched requests that can move to another server, or wait for a restart."""
         for scope in [scope for scope, can_move in self._watched.items() if can_move()]:
             del self._watched[scope]
             scope.reschedule(0)

@@ -61,6 +61,8 @@ class Failover:
         self._server: Server | None = None
         self._drops_before: int | None = None
         """`_server.link.drops` when the request came to that server, or None if it was already down."""
+        self._drops_before_queue: int | None = None
+        """`_server.link.drops` when the request joined the queue, or None if it is not waiting there."""
 
     async def choices(self, avoid: Collection[Server] = ()) -> tuple[Route, Sequence[Server]]:
         """Return the servers that are equally fit for the next try. If none is, wait for one."""
@@ -87,7 +89,7 @@ class Failover:
     def watching(
         self, server: Server, headers: Headers, may_repeat: Callable[[], bool]
     ) -> AbstractAsyncContextManager[None]:
-        """Wrap one try, and end it with Unreachable if the server fails a check and another can take over."""
+        """Wrap one try, and end it with Unreachable if the server fails a check and staying is of no use."""
 
         def can_move() -> bool:
             peers = self._own if server in self._own else self._fallback_servers
@@ -95,13 +97,24 @@ class Failover:
             # The silence of a server of no known kind is too little to send a prompt off the route for.
             may_leave = server.kind is not GENERIC and server in self._own
             has_fallback = bool(self._fittest(self._fallback_servers))
-            return may_repeat() and (has_peer or (may_leave and has_fallback))
+            return may_repeat() and (server.is_shutting_down or has_peer or (may_leave and has_fallback))
 
         if server is not self._server:
             self._server = server
             self._drops_before = None if server.health.is_down else server.link.drops
         self._tried.add(server)
+        self._drops_before_queue = None
         return server.checks.watching(headers, can_move)
+
+    def join_queue(self, server: Server) -> None:
+        """The request waits in our queue from now on, so a crash of the server is not its doing."""
+        self._drops_before_queue = server.link.drops
+
+    def leave_queue(self, server: Server) -> None:
+        """The request's turn has come. The connections that others have lost meanwhile don't count."""
+        if self._drops_before is not None and self._drops_before_queue is not None:
+            self._drops_before += server.link.drops - self._drops_before_queue
+        self._drops_before_queue = None
 
     def note_reply(self, server: Server, *, blames_others: bool = False) -> None:
         """Note that the server has answered the request.
@@ -160,7 +173,7 @@ class Failover:
 
     def _note_loss(self, server: Server) -> None:
         """Count a crash if the server was up when the request came, and then dropped a connection or hung."""
-        drops = self._drops_before
+        drops = self._drops_before if self._drops_before_queue is None else None
         if drops is not None and (server.link.drops > drops or server.health.outage == HANGS):
             self._crashes += 1
             server.crashed_under[self._sender] = True

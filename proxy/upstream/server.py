@@ -48,6 +48,16 @@ class Server:
         is_harmless = self.kind is not GENERIC and not (self.kind.loads_on_demand or self.kind.routing_header)
         return is_harmless and self.health.is_up and self.checks.may_ask()
 
+    @property
+    def is_shutting_down(self) -> bool:
+        """Whether this is a llama-server that has stopped listening.
+
+        It then answers none of the requests that wait there, and does not exit until we hang up on them.
+        """
+        return self.health.outage == REFUSES and any(
+            model.traits.queues_requests for model in self.models.values()
+        )
+
     def model(self, name: str) -> Model:
         return self.models.named(name)
 

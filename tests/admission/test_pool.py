@@ -336,7 +336,7 @@ def next_turn(pool, conversation, sent_ahead, now=0, **fields):
     )
 
 
-def test_the_first_in_line_is_sent_ahead_once_the_running_request_has_reached_the_server():
+def test_the_first_in_line_is_sent_ahead_once_the_running_reply_has_begun():
     pool, sent = after_turns(pool_of(slots=1), (1, 2, 3)), []
     first, second, _ = (next_turn(pool, conversation, sent) for conversation in (1, 2, 3))
     assert sent == []
@@ -344,7 +344,9 @@ def test_the_first_in_line_is_sent_ahead_once_the_running_request_has_reached_th
     pool.wrote(first, 2)
     assert (sent, pool.running) == ([2], {first})
     pool.leave(first, 1)
-    assert (sent, pool.running) == ([2, 3], {second})
+    assert (sent, pool.running) == ([2], {second})
+    pool.wrote(second, 1)
+    assert sent == [2, 3]
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,10 @@ async def test_the_next_request_reaches_the_server_during_a_reply_and_once(behin
     [
         (CHAT_STREAM, history("c", 0), None),
         (CHAT_STREAM, [*history("b", 2), *CHAT.work(40)[1:]], None),
+        (CHAT_STREAM, [*history("b", 2), *CHAT.work(1, size=3000)[1:]], None),
         (CHAT, history("b", 2), 16),
     ],
-    ids=["a first turn", "a new cut", "no stream"],
+    ids=["a first turn", "a new cut", "a large result", "no stream"],
 )
 async def test_a_request_that_would_waste_much_if_its_client_left_is_not_sent_ahead(
     wire, messages, cap, behind_a_reply, upstream
@@ -102,6 +103,16 @@ async def test_a_failure_while_waiting_at_the_server_is_replayed(failure, behind
     assert (CHAT_STREAM.text(answer := await asking), changes(answer)) == (TEXT, ["replay:1"])
     assert [asked.history for asked in upstream.asked] == [history("b", 2)] * 2
     assert not log.warnings
+
+
+async def test_a_rejection_that_the_wait_cannot_have_caused_is_passed_on(behind_a_reply, upstream):
+    proxy, end_reply = await behind_a_reply()
+    upstream.will(acts.reject("Invalid API Key", 401))
+    asking = proxy.begin(CHAT_STREAM, history("b", 2))
+    await eventually(lambda: upstream.asked)
+
+    await end_reply()
+    assert ((await asking).status_code, len(upstream.asked)) == (401, 1)
 
 
 @pytest.mark.parametrize("has_headers", [False, True], ids=["before its status", "after its status"])

@@ -277,3 +277,28 @@ async def test_a_cache_that_ran_out_is_as_large_as_the_configured_window(upstrea
     gate.open()
 
     assert [CHAT.text(await answer) for answer in asking] == [TEXT] * 2
+
+
+async def test_a_retry_keeps_its_place_in_line(upstream, serve):
+    upstream.as_llama(8192)
+    upstream.will(acts.after(gate := Gate(), acts.reply("")), acts.after(second := Gate()))
+    proxy, asking = await serve(), []
+    for waiting, name in enumerate("abc"):
+        asking.append(proxy.begin(CHAT_STREAM, prompt(name, 10)))
+        await eventually(lambda waiting=waiting: upstream.asked and proxy.waiting == waiting)
+    gate.open()
+    await eventually(lambda: second.reached.is_set() and proxy.waiting == 2)
+    second.open()
+
+    assert [CHAT_STREAM.text(await answer) for answer in asking] == [TEXT] * 3
+    assert [asked.history[0]["content"][0] for asked in upstream.asked] == list("abac")
+
+
+async def test_a_hang_up_during_a_retry_leaves_no_unmended_reply_in_the_log(upstream, serve, log):
+    upstream.as_llama(8192)
+    upstream.will(acts.reply(""), acts.after(gate := Gate()))
+    asking = (await serve()).begin(CHAT_STREAM)
+    await soon(gate.reached.wait())
+    asking.cancel()
+    await eventually(lambda: log.requests)
+    assert (log.requests[0]["error"], log.requests[0].get("unmended")) == ("client_left", None)

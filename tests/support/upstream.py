@@ -111,10 +111,14 @@ class Upstream:
             self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
             self.port = self._server.sockets[0].getsockname()[1]
 
-    async def stop(self):
+    def stop_listening(self):
+        """Refuse new connections, but keep those that are open."""
         if self._server is not None:
             self._server.close()
             self._server = None
+
+    async def stop(self):
+        self.stop_listening()
         for writer in self._connections.values():
             writer.transport.abort()
         await asyncio.gather(*self._connections)

@@ -326,6 +326,37 @@ async def test_a_request_does_not_keep_crashing_a_lone_server_that_is_restarted(
     assert ((await answer).status_code, len(upstream.asked)) == (502, 2)
 
 
+async def test_a_request_that_has_only_queued_is_not_blamed_for_a_crash(upstream, serve):
+    upstream.as_llama(4096)
+    upstream.will([gate := Gate()])
+    proxy = await serve()
+    running = proxy.begin(CHAT, turn("a"))
+    await soon(gate.reached.wait())
+    queued = [proxy.begin(CHAT, turn("b")), asyncio.create_task(proxy.post("/completion", {"prompt": "c"}))]
+    await eventually(lambda: proxy.waiting == 2)
+
+    await upstream.stop()
+    await eventually(lambda: len(first_server(proxy).checks._held) == 3)
+    assert list(first_server(proxy).crashed_under) == [1]  # the conversation that was running
+    await upstream.start()
+    await asyncio.gather(running, *queued)
+
+
+async def test_we_hang_up_on_a_llama_server_that_has_stopped_listening(upstream, serve):
+    """It answers no request that waits there, and does not exit until their connections have closed."""
+    upstream.as_llama(4096, slots=2)
+    upstream.will([gate := Gate()])
+    proxy = await serve()
+    first = proxy.begin(CHAT_STREAM, turn("a"))
+    await soon(gate.reached.wait())
+    upstream.stop_listening()
+    second = proxy.begin(CHAT_STREAM, turn("b"))
+
+    await soon(gate.abandoned.wait())
+    await upstream.start()
+    assert CHAT_STREAM.text(await first) == CHAT_STREAM.text(await second) == TEXT
+
+
 async def test_a_clients_retries_of_a_request_that_crashes_servers_spare_the_rest(fleet, serve):
     for each in fleet:
         crashes_on("poison", each)

@@ -82,7 +82,7 @@ def _claim(job: Job, attempt: Attempt, journal: Journal) -> Claim:
         is_watched=request.streams and attempt.model.traits.can_stop_and_continue,
         is_streamed=request.streams,
         can_pause=attempt.can_pause,
-        resumes_from=journal.arrived if attempt.is_resumed else None,
+        resumes_from=journal.arrived if attempt.is_resumed or attempt.retry else None,
         owner=attempt,
     )
 

@@ -57,7 +57,7 @@ class Outgoing:
                 response = await sent_ahead
             except (Dropped, Failure):
                 response = None
-            if response and response.status == 200:
+            if response and response.status < 500:
                 yield response
                 return
         # The wait may itself have caused the failure, if a gateway in between has a time-out.

@@ -94,6 +94,7 @@ def _reading(job: Job, server: Server, attempt: Attempt) -> Reading:
         mends_form=not job.settings.dry_run,
         hides_usage=request.reports_usage and not job.request.reports_usage,
         choices=request.choices,
+        carried_tokens=attempt.carried_tokens,
         reread=partial(hidden_overflow.reread, server.kind, attempt),
         redact=job.route.redacted,
     )

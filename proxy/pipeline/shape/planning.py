@@ -33,7 +33,10 @@ def room_for_history(prompt: Prompt, less: int = 0) -> Room:
     scale = (history.weight - history.fixed_weight) / max(prompt.count.high - budget.fixed, 1)
     limits = (budget.roomy, budget.limit, budget.lent_limit)
     comfortable, tight, lent = (int((most - budget.fixed - less) * scale) for most in limits)
-    return Room(comfortable, tight, lent, is_for_a_draft=bool(budget.suffix))
+    if not budget.suffix:
+        return Room(comfortable, tight, lent)
+    taken = int(max(budget.usual_limit - budget.limit, 0) * scale)
+    return Room(comfortable, tight, lent, is_for_a_draft=True, taken_by_draft=taken)
 
 
 def is_retry(prompt: Prompt, timeline: Timeline) -> bool:

@@ -105,6 +105,7 @@ async def shape(
         mending=mending,
         retry=retry,
         draft=suffix.draft,
+        carried_tokens=suffix.carried_tokens,
         is_resumed=plan.is_resumed,
     )
 
