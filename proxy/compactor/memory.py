@@ -33,6 +33,8 @@ class _Remembered(NamedTuple):
     """The low bits of the digest of each entry that the cut covers."""
     weights: Sequence[int]
     roles: bytes
+    system: tuple[int, ...]
+    """The digests of the system prompt under which the cut was made."""
 
 
 class Cuts:
@@ -51,7 +53,7 @@ class Cuts:
         fingerprint, entries = timeline.history.fingerprint, timeline.entries[: cut.covers]
         digests = array("I", [entry.digest % _PRIME for entry in entries])
         weights = array("I", [entry.weight for entry in entries])
-        kept = pickle.dumps(_Remembered(cut, digests, weights, _roles_of(entries)))
+        kept = pickle.dumps(_Remembered(cut, digests, weights, _roles_of(entries), fingerprint.system))
         if cut and len(kept) < _REMEMBERED_BYTES // 2:
             own, turns = hash((scope, fingerprint.fixed)), fingerprint.turn_marks[-1]
             key = own ^ timeline.prefix_marks[cut.covers]
@@ -89,7 +91,7 @@ class Cuts:
                 if kept.cut.covers <= beyond:
                     break
                 if _is_close_enough(kept, timeline, fits_whole):
-                    return replace(kept.cut, summary="")  # the summary may be of another user's messages
+                    return kept.cut if _summary_holds(kept, timeline) else replace(kept.cut, summary="")
         return Cut()
 
     def refuse(self, parts: Sequence[Part]) -> None:
@@ -108,6 +110,13 @@ def _longest(parts: Sequence[Part]) -> int:
 
 def _roles_of(entries: Sequence[Entry]) -> bytes:
     return bytes([entry.role.value for entry in entries])
+
+
+def _summary_holds(kept: _Remembered, timeline: Timeline) -> bool:
+    """Return whether the summary's writer saw only this history's words. It must not leak another user's."""
+    summarised = zip(timeline.entries[: kept.cut.summary_end], kept.digests, strict=False)
+    has_same_messages = all(entry.digest % _PRIME == digest for entry, digest in summarised)
+    return has_same_messages and kept.system == timeline.history.fingerprint.system
 
 
 def _is_close_enough(kept: _Remembered, timeline: Timeline, fits_whole: bool) -> bool:

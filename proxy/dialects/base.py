@@ -137,6 +137,10 @@ class Dialect(ABC):
         """Return the items of an assistant's turn, with this text as its reasoning if it has none."""
         return turn
 
+    def has_reasoning_field(self, item: Json) -> bool:
+        """Whether the item has the field that some providers want in every turn of the assistant's."""
+        return False
+
     def with_type(self, item: Json) -> Json:
         """Return the item with its `type`, if the API lets a client omit one that some servers need."""
         return item
@@ -154,6 +158,10 @@ class Dialect(ABC):
     def asking_for_usage(self, body: Json) -> Json:
         """Return the body with whatever makes its stream report the usage."""
         return body
+
+    def thinking_budget(self, tokens: int) -> Json:
+        """Return the fields that make llama-server end a thought after this many tokens."""
+        return {"thinking_budget_tokens": tokens}
 
     def thinking_off(self, body: Json) -> Json:
         """Return, for each field of the body that asks for thinking, the value that turns thinking off."""

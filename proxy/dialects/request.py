@@ -162,6 +162,9 @@ class Request:
             self.dialect.fit_to_cap(self.body | lowered, limit, is_for_llama=is_for_llama)
         )
 
+    def thinking_at_most(self, tokens: int) -> "Request":
+        return self._with_fields(self.body | self.dialect.thinking_budget(tokens))
+
     def streamed(self) -> "Request":
         return self._with_fields(self.body | {"stream": True})
 

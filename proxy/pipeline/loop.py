@@ -77,7 +77,7 @@ async def _ask_for_summary(job: Job) -> str | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(job.settings.summary_timeout):
             await run(job, Journal(), reply, None)
-    if not (notes := notes_in(reply.content(), job.request)):
+    if not (notes := notes_in(reply.content(), reply.seen()[1], job.request)):
         log.warning("route %s: the model gave no summary", job.route.name)
     return notes or None
 

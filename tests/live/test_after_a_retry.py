@@ -34,9 +34,9 @@ async def proxy(server, serve):
 def ask(server, proxy, log):
     """Gives a function that has the model say a turn, and returns the answer with its log line."""
 
-    async def ask(turn, steps, api="chat", stream=True, cap=None, tools=TOOLS):
+    async def ask(turn, steps, api="chat", stream=True, cap=None, tools=TOOLS, **fields):
         server.play(turn if callable(turn) else lambda prompt: QWEN.go_on(QWEN.split(prompt)[1], turn))
-        logged, question = len(log.requests), Question("Fix the bug.", steps, tools, cap=cap)
+        logged, question = len(log.requests), Question("Fix the bug.", steps, tools, cap=cap, fields=fields)
         answer = await asyncio.to_thread(sdk.ask, proxy.url, api, question, stream=stream)
         await eventually(lambda: len(log.requests) > logged)
         return answer, log.requests[-1]
@@ -128,3 +128,9 @@ async def test_retries_that_did_no_better_are_not_reported_as_mending(ask, proxy
     _, line = await ask(script, [], tools=[tool])
     assert ("mend:empty" in line["changes"], line["unmended"]) == (True, "arguments")
     assert await events_of(proxy) == "The turn ended in a call with invalid arguments."
+
+
+async def test_a_reply_is_continued_without_an_option_that_the_template_rejects(ask):
+    turn, options = Turn(LONG_THOUGHT, calls=[READ]), {"reasoning_effort": "minimal"}
+    answer, line = await ask(turn, reads(6), chat_template_kwargs=options)
+    assert (answer.calls, line["after"]) == ([READ], ["RejectedParameters", "CutOff"])

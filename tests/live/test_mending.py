@@ -254,6 +254,21 @@ async def test_no_call_is_made_where_the_client_has_forbidden_calls(api, none, s
     assert (answer.text.strip(), answer.calls) == ("In words.", [])
 
 
+@pytest.mark.parametrize("api", sdk.APIS)
+async def test_a_long_thought_leaves_room_for_the_summary(api, server, serve):
+    def script(prompt):
+        conversation, begun = QWEN.split(prompt)
+        if "Write the notes" not in conversation:
+            return QWEN.go_on(begun, Turn("Hm.", "Fine."))
+        return "The notes." if "</think>" in begun else faults.prose(5000)
+
+    proxy = await serve(upstream=server.url, summarize=True, compaction_threshold=0.8)
+    server.play(script)
+    for count in range(3, 9):
+        await ask(proxy, Question("Read them.", FILLER[:count], TOOLS), api)
+    assert "The notes." in server.prompts[-1]
+
+
 @pytest.mark.parametrize(
     "turn", [Turn("Hm.", "The notes."), Turn("Hm.", "Let me look.\n", [READ])], ids=["notes", "call"]
 )

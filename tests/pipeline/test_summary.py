@@ -1,4 +1,9 @@
-from tests.agents import Offline, assistant, system, text_of, turns, user, work
+import pytest
+
+from proxy.dialects import CHAT
+from proxy.dialects.events import Content, Stop
+from proxy.pipeline.shape.summary import notes_in
+from tests.agents import Offline, assistant, spoken_in, system, text_of, turns, user, work
 
 HISTORY = [system(), user("The task."), *work(2), assistant("Done."), user("Use tabs."), *work(40, first=2)]
 
@@ -43,3 +48,19 @@ async def test_a_summary_goes_only_to_the_agent_whose_prompt_its_writer_saw():
     assert "secret" not in text_of(other.request)
     stranger = await proxy.send([system(), user("My task."), *HISTORY[2:]])
     assert "secret" not in text_of(stranger.request)
+
+
+async def test_a_summary_outlasts_a_new_tool():
+    proxy, _ = summarising("The bug is in the lexer.")
+    await proxy.follow(HISTORY)
+    body = spoken_in(CHAT, turns(HISTORY)[-1])
+    later = await proxy.send(body | {"tools": [{"type": "function", "function": {"name": "new"}}]})
+    assert "The bug is in the lexer." in text_of(later.request)
+
+
+@pytest.mark.parametrize(
+    ("words", "stop", "is_kept"), [(10, Stop.DONE, True), (10, Stop.LIMIT, False), (350, Stop.LIMIT, True)]
+)
+async def test_a_fragment_after_a_long_thought_is_no_summary(words, stop, is_kept):
+    question = (await Offline(8192).send([user("Go.")])).request.capped(400)
+    assert bool(notes_in(Content(text="word " * words), stop, question)) is is_kept

@@ -98,6 +98,9 @@ class Chat(Dialect):
         thought = text_at(message, "reasoning_content") or text_at(message, "reasoning") or text
         return [message | {"reasoning_content": thought}]
 
+    def has_reasoning_field(self, item: Json) -> bool:
+        return "reasoning_content" in item
+
     def asking_for_usage(self, body: Json) -> Json:
         options = body.get("stream_options") or {}
         if not isinstance(options, dict) or options.get("include_usage"):

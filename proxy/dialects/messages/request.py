@@ -123,8 +123,19 @@ class Messages(Dialect):
             return body
         least = 1 if is_for_llama else _LEAST_THINKING
         if cap <= least:
-            return body | {"thinking": {"type": "disabled"}}
+            return body | self.thinking_off(body)
         return body | {"thinking": body["thinking"] | {"budget_tokens": max(cap // 2, least)}}
+
+    def thinking_budget(self, tokens: int) -> Json:
+        return {"thinking": {"type": "enabled", "budget_tokens": tokens}}
+
+    def thinking_off(self, body: Json) -> Json:
+        """Anthropic refuses a strategy for clearing old thinking while thinking is off, so that goes too."""
+        changes, edits = super().thinking_off(body), at(body, "context_management", "edits")
+        if changes and isinstance(edits, list):
+            others = [edit for edit in edits if not text_at(edit, "type").startswith("clear_thinking")]
+            changes["context_management"] = body["context_management"] | {"edits": others}
+        return changes
 
     def error_body(self, failure: Failure) -> Json:
         kind = _ERROR_TYPES.get(

@@ -1,6 +1,6 @@
 """The limits and rules in force for one attempt: all that is configured, discovered, learned or tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.budget.limits import Limits
 from proxy.param_filter import Rule
@@ -31,15 +31,13 @@ class EffectiveLimits:
     """The client's cap, within the most that the model can give."""
 
     @classmethod
-    def of(cls, job: Job, model: Model, adjustments: Adjustments, spent: int = 0) -> "EffectiveLimits":
-        """`spent` is how many tokens earlier attempts have written of a reply that goes on."""
+    def of(cls, job: Job, model: Model, adjustments: Adjustments) -> "EffectiveLimits":
         settings, lessons, scopes = job.route.settings, model.lessons, job.scopes
         stated = model.stated_limits(scopes, settings.context_window) & adjustments.stated
         plateau = plateau_of(job, model).window
         guessed = lessons.limits(scopes.conversation) & Limits(plateau) & adjustments.guessed
         limits = stated & guessed & adjustments.once
         cap = job.request.cap or settings.max_output_tokens
-        cap = cap and max(cap - spent, 1)
         drops = model.drops.of(job.request)
         learned = lessons.recall(Repair, scopes.alike, scopes.conversation)
         return cls(
@@ -54,3 +52,7 @@ class EffectiveLimits:
             dropped=tuple(drop for drop in drops if not drop.cure),
             cap=limits.cap.lower(cap) if cap and limits.cap else cap,
         )
+
+    def after_writing(self, spent: int) -> "EffectiveLimits":
+        """The limits for a reply of which earlier attempts have written this many tokens."""
+        return replace(self, cap=max(self.cap - spent, 1)) if self.cap and spent else self

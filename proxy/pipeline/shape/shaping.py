@@ -22,6 +22,7 @@ from proxy.pipeline.shape.effective_limits import EffectiveLimits
 from proxy.pipeline.shape.fitting import Fitter
 from proxy.pipeline.shape.measuring import Meter
 from proxy.pipeline.shape.suffix import suffix_for
+from proxy.pipeline.shape.summary import with_short_thought
 from proxy.recovery.repairs import Repair, repaired, table
 from proxy.reply.draft import Draft
 from proxy.settings.overruled import overruled
@@ -48,17 +49,15 @@ async def shape(
     request, forms, translated = _translate(job.request, model)
     mending = Mending.of(request, forms, job.route.settings, model)
     draft = begun or Draft(frozenset(mending.tools.schemas))
-    if (
-        suffix := await suffix_for(
-            job.request, draft, mending, model.traits, server.llama(model, job.headers)
-        )
-    ) is None:
+    effective = EffectiveLimits.of(job, model, plan.adjustments)
+    request, repairs = _repair(request, effective)
+    request, filtered = _filter(request, effective.rules, model)
+    suffix = await suffix_for(request, draft, mending, model.traits, server.llama(model, job.headers))
+    if suffix is None:
         return None
     if plan.is_resumed:  # the stream that was interrupted gave no count
         suffix.draft.spent = max(suffix.draft.spent, suffix.carried_tokens)
-    effective = EffectiveLimits.of(job, model, plan.adjustments, suffix.draft.spent)
-    request, repairs = _repair(request, effective)
-    request, filtered = _filter(request, effective.rules, model)
+    effective = effective.after_writing(suffix.draft.spent)
     summarizer = _Summarizer(job, server, on_wait, ask) if ask and job.route.settings.summarize else None
     meter = replace(
         _meter(job, server, effective),
@@ -79,6 +78,9 @@ async def shape(
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
     capped, lowered = with_cap(job, prompt, effective)
+    if prompt.cut and effective.repairs:  # a cut can bring a flaw about, as when it takes out reasoning
+        capped, after_cut = repaired(capped, effective.repairs)
+        repairs += [name for name in after_cut if name not in repairs]
     changes = (
         *(["alias"] if job.is_aliased else []),
         *translated,
@@ -128,7 +130,10 @@ class _Summarizer:
 
     async def __call__(self, question: Prompt) -> str | None:
         self.on_wait()
-        answer = await self.ask(replace(self.job, request=question.request, only_on=self.server))
+        request = question.request
+        if self.server.model(request.model).traits.takes_any_cap:
+            request = with_short_thought(request)
+        answer = await self.ask(replace(self.job, request=request, only_on=self.server))
         self.has_answered = bool(answer)
         return answer
 

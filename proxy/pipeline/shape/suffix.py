@@ -68,4 +68,13 @@ def _items(request: Request, note: Note, number: int, traits: Traits) -> list[Js
     calls = tuple(replace(call, id=f"note{number}{at:04}") for at, call in enumerate(note.said.calls))
     said = Content(note.said.thinking if traits.takes_unsigned_thinking else "", note.said.text, calls)
     words = [request.dialect.message("user", note.words)] * bool(note.words)
-    return [*request.dialect.turn(said, note.results), *words]
+    turn = request.dialect.turn(said, note.results)
+    if _wants_reasoning_in_every_turn(request, traits):
+        turn[:1] = request.dialect.with_reasoning(turn[:1], " ")  # some take an empty one for missing
+    return [*turn, *words]
+
+
+def _wants_reasoning_in_every_turn(request: Request, traits: Traits) -> bool:
+    """Whether this may be a provider that insists on it, as the history's own turns suggest."""
+    has_field, items = request.dialect.has_reasoning_field, request.dialect.items(request.body)
+    return not traits.takes_unsigned_thinking and any(map(has_field, items))

@@ -1,7 +1,7 @@
 """The request that has a conversation's own model summarise what is about to be cut."""
 
 from proxy.compactor.cut import Cut
-from proxy.dialects.events import Content
+from proxy.dialects.events import Content, Stop
 from proxy.dialects.request import Request
 from proxy.dialects.toolbox import Toolbox
 from proxy.reply.markup import MarkupGate
@@ -30,11 +30,19 @@ def summary_request(request: Request, previous: Cut, cap: int) -> Request:
     return before_newest.with_question(_PAUSE, _QUESTION.format(words=cap // 2), cap)
 
 
-def notes_in(reply: Content, request: Request) -> str:
-    """The model's notes, less any thinking left in their text. A reply with a call gives no notes."""
-    notes, gate = (
-        reply.text.rpartition("</think>")[2].strip(),
-        MarkupGate(frozenset(Toolbox.of(request).schemas)),
-    )
+def with_short_thought(question: Request) -> Request:
+    """Keep three quarters of the cap for the notes, since a model's thinking counts against it."""
+    return question.thinking_at_most((question.cap or LEAST_TOKENS) // 4)
+
+
+def notes_in(reply: Content, stop: Stop, request: Request) -> str:
+    """The model's notes, less any thinking left in their text.
+
+    A reply with a call gives no notes. Nor does one that was cut off soon after a long thought, since that
+    fragment would replace the earlier notes.
+    """
+    notes = reply.text.rpartition("</think>")[2].strip()
+    gate = MarkupGate(frozenset(Toolbox.of(request).schemas))
     gate.feed(notes)
-    return "" if reply.calls or gate.tool else notes
+    is_a_fragment = stop is Stop.LIMIT and request.history.weigh(notes) < (request.cap or 0) // 3
+    return "" if reply.calls or gate.tool or is_a_fragment else notes

@@ -39,6 +39,7 @@ FLAWS = (
     REFUSED_MEDIUM,
     media.MEDIA_IN_RESULTS,
     content.UNKNOWN_PARTS,
+    calls.UNSIGNED_THINKING,
     # Whose turn it is
     MISPLACED_SYSTEM,
     turns.SYSTEM_ROLE,

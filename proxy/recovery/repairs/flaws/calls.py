@@ -162,6 +162,27 @@ TURN_WITHOUT_REASONING = Flaw(
 )
 
 
+def _without_unsigned_thinking(request: Request) -> Request:
+    """Leave out the thinking blocks that another server wrote, since Anthropic takes only its own."""
+
+    def is_unsigned(block: object) -> bool:
+        return at(block, "type") == "thinking" and not at(block, "signature")
+
+    items: list[Json] = []
+    for item, entry in each_item(request):
+        blocks = item.get("content")
+        if not (Kind.REASONING in entry.kinds and isinstance(blocks, list) and any(map(is_unsigned, blocks))):
+            items.append(item)
+        elif others := [block for block in blocks if not is_unsigned(block)]:
+            items.append(item | {"content": others})
+    return with_items(request, items)
+
+
+UNSIGNED_THINKING = Flaw(
+    "reasoning", _without_unsigned_thinking, says=wording(r"invalid ~ signature", r"signature ~ required")
+)
+
+
 def _no_thinking_after_bare_call(request: Request) -> Request:
     """Turn thinking off if the latest call has none. Anthropic would want it signed, which only it can do."""
     turns = (entry for entry in reversed(request.history.entries) if entry.role is Role.ASSISTANT)
