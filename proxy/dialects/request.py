@@ -128,6 +128,15 @@ class Request:
         return has_grammar or any(at(each, "type") not in (None, "text") for each in formats)
 
     @property
+    def has_stop_sequences(self) -> bool:
+        return bool(self.body.get("stop") or self.body.get("stop_sequences"))
+
+    @property
+    def wants_thinking_as_text(self) -> bool:
+        """Whether llama-server is to leave the thinking in the reply's text, with its tags."""
+        return self.body.get("reasoning_format") == "none"
+
+    @property
     def template_options(self) -> Json:
         """The fields that change how llama-server's template writes a turn."""
         return {

@@ -34,11 +34,16 @@ async def check(job: Job, attempt: Attempt, result: Result, reply: Reply) -> Ver
     reply.count_tokens()
     case = await _case(job, attempt, reply, is_unparsed)
     verdict = review(case)
-    if not (is_unparsed or reply.draft.is_derailed or reply.draft.has_met_trigger):
+    if is_unparsed:
+        return verdict
+    if reply.draft.is_derailed or reply.draft.has_met_trigger:
+        # We have stopped this reply. After a pause there is no earlier draft, so it may have to end here.
+        verdict, closing = replace(verdict, is_an_answer=False), Closing(verdict.unseen_text, (), Stop.LIMIT)
+    else:
         verdict = replace(verdict, is_an_answer=verdict.is_an_answer or reply.extends_the_best_draft)
         calls = tuple(map(attempt.mending.forms.restored, verdict.calls))
         closing = Closing(verdict.unseen_text, calls, Stop.DONE if verdict.has_ended else case.stop)
-        reply.conclude(closing, is_an_answer=verdict.is_an_answer)
+    reply.conclude(closing, is_an_answer=verdict.is_an_answer)
     return verdict
 
 
@@ -64,6 +69,7 @@ async def _case(job: Job, attempt: Attempt, reply: Reply, is_unparsed: bool) -> 
         is_cut_off=is_cut_off and may_retry,
         is_unparsed=is_unparsed,
         is_streamed=reply.streams,
+        has_stop_sequences=attempt.request.has_stop_sequences,
         danger=await asyncio.to_thread(danger_of, calls, prompt) if may_damage else Danger(),
         was_told_of_loop=job.conversation.turn_count < job.conversation.told_of_loop + TURNS_BETWEEN_NOTES,
     )

@@ -63,5 +63,7 @@ class Mending:
         Only a stream can be paused, shows in time that the model goes in circles, and keeps a call that is
         cut in half.
         """
+        if request.wants_thinking_as_text:
+            return False  # the server's stream would lack the thought's opening tag
         is_short = request.cap is not None and request.cap == wanted_cap and request.cap <= _SHORT_CAP
         return (self.can_resume or self.can_restart) and not (request.streams or is_short)

@@ -19,7 +19,8 @@ def circle_start(words: str) -> int | None:
     starts = range(len(recent) - _SPAN, len(recent) - _SAMPLE_SIZE, _SPAN // _SAMPLES)
     repeats = []
     for sample in (recent[start : start + _SAMPLE_SIZE] for start in starts):
-        if recent.count(sample) >= _TIMES:
+        has_words = any(map(str.isalpha, sample))  # the rows of a grid of numbers may well be alike
+        if has_words and recent.count(sample) >= _TIMES:
             repeats.append(words.find(sample, words.find(sample) + 1))
         elif (new := new + 1) > _MOST_NEW_SAMPLES:
             return None

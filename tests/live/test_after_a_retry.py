@@ -10,6 +10,8 @@ from lab.bench.replies.cases import TOOLS
 from lab.markup import MARKUPS, Turn
 from lab.puppet import puppet
 from lab.sdk import Call, Question, Step
+from proxy.pipeline.send import sending
+from proxy.reply.checks import trigger
 from tests.status.seeing import the_row
 from tests.support.proxy import eventually
 
@@ -134,3 +136,22 @@ async def test_a_reply_is_continued_without_an_option_that_the_template_rejects(
     turn, options = Turn(LONG_THOUGHT, calls=[READ]), {"reasoning_effort": "minimal"}
     answer, line = await ask(turn, reads(6), chat_template_kwargs=options)
     assert (answer.calls, line["after"]) == ([READ], ["RejectedParameters", "CutOff"])
+
+
+async def test_a_continued_file_may_hold_many_tags_that_begin_a_call(ask):
+    tags = "".join(f"\nassert parse('<tool_call>{n}') == {n}" for n in range(12))
+    write = Call("write", {"path": "test.py", "content": faults.code(6500, 40_000) + tags})
+    answer, line = await ask(Turn("Hm.", calls=[write]), reads(6))
+    assert (answer.calls, line["changes"].count("mend:trigger")) == ([write], 12)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_paused_reply_that_cannot_be_finished_ends_as_cut_off(stream, ask, monkeypatch):
+    def pauses_once(pool, claim, reply):
+        return reply.draft.has_calls and not reply.draft.is_carried and reply.source.progress > 40
+
+    monkeypatch.setattr(sending, "_must_pause", pauses_once)
+    monkeypatch.setattr(trigger, "_MOST_TRIGGERS", 1)
+    write = Call("write", {"path": "test.py", "content": faults.code(4000) + "\nx = '<tool_call>'" * 3})
+    answer, line = await ask(Turn("Hm.", calls=[write]), [], stream=stream)
+    assert (line["after"][0], answer.ending, answer.calls) == ("Paused", "cut", [])

@@ -17,7 +17,7 @@ from proxy.dialects.events import Stop
 from proxy.reply.reply import Closing
 from tests.reply.exchange import begun
 from tests.support.proxy import changes, eventually
-from tests.support.wires import CHAT, RESPONSES, RESPONSES_STREAM, STREAMED, events_in, user
+from tests.support.wires import CHAT, MESSAGES, RESPONSES, RESPONSES_STREAM, STREAMED, events_in, user
 
 QWEN = MARKUPS["qwen3_8"]
 READ = Call("read", {"path": "src/tax.py"})
@@ -104,6 +104,21 @@ async def test_a_reply_that_is_not_streamed_has_the_fields_of_the_servers_own(wh
         "application/json",
     )
     assert holds(shape(answer.json()), shape(direct)), (answer.json(), direct)
+
+
+@pytest.mark.parametrize(
+    ("wire", "fields", "key"),
+    [
+        (MESSAGES, {"stop_sequences": ["END"], "max_tokens": 2000}, "stop_sequence"),
+        (CHAT, {"reasoning_format": "none"}, "choices"),
+    ],
+    ids=["the stop sequence that was met", "the opening tag of thinking in the text"],
+)
+async def test_a_reply_that_is_not_streamed_keeps_what_a_stream_could_lose(wire, fields, key, server, proxy):
+    server.play(saying(Turn("Hm.", "Here END there.")))
+    body = wire.body(**fields)
+    direct = await asyncio.to_thread(httpx.post, server.url + wire.path, json=body, trust_env=False)
+    assert (await proxy.post(wire.path, body)).json()[key] == direct.json()[key] is not None
 
 
 @pytest.mark.parametrize(("api", "stream"), sdk.WAYS)

@@ -116,6 +116,16 @@ def test_a_schema_that_cannot_be_used_finds_no_fault(schema):
     assert problem(call("todo", {"owner": "a" * 60 + "!"}), schema=schema) is None
 
 
+@pytest.mark.parametrize(
+    ("rule", "fits", "does_not_fit"),
+    [({"multipleOf": 0.01}, 19.99, 19.995), ({"minimum": 0, "exclusiveMinimum": True}, 0.5, -1)],
+)
+def test_a_number_is_judged_as_it_was_written(rule, fits, does_not_fit):
+    schema = {"properties": {"price": rule}}
+    assert problem(call("todo", {"price": fits}), schema=schema) is None
+    assert problem(call("todo", {"price": does_not_fit}), schema=schema) == "arguments"
+
+
 def test_an_unknown_tool_goes_back_to_the_model():
     assert problem(call("search", {})) == "arguments"
 
@@ -133,14 +143,15 @@ def test_on_a_provider_no_call_is_looked_at():
     ("written", "run"),
     [
         ("a" * 12, "a"),
-        ("aab", "ab"),
+        ("aaaab", "aaaab"),
+        ("aaaaab", "ab"),
         ("aba", "aba"),
-        ("abab", "abab"),
-        ("ababab", "ab"),
-        ("cabcabcabcd", "cabd"),
+        ("ab" * 4, "ab" * 4),
+        ("ab" * 5, "ab"),
+        ("cab" * 5 + "cd", "cabd"),
     ],
 )
-def test_copies_run_once_and_a_call_may_come_again_after_another(written, run):
+def test_many_copies_run_once_and_a_few_may_be_meant(written, run):
     found = verdict(*(call("read", {"path": letter}) for letter in written))
     assert "".join(json.loads(each.arguments)["path"] for each in found.calls) == run
 
@@ -282,3 +293,22 @@ def test_a_check_cannot_use_a_name_that_the_report_has_no_words_for(found, retry
     check = Check(lambda _: Problem(found, (Retry(retry, Draft()),)), "mine", "a fault", {"mine": "Mended."})
     with pytest.raises(AssertionError, match="'other'"):
         check.run(None)
+
+
+# Good replies that look like faults
+
+
+def test_text_that_only_names_the_tool_of_a_call_is_kept():
+    text = 'The manifest is:\n{"name": "read", "version": "1.0"}\n\n- See [docs]'
+    assert "See [docs]" in verdict(call("read", {"path": "LICENCE"}), text=text).unseen_text
+
+
+def test_a_grid_in_the_thinking_is_no_circle():
+    assert circle_start("The grid is:\n" + "\n".join(["0 " * 40] * 40)) is None
+
+
+@pytest.mark.parametrize(("has_stop_sequences", "found"), [(True, None), (False, "empty")])
+def test_a_stop_sequence_may_end_a_completion_at_once(has_stop_sequences, found):
+    past = request_of(CHAT, None).timeline
+    case = Case(draft_of(), (), Stop.DONE, Toolbox({}), past, has_stop_sequences=has_stop_sequences)
+    assert getattr(review(case).problem, "name", None) == found

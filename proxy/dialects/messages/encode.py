@@ -111,7 +111,8 @@ def _stop_fields(calls: Sequence[Call], ending: Ending) -> Json:
     if ending.stop is Stop.OTHER and ending.envelope.get("stop_reason"):
         return {name: ending.envelope.get(name) for name in ("stop_reason", "stop_sequence")}
     reason = "max_tokens" if ending.stop is Stop.LIMIT else "tool_use" if calls else "end_turn"
-    return {"stop_reason": reason, "stop_sequence": None}
+    met = ending.envelope.get("stop_sequence") if ending.stop is Stop.DONE else None
+    return {"stop_reason": reason, "stop_sequence": met}
 
 
 def _usage(ending: Ending) -> Json:

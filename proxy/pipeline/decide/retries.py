@@ -17,9 +17,10 @@ def after_verdict(rounds: Sequence[Round]) -> AttemptPlan | None:
     judged = next((past for past in reversed(rounds) if past.verdict), None)
     if not (judged and judged.attempt and judged.verdict and judged.verdict.problem):
         return None
-    tried = Counter(_kind(past.attempt.retry) for past in rounds if past.attempt and past.attempt.retry)
-    if tried.total() >= MAX_RETRIES:
+    retries = [past.attempt.retry for past in rounds if past.attempt and past.attempt.retry]
+    if sum(not retry.is_progress for retry in retries) >= MAX_RETRIES:
         return None
+    tried = Counter(map(_kind, retries))
     plan, cap = None, _whole_cap(judged.attempt)
     for retry in reversed(judged.verdict.problem.retries):
         if tried[_kind(retry)] < retry.most and (not cap or cap - retry.draft.spent >= _LEAST_CAP):

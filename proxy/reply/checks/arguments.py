@@ -7,6 +7,7 @@ the model. If a schema is itself broken, every call passes.
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -135,9 +136,23 @@ def _validator(schema_text: str) -> Validator:
     """Build a validator. Its registry is empty, so it never fetches a schema that a `$ref` names."""
     schema = json.loads(schema_text)
     draft = validators.validator_for(schema, default=Draft202012Validator)
-    extended = validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    keywords = {"pattern": _pattern, "multipleOf": _multiple_of}
+    for name in {"exclusiveMinimum", "exclusiveMaximum"} & set(draft.VALIDATORS):
+        keywords[name] = _unless_boolean(draft.VALIDATORS[name])
+    extended = validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
     checker: Validator = extended(schema, registry=Registry())
     return checker
+
+
+def _multiple_of(validator: Validator, step: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """Divide the numbers as they were written. As floats, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _unless_boolean(check: Any) -> Any:
+    """Skip an exclusive bound that is `true` or `false`, as in OpenAPI 3.0. It would count as 1 or 0."""
+    return lambda validator, bound, *rest: () if isinstance(bound, bool) else check(validator, bound, *rest)
 
 
 def _pattern(validator: Validator, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:

@@ -31,6 +31,7 @@ class Case:
     """Whether the server's parser failed on the reply."""
     is_streamed: bool = True
     """Whether the client has already seen the events in `draft.shown`."""
+    has_stop_sequences: bool = False
     danger: Danger = field(default_factory=Danger)
     """The files that the calls would damage because the cut hides their text."""
     was_told_of_loop: bool = False
@@ -60,6 +61,8 @@ class Retry:
     """The draft that the next attempt starts from."""
     most: int = 1
     """How often the retry may be tried for one reply."""
+    is_progress: bool = False
+    """Whether the model only goes on, and so the retry doesn't count towards the limit for all kinds."""
     needs_room: bool = False
     """Whether the retry is skipped if no deeper cut makes more room."""
     needs_files: frozenset[str] = frozenset()

@@ -5,14 +5,15 @@ from proxy.history.arguments import canonical
 from proxy.reply.checks.case import Case, Fix
 
 _LONGEST_CYCLE = 5
+_ROUNDS = 5
 
 
 def _once_each(case: Case) -> tuple[Call, ...]:
-    """Drop a call that directly repeats the one before it, and the repeats of a cycle that comes three times.
+    """Drop the repeats of a call, or of a short cycle of calls, that comes five times in a row.
 
-    A call may come again after others, as a test does after an edit.
+    Fewer repeats may be meant, as when a key is pressed twice.
     """
-    if len(case.calls) < 2:
+    if len(case.calls) < _ROUNDS:
         return case.calls
     keys = [(call.name, canonical(call.arguments) or call.arguments) for call in case.calls]
     kept: list[Call] = []
@@ -30,7 +31,7 @@ def _cycle_at(keys: list[tuple[str, str]], at: int) -> tuple[int, int]:
         end = at + size
         while end < len(keys) and keys[end] == keys[end - size]:
             end += 1
-        if end - at >= (2 if size == 1 else 3 * size):
+        if end - at >= _ROUNDS * size:
             return size, end
     return 1, at + 1
 

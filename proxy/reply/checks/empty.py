@@ -21,6 +21,8 @@ def _find(case: Case) -> Problem | None:
         return None
     if draft.has_unknown or draft.needs_call:
         return None
+    if case.has_stop_sequences and not (case.tools.may_call or draft.thinking.strip()):
+        return None  # the client's own stop sequence may have ended the reply at once
     closed = draft.carried(thinking=_before_last_calls(draft.thinking), lead=Lead.END_OF_THOUGHT)
     return Problem("empty", (Retry("empty", closed), Retry("empty", draft.asked(case.note(_NOTE)))))
 

@@ -4,6 +4,8 @@ A call that lacks only its opening tag was meant, so the model writes it again a
 be an example, so the model is asked whether it meant the call.
 """
 
+import re
+
 from proxy.dialects.events import Stop
 from proxy.reply.checks.case import Case, Check, Problem, Retry
 from proxy.reply.draft import Lead, from_us
@@ -14,6 +16,7 @@ _WAS_IT_MEANT = from_us(
     "with the word Done."
 )
 _NO_TOOLS = from_us("No tool may be used in this turn, so your call was not run. Answer in words.")
+_WORD = re.compile(r"\w+")
 
 
 def _find(case: Case) -> Problem | None:
@@ -32,11 +35,16 @@ def _find(case: Case) -> Problem | None:
 
 
 def was_also_made(case: Case) -> bool:
-    """Return whether the model wrote a call out as text, and then made it properly."""
+    """Return whether the model wrote a call out as text, and then made the same call properly.
+
+    The text may be in any markup, so it counts as the same call if it has each word of the arguments.
+    """
     gate = case.draft.gate
-    return (
-        gate.holds_call and not gate.lacks_opening_tag and any(call.name == gate.tool for call in case.calls)
-    )
+    if not gate.holds_call or gate.lacks_opening_tag:
+        return False
+    written = set(_WORD.findall(gate.held))
+    same_tool = (call for call in case.calls if call.name == gate.tool)
+    return any(written.issuperset(_WORD.findall(call.arguments)) for call in same_tool)
 
 
 CHECK = Check(

@@ -8,11 +8,13 @@ a further request whose prompt ends with it.
 from proxy.reply.checks import cut_off
 from proxy.reply.checks.case import Case, Check, Problem, Retry
 
+_MOST_TRIGGERS = 64  # a file of tests for a parser of calls may hold many
+
 
 def _find(case: Case) -> Problem | None:
     if not case.draft.has_met_trigger:
         return None
-    return Problem("window", (Retry("trigger", case.draft.carried(), most=6),))
+    return Problem("window", (Retry("trigger", case.draft.carried(), most=_MOST_TRIGGERS, is_progress=True),))
 
 
 # To the user this is one more step of a reply that was cut off.
