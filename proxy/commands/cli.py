@@ -36,6 +36,10 @@ def main(argv: list[str] | None = None) -> int:
         if unknown_flags:
             flag = unknown_flags[0].partition("=")[0]
             hint = " (the agent's own arguments go after --)" if args.run is _run else ""
+            if flag in map(_flag, _FLAGS):
+                raise CommandError(f"{flag}: this command has no such option; see its --help")
+            if not flag.startswith("-"):
+                raise CommandError(f"{flag}: unexpected word; write a switch as --NAME or --no-NAME{hint}")
             raise CommandError(f"{flag}: {unknown(flag, map(_flag, _FLAGS))}{hint}")
         flags = {name: value for name, value in vars(args).items() if name in _FLAGS}
         status = int(args.run(args, load_settings(flags, args.config)))

@@ -17,6 +17,7 @@ from proxy.upstream.route import CREDENTIALS
 REDACTED = "[redacted]"
 
 _SHORTEST_KEY = 8  # characters; a shorter key is a placeholder, and would match ordinary words
+_SHORTEST_PART = 12  # characters of a key's start or end, which a cut or a pause can leave by itself
 _CREDENTIAL = re.compile(r"authorization|(?:^|_)(?:api_?key|access_key|token|secret|password|headers)$", re.I)
 _SCHEMAS = ("parameters", "input_schema", "schema", "json_schema")
 _URL = re.compile(r"(?:^|_)url$|^api_base$")
@@ -44,12 +45,21 @@ def _bare_keys(secrets: Iterable[str]) -> set[str]:
 def without_keys(value: Any, keys: Iterable[str]) -> Any:
     if isinstance(value, str):
         for key in keys:
-            value = value.replace(key, REDACTED)
+            value = _without_key(value, key)
     elif isinstance(value, list):
         return [without_keys(item, keys) for item in value]
     elif isinstance(value, dict):
         return {without_keys(name, keys): without_keys(item, keys) for name, item in value.items()}
     return value
+
+
+def _without_key(text: str, key: str) -> str:
+    """Redact the key, and any long start or end of it."""
+    text = text.replace(key, REDACTED)
+    if len(key) >= 2 * _SHORTEST_PART and (key[:_SHORTEST_PART] in text or key[-_SHORTEST_PART:] in text):
+        for length in range(len(key) - 1, _SHORTEST_PART - 1, -1):
+            text = text.replace(key[:length], REDACTED).replace(key[-length:], REDACTED)
+    return text
 
 
 def without_credentials(body: Json, history: str) -> Json:

@@ -46,9 +46,17 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"config: {path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"config: {path} is not valid TOML: {error}") from None
+    _check_client_names(written.get("client_keys"))
     if isinstance(routes := written.get("routes"), dict):
         written["routes"] = {name.strip().lower(): _normalised(route) for name, route in routes.items()}
     return written
+
+
+def _check_client_names(keys: Any) -> None:
+    """TOML puts a setting that follows [client_keys] into that table, where its value would be a key."""
+    for name in keys if isinstance(keys, dict) else ():
+        if name.lower().replace("-", "_") in Settings.model_fields:
+            raise SettingsError(f"client_keys.{name}: is a setting; move it above the first table")
 
 
 def _normalised(table: Any) -> Any:

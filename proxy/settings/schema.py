@@ -15,8 +15,10 @@ from proxy.admission.cache_kind import CacheKind
 from proxy.settings import values
 from proxy.settings.values import (
     Flag,
+    Folder,
     Lowered,
     Names,
+    Origins,
     Params,
     Seconds,
     Secret,
@@ -97,6 +99,12 @@ class UpstreamSettings(BaseModel):
         return [*(secret.get_secret_value() for secret in (self.key, *named) if secret), *in_urls]
 
     @model_validator(mode="after")
+    def _check_headers(self) -> Self:
+        if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in self.headers):
+            raise ValueError("headers: a name must be ASCII with no space or colon, as in X-Title=Elbowroom")
+        return self
+
+    @model_validator(mode="after")
     def _check_key(self) -> Self:
         _ = self.key  # read it now, so that a missing key is an error at the start
         return self
@@ -116,7 +124,7 @@ class Settings(UpstreamSettings):
     host: str = Field("127.0.0.1", min_length=1, description="the address to listen on")
     port: int = Field(8787, ge=1, le=65535, description="the port to listen on")
     client_keys: SecretTable = Field({}, description="keys that clients must present, as agent=key")
-    allowed_origins: Names = Field((), description="web origins that may call the proxy")
+    allowed_origins: Origins = Field((), description="web origins that may call the proxy")
     max_queue: int = Field(256, ge=0, description="requests that may wait for one server's cache")
     max_body_memory: int = Field(1024, ge=1, description="MiB that all requests' bodies may take together")
     keep_alive_after: Seconds = Field(100, description="seconds of silence before keep-alives start")
@@ -131,7 +139,7 @@ class Settings(UpstreamSettings):
     summary_timeout: Seconds = Field(60, description="seconds to wait for the model's summary")
     shutdown_grace: Seconds = Field(30, description="seconds that running replies get after SIGTERM")
     dry_run: Flag = Field(False, description="log what would change, and forward the original")
-    record: Path | None = Field(None, description="a folder in which to keep each turn's prompt and reply")
+    record: Folder = Field(None, description="a folder in which to keep each turn's prompt and reply")
     record_limit: int = Field(1024, ge=1, description="MiB that the recording may take on disk")
     log_format: Annotated[Literal["text", "json"], Lowered] = Field("text", description="text or json")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = Field(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -104,6 +105,20 @@ def secret(value: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _folder(value: Any) -> Any:
+    """Read "off" as no folder, and refuse "on", so that neither is taken for a folder's name."""
+    word = str(value).strip().lower()
+    if word in ("true", "yes", "on", "1"):
+        raise ValueError("must name a folder, such as ~/elbowroom-record")
+    return None if word in ("", "false", "no", "off", "0", "none") else value
+
+
+def _origin(text: str) -> str:
+    if text not in ("*", "null") and not re.fullmatch(r"[\w+.-]+://[^/*\s]+/*", text):
+        raise ValueError("must be * or a whole origin with no path, such as http://localhost:3000")
+    return text
+
+
 def _strippable(path: str) -> str:
     strip_rule(path)
     return path
@@ -113,6 +128,7 @@ Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 
 Flag = Annotated[bool, Trimmed]
+Folder = Annotated[Path | None, BeforeValidator(_folder)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Tokens = Annotated[int, BeforeValidator(_tokens), Field(ge=0)]
@@ -121,6 +137,7 @@ Window = Annotated[int, BeforeValidator(_tokens), Field(ge=256)]
 Urls = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_url_list), AfterValidator(_urls)]
 Secret = Annotated[SecretStr, AfterValidator(secret)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_list)]
+Origins = Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], NoDecode, BeforeValidator(_list)]
 Params = Annotated[tuple[Annotated[str, AfterValidator(_strippable)], ...], NoDecode, BeforeValidator(_list)]
 Table = Annotated[dict[str, str], NoDecode, BeforeValidator(_table)]
 SecretTable = Annotated[dict[str, Secret], NoDecode, BeforeValidator(_table)]

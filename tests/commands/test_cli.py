@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from lab.processes import free_port
 from proxy.commands.cli import main
 from tests.agents import assistant, system, user, work
 
@@ -74,6 +75,9 @@ def test_explain_prints_the_request_that_would_be_sent(saved, capsys):
             ["serve", "--context-windw", "1"],
             "--context-windw: no such setting; did you mean --context-window?",
         ),
+        (["explain", "a.json", "--context-window", "16k"], "--context-window: this command has no such"),
+        (["doctor", "--mend-replies", "false"], "false: unexpected word"),
+        (["explain", "missing", "--turn", "3"], "missing: No such file"),
         (["serve", "--port", "http"], "port: should be a valid integer"),
         (["serve", "--config", "missing.toml"], "config: cannot read missing.toml"),
         (["explain", "missing.json", "--window", "4096"], "missing.json: No such file"),
@@ -84,6 +88,12 @@ def test_a_mistake_stops_the_command_with_one_line(argv, message, capsys):
     assert main(argv) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_doctor_finds_a_recording_folder_that_cannot_be_made(capsys):
+    upstream = f"http://127.0.0.1:{free_port()}"
+    assert main(["doctor", "--upstream", upstream, "--record", f"{__file__}/turns"]) == 1
+    assert "can't record in" in capsys.readouterr().out
 
 
 def test_a_port_that_is_taken_is_named(capsys, monkeypatch):

@@ -17,6 +17,7 @@ from proxy.errors import SettingsError
 from proxy.recording import page_secret, recorder
 from proxy.recording.folder import Folder, conversations_in
 from proxy.recording.reading import entries
+from proxy.recording.redaction import without_keys
 from proxy.settings import Settings
 from tests.support import acts
 from tests.support.acts import Gate
@@ -313,3 +314,10 @@ def test_a_folder_that_cannot_be_made_stops_the_start(tmp_path):
     (file := tmp_path / "file").touch()
     with pytest.raises(SettingsError, match="record: cannot make the folder"):
         Folder(file, 1 << 20)
+
+
+@pytest.mark.parametrize("at", range(0, 48, 5))
+def test_a_key_that_a_cut_or_a_pause_has_split_leaves_no_long_part(at):
+    key = "sk-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHI"
+    saved = without_keys(f"KEY={key[:at]} [gap] {key[at:]} end", [key])
+    assert not any(key[start : start + 12] in saved for start in range(len(key) - 11))

@@ -132,6 +132,10 @@ def test_two_routes_that_take_the_same_name_are_pointed_out(load):
             "tokenizer: belongs to one upstream",
         ),
         ("port = ", "config: "),
+        ("record = true", "record: must name a folder"),
+        ('allowed_origins = ["localhost:3000"]', "allowed_origins"),
+        ('headers = {"X Title" = "a"}', "headers: a name must be"),
+        ('[client_keys]\npi = "sk-pi"\nlog_level = "debug"', "client_keys.log_level: is a setting"),
     ],
 )
 def test_a_wrong_setting_is_named_in_one_line(load, text, message):
@@ -139,6 +143,11 @@ def test_a_wrong_setting_is_named_in_one_line(load, text, message):
         load(text)
     assert str(error.value).startswith(message)
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("value", ["false", '""', '"Off"', '"0"'])
+def test_turning_the_recording_off_names_no_folder(load, value):
+    assert load(f"record = {value}").record is None
 
 
 def test_a_misspelt_variable_is_named(monkeypatch):

@@ -1,6 +1,8 @@
 """The checks of the proxy's own address: whether it can listen there, and who could then call it."""
 
 import asyncio
+import os
+from pathlib import Path
 
 from proxy.commands.doctor.findings import Finding, fix, in_words, note, ok
 from proxy.commands.listening import CannotListen, listen
@@ -19,7 +21,16 @@ async def check_listener(settings: Settings) -> list[Finding]:
         findings.append(note("Any web page that you visit can call the proxy.", advice))
     if settings.dry_run:
         findings.append(note("dry_run is on, so requests are forwarded as they came and can overflow."))
+    if settings.record:
+        findings.append(_record(settings.record.expanduser().absolute()))
     return findings
+
+
+def _record(folder: Path) -> Finding:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return ok(f"Prompts and replies are recorded in {folder}.")
+    return fix(f"Elbowroom can't record in {folder}.", "Set record to a folder that you can write to.")
 
 
 async def _port(settings: Settings) -> Finding:

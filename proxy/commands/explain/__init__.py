@@ -18,6 +18,7 @@ def explain(
     choice: recorded.Choice | None = None,
 ) -> str:
     try:
+        path.stat()  # so that a mistyped path is reported as missing
         if not (path.is_dir() or path.suffix == ".jsonl"):
             if choice:
                 raise CommandError(f"{path}: --turn needs a recording, and this is a single request")
