@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.history import lines, markers
+from proxy.history import agents, lines, markers
 from proxy.history.authors import QUESTION_MARKS, is_prose
 from proxy.history.files import Access
 
@@ -65,7 +65,10 @@ def _marker(text: str, separator: str, span: Span, page: Page | None, fitting: i
     missing = text[start:stop].removesuffix(separator).split(separator)
     if not page:
         return markers.lines_left_out(len(missing))
-    first, last = _line_numbers(missing, text.count(separator, 0, start), page.read)
+    header = agents.OUTPUT_HEADER.match(text) if page.read else None
+    begin = header.end() if header else 0  # of the file's own lines
+    missing = missing[text.count(separator, start, begin) :] or missing
+    first, last = _line_numbers(missing, text.count(separator, begin, start), page.read)
     path = ""  # named only if the numbers are known to be the file's own
     if page.read and (page.read.first_line or lines.number(missing[len(missing) // 2])):
         path = page.read.path

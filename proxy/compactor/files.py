@@ -10,14 +10,19 @@ from functools import cached_property
 from proxy.compactor.steps import Step
 from proxy.history import agents, lines
 from proxy.history.authors import Piece, Source
+from proxy.history.calls import ToolCall
 from proxy.history.files import Access, Verb, is_same, normal
 from proxy.history.view import Kind
 
 _SHOWN = (Source.OUTPUT, Source.RULES, Source.UNSURE)
 _LONGEST_NOTICE = 700  # characters that a tool takes to say "unchanged" or "no such file"
 _REFUSAL = re.compile(
-    r"(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b|.{0,300}no such file", re.IGNORECASE
+    r"""(?!\d|"{3}|[#/])(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b"""  # a comment is a file's first line
+    r"|(?:(?:.*\n){1,6}(?:cat|sed|nl|head|tail): )?.{0,300}no such file",  # perhaps after the agent's header
+    re.IGNORECASE,
 )
+# Words in the result of a script that show that its `mv` or `rm` may not have happened.
+_NOT_MOVED = re.compile(r"\b(?:rm|mv|cd|mkdir|fatal|error): |reject|denied|prevents|abort", re.IGNORECASE)
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +51,7 @@ class Files:
     """An index of the files in a history."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
+        self._folder = _working_folder(steps)
         self.views: defaultdict[str, list[View]] = defaultdict(list)
         """The views of each file in their order, by its path."""
         self.touched: list[tuple[Step, str, Access]] = []
@@ -59,6 +65,7 @@ class Files:
         self._paths: defaultdict[str, list[str]] = defaultdict(list)
         for step in steps:
             for call in step.calls:
+                self._follow_moves(step, call)
                 self._read_call(step, call)
             for view in _attachments(step):
                 self._touch(step, view.access).append(view)
@@ -68,7 +75,8 @@ class Files:
         if path in self.views:
             return path
         known = self._paths[posixpath.basename(path)]
-        return next((one for one in reversed(known) if is_same(one, path)), path)
+        full = normal(path, self._folder)
+        return next((one for one in reversed(known) if is_same(normal(one, self._folder), full)), path)
 
     def current(self, path: str) -> list[View]:
         """Return the views that give the file as it is now: the last whole view, and those after it."""
@@ -108,15 +116,26 @@ class Files:
         self.touched.append((step, path, access))
         return self.views[path]
 
+    def _follow_moves(self, step: Step, piece: Piece) -> None:
+        """Let a file's text go with the file, so that its old path is free and its new one is guarded."""
+        if any(one.part.failed or _NOT_MOVED.search(one.text) for one in step.results.get(piece, ())):
+            return
+        for old, new in step.calls[piece].moves:
+            if views := self.views.get(self.find(old)):
+                self.views[self.find(old)] = []
+                if new:
+                    self._touch(step, Access(Verb.EDIT, new))[:] = views
+
     def _read_call(self, step: Step, piece: Piece) -> None:
         call = step.calls[piece]
         result = [one for one in step.results.get(piece, ()) if one.source in _SHOWN and one.text.strip()]
         text = "".join(one.text for one in result)
-        is_refused = is_refusal(result)
+        is_denied = is_denial(step.results.get(piece, ()))
+        is_refused = is_denied or is_refusal(result) or is_refused_change(call, result)
         for access in call.accesses:
             views = self._touch(step, access)
             if access.verb is not Verb.READ:
-                if call.script or not is_refused:  # a script may fail after it has written
+                if not (is_denied if call.script else is_refused):  # a script may fail after it has written
                     views.append(View(access, step, [piece]))
             elif pointed_at := self._pointed_at(access, text):
                 notices = (one for one in step.of(Source.NOTICE) if one.call is piece)
@@ -145,6 +164,16 @@ def is_refusal(result: Sequence[Piece]) -> bool:
     return any(piece.part.failed or _REFUSAL.match(piece.text[:_LONGEST_NOTICE]) for piece in result[:1])
 
 
+def is_denial(result: Sequence[Piece]) -> bool:
+    """Return whether the user has not let a call run. Such a result counts as their words, not as output."""
+    return any(agents.DENIED_CALL.match(piece.text) for piece in result[:1])
+
+
+def is_refused_change(call: ToolCall, result: Sequence[Piece]) -> bool:
+    """Return whether a tool that writes or edits says, in its own words, that it has changed nothing."""
+    return not call.only_looks and any(agents.REFUSED_CHANGE.match(piece.text) for piece in result[:1])
+
+
 def _is_stub(text: str, earlier: list[Piece]) -> bool:
     """Return whether a result only points at earlier text: it is a few short lines that are not from it."""
     if len(text) > _LONGEST_NOTICE or len(text) >= sum(len(piece.text) for piece in earlier):
@@ -152,6 +181,21 @@ def _is_stub(text: str, earlier: list[Piece]) -> bool:
     own = lines.contents(text)
     shared = [line for line in own if any(line in piece.text for piece in earlier)]
     return len(own) < 8 and 2 * sum(map(len, shared)) <= sum(map(len, own)) and not lines.number(text)
+
+
+def _working_folder(steps: Sequence[Step]) -> str:
+    """Return the folder that the system prompt names, unless a `cd` may have left it."""
+    if not steps:
+        return ""
+    history = steps[0].timeline.history
+    parts = (part.text for index in range(history.start) for part in history.parts(index))
+    prompt = "\n".join([*history.system_texts, *parts])
+    if not (found := agents.WORKING_FOLDER.search(prompt)):
+        return ""
+    folder = normal(found[1])
+    commands = (one for step in steps for call in step.calls.values() for one in call.commands)
+    targets = ("".join(one.operands) or "~" for one in commands if one.program in ("cd", "pushd"))
+    return folder if all(normal(target, folder) == folder for target in targets) else ""
 
 
 def _attachments(step: Step) -> Iterator[View]:

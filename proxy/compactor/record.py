@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from proxy.compactor import clip
-from proxy.compactor.files import is_refusal
+from proxy.compactor.files import is_denial, is_refusal, is_refused_change
 from proxy.compactor.steps import SENTENCE, Step
 from proxy.history import agents, markers
 from proxy.history.authors import Piece, Source
@@ -107,7 +107,9 @@ def _items(call: ToolCall, results: list[Piece], quotes_error: bool, is_unseen: 
         return
     text, positions = "\n".join(piece.text for piece in results), tuple({piece.position for piece in results})
     is_run = bool(call.script) and not (call.accesses and call.only_looks)
-    is_refused = not is_run and is_refusal(results)
+    is_refused = is_denial(results) or (
+        not is_run and (is_refusal(results) or is_refused_change(call, results))
+    )
     is_quoted = is_refused or (is_unseen and not call.only_looks)
     quote = clip.one_line(text, _LONGEST_TARGET) if is_quoted else ""
     for access in call.accesses:
@@ -136,8 +138,10 @@ def _outcome(result: str, quotes_error: bool) -> str:
     last_lines = result[-_ENDS:].partition("\n")[2] if len(result) > _ENDS else result
     stated = (_ERROR.findall(last_lines) if quotes_error else []) or _VERDICT.findall(last_lines)
     verdicts = [clip.one_line(found, _LONGEST_TARGET) for found in stated[-1:]]
-    tallies = next(filter(None, map(_TALLY.findall, reversed(last_lines.split("\n")))), [])
-    return ", ".join([*verdicts, *tallies, *(f"exit code {code}" for code in _EXIT_CODE.findall(ends)[-1:])])
+    counts = filter(None, map(_TALLY.findall, reversed(last_lines.split("\n"))))
+    tallies = next((found for found in counts if found != ["0 passed", "0 failed"]), [])  # cargo's doc-tests
+    codes = [own[1]] if (own := agents.OWN_EXIT_CODE.match(result)) else _EXIT_CODE.findall(ends)[-1:]
+    return ", ".join([*verdicts, *tallies, *(f"exit code {code}" for code in codes)])
 
 
 def _conclusion(reply: str) -> str:

@@ -55,6 +55,7 @@ class Reader:
             parts=partial(self._parts, items, {}),
             weigh=self._weigh,
             split_turns=dialect.split_turns,
+            system_texts=system,
         )
 
     def tools_entry(self, tools: list[Any]) -> Entry:

@@ -16,6 +16,9 @@ RULES_HEADING = re.compile(
 )
 RULES_FILE = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI|QWEN|CONVENTIONS)\.md\b|\.(?:cline|cursor)rules\b")
 
+# How a system prompt names the working folder: Claude Code, opencode and pi.
+WORKING_FOLDER = re.compile(r"^[ -]*(?:Primary w|Current w|W)orking directory: (/.*)", re.M)
+
 SKILL_LISTING = re.compile(r"skills are available|available skills", re.I)
 
 # How the summary begins with which an agent has replaced its earlier history.
@@ -81,6 +84,16 @@ QUOTES_THE_USER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
+# How a tool says that it has not made a change, where the API has no flag for that: pi, opencode and Codex.
+REFUSED_CHANGE = re.compile(
+    r"Could not |Found (?:\d+ occurrences|multiple matches)|You must read |No changes |E[A-Z]{4,6}: "
+    r"|File .{1,400} (?:has been modified since|not found)|Tool execution aborted"
+    r"|apply_patch verification failed|patch rejected"
+)
+
+# How an agent says that its user has not let a call run.
+DENIED_CALL = re.compile(r"The user (?:rejected|denied|doesn't want to)|(?:exec command )?rejected by user")
+
 # How output begins or ends, where an agent has no native calls and sends it as a user's message.
 OUTPUT_LABEL = re.compile(
     r"""\s*(?: <(?:returncode|output|observation|stdout|stderr|result)[\s>]
@@ -93,6 +106,16 @@ OUTPUT_LABEL = re.compile(
              | \{\s*"(?:returncode|exit_code|stdout|output)"
              | I\ ran\ this\ command: )""",
     re.IGNORECASE | re.VERBOSE,
+)
+# The lines that Codex and mini-swe-agent put before a command's output.
+OUTPUT_HEADER = re.compile(
+    r"(?:(?:Chunk ID|Exit code|Wall time|Process|Original token count|Total output lines)\b.*\n){1,6}"
+    r"Output:\n|<returncode>-?\d+</returncode>\n<output>\n"
+)
+# The exit code that an agent puts before a command's output, which may itself mention other exit codes.
+OWN_EXIT_CODE = re.compile(
+    r"(?:Chunk ID.*\n)?(?:Wall time.*\n)?(?:Process exited with code |Exit code:? |<returncode>"
+    r'|\{\s*"returncode": )(-?\d+)'
 )
 OUTPUT_ENDING = re.compile(r"bash-\$\s*\Z|\[(?:Command finished with )?exit code:? -?\d+\]\s*\Z")
 CODE_FENCE = re.compile(

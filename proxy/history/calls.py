@@ -87,8 +87,7 @@ class ToolCall:
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
         """What the call does to files."""
-        given = self.arguments
-        folder = next((normal(str(given[key])) for key in agents.FOLDER_KEYS if given.get(key)), "")
+        given, folder = self.arguments, self._folder
         found = list(
             shell.accesses(self.commands, self.script, folder) if self.script else self._named_files()
         )
@@ -98,6 +97,16 @@ class ToolCall:
             texts = [_unescaped(self._program)] if self._program else [self.script, *given.values()]
             found += (access for text in texts if isinstance(text, str) for access in _patched(text, folder))
         return tuple(dict.fromkeys(found))
+
+    @property
+    def moves(self) -> list[tuple[str, str]]:
+        """Each path that the call moves or removes, with its new path or an empty string."""
+        return list(shell.moves(self.commands, self._folder))
+
+    @property
+    def _folder(self) -> str:
+        given = self.arguments
+        return next((normal(str(given[key])) for key in agents.FOLDER_KEYS if given.get(key)), "")
 
     def _named_files(self) -> Iterator[Access]:
         """Yield an access for the file that the arguments name, and for each file in a list among them."""

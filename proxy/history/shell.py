@@ -112,6 +112,24 @@ def accesses(parsed: list[Command], script: str, folder: str) -> Iterator[Access
         yield from written_by_code(script, folder)
 
 
+def moves(parsed: list[Command], folder: str) -> Iterator[tuple[str, str]]:
+    """Yield each path that a script first of all moves or removes, with its new path or an empty string."""
+    for command in parsed:
+        if command.program == "git" and "--cached" not in command.words:
+            command = Command(command.words[1:])
+        paths = [normal(operand, folder) for operand in command.operands]
+        if command.program == "cd" and paths:
+            folder = paths[0]
+        elif command.program == "rm":
+            yield from ((path, "") for path in paths)
+        elif command.program == "mv" and len(paths) == 2:
+            name = paths[0].rpartition("/")[2]
+            is_folder = "." in name and "." not in paths[1].rpartition("/")[2]
+            yield paths[0], f"{paths[1]}/{name}" if is_folder else paths[1]
+        elif command.program != "mkdir":
+            return  # what follows may not have run
+
+
 def written_by_code(code: str, folder: str) -> Iterator[Access]:
     """Yield the files that Python or JavaScript opens for writing. Code that also reads makes an edit."""
     verb = Verb.EDIT if _READS_A_FILE.search(code) else Verb.WRITE

@@ -92,6 +92,8 @@ class History:
     """Whether one turn of the assistant's is spread over several entries."""
     media_weight: Callable[[int], int] = lambda _: UNCOUNTED_MEDIUM
     """Gives the weight of an image or a file, from its hash in `media`."""
+    system_texts: Sequence[str] = ()
+    """The text of each entry of `system`."""
 
     @cached_property
     def start(self) -> int:
