@@ -17,7 +17,7 @@ from proxy.history.view import Kind
 _SHOWN = (Source.OUTPUT, Source.RULES, Source.UNSURE)
 _LONGEST_NOTICE = 700  # characters that a tool takes to say "unchanged" or "no such file"
 _REFUSAL = re.compile(
-    r"""(?!\d|"{3}|[#/])(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b"""  # a comment is a file's first line
+    r"""(?!\d|"{3}|[#/])(?:\w+:\s*)?\W*(?:\w*_)?(?:error|failed|cannot)\b"""  # not a comment in a file
     r"|(?:(?:.*\n){1,6}(?:cat|sed|nl|head|tail): )?.{0,300}no such file",  # perhaps after the agent's header
     re.IGNORECASE,
 )

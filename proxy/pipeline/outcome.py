@@ -161,7 +161,8 @@ class Outcome:
         if self._counted:
             report = self._counted[1]
             return replace(report, reply_tokens=usage.written or report.reply_tokens) if usage else report
-        if usage and usage.prompt and last and last.has_suffix:  # the first attempt was stopped, uncounted
+        # A first attempt that we stopped has no count. Its continuation's serves, unless that holds a note.
+        if usage and usage.prompt and last and last.draft.is_carried and not last.draft.notes:
             return ReplyReport(prompt_tokens=usage.prompt, reply_tokens=usage.written)
         return ReplyReport()
 

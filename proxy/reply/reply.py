@@ -112,9 +112,9 @@ class Reply:
 
     @property
     def extends_the_best_draft(self) -> bool:
-        """Whether the best draft so far was cut off, and the latest attempt has simply gone on with it."""
+        """Whether the best draft so far was cut off, and the latest attempt took it to an end of its own."""
         best, draft = self._best, self.draft
-        if not (best and best.closing.stop is Stop.LIMIT and draft.is_carried):
+        if self.was_stopped or not (best and best.closing.stop is Stop.LIMIT and draft.is_carried):
             return False
         return (draft.notes, draft.lead) == (best.draft.notes, best.draft.lead)
 

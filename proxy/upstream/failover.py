@@ -21,7 +21,7 @@ from dataclasses import replace
 
 from proxy.errors import Failure, unavailable
 from proxy.settings import Settings
-from proxy.upstream.checks import says_loading
+from proxy.upstream.checks import CHECK_EVERY_SECONDS, says_loading
 from proxy.upstream.health import HANGS, LOADING, NOT_SERVING
 from proxy.upstream.kinds import GENERIC
 from proxy.upstream.link import Answer, Headers, Unreachable
@@ -87,9 +87,24 @@ class Failover:
             await self._hold([*own, *self._fallback_servers], wake_at - now)
 
     def watching(
-        self, server: Server, headers: Headers, may_repeat: Callable[[], bool]
+        self,
+        server: Server,
+        headers: Headers,
+        may_repeat: Callable[[], bool],
+        progress: Callable[[], int] = lambda: 0,
     ) -> AbstractAsyncContextManager[None]:
-        """Wrap one try, and end it with Unreachable if the server fails a check and staying is of no use."""
+        """Wrap one try, and end it with Unreachable if the server fails a check and staying is of no use.
+
+        `progress` gives a number that grows with the reply.
+        """
+        seen, grew_at = 0, -math.inf
+
+        def is_stalled() -> bool:
+            """A gateway that has stopped listening may still finish the replies that it has begun."""
+            nonlocal seen, grew_at
+            if (written := progress()) != seen:
+                seen, grew_at = written, time.monotonic()
+            return time.monotonic() - grew_at >= CHECK_EVERY_SECONDS
 
         def can_move() -> bool:
             peers = self._own if server in self._own else self._fallback_servers
@@ -97,7 +112,8 @@ class Failover:
             # The silence of a server of no known kind is too little to send a prompt off the route for.
             may_leave = server.kind is not GENERIC and server in self._own
             has_fallback = bool(self._fittest(self._fallback_servers))
-            return may_repeat() and (server.is_shutting_down or has_peer or (may_leave and has_fallback))
+            is_in_vain = server.is_shutting_down and is_stalled()
+            return may_repeat() and (is_in_vain or has_peer or (may_leave and has_fallback))
 
         if server is not self._server:
             self._server = server
@@ -107,7 +123,7 @@ class Failover:
         return server.checks.watching(headers, can_move)
 
     def join_queue(self, server: Server) -> None:
-        """The request waits in our queue from now on, so a crash of the server is not its doing."""
+        """The request waits for its turn from now on, so a crash of the server is not counted against it."""
         self._drops_before_queue = server.link.drops
 
     def leave_queue(self, server: Server) -> None:

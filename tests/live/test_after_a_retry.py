@@ -155,3 +155,15 @@ async def test_a_paused_reply_that_cannot_be_finished_ends_as_cut_off(stream, as
     write = Call("write", {"path": "test.py", "content": faults.code(4000) + "\nx = '<tool_call>'" * 3})
     answer, line = await ask(Turn("Hm.", calls=[write]), [], stream=stream)
     assert (line["after"][0], answer.ending, answer.calls) == ("Paused", "cut", [])
+
+
+async def test_a_continuation_that_only_goes_in_circles_leaves_the_reply_cut_off(ask):
+    def script(prompt):
+        conversation, begun = QWEN.split(prompt)
+        if "</think>" in begun or "[elbowroom: Your" in conversation:
+            return ""
+        return faults.CIRCLE * 200 if len(begun) > 1000 else LONG_THOUGHT
+
+    answer, line = await ask(script, reads(6))
+    assert {"mend:window", "mend:circle"} <= set(line["changes"])
+    assert (answer.ending, line["unmended"]) == ("cut", "window")

@@ -303,6 +303,12 @@ def test_text_that_only_names_the_tool_of_a_call_is_kept():
     assert "See [docs]" in verdict(call("read", {"path": "LICENCE"}), text=text).unseen_text
 
 
+def test_a_copy_in_the_text_of_a_call_with_several_lines_is_left_out():
+    text = "<function=read>\n<parameter=code>\nimport os\nprint(1)\n</parameter>\n</function>"
+    found = verdict(call("read", {"code": "import os\nprint(1)"}), text=text)
+    assert (found.unseen_text, found.fixes) == ("", ("stray_call",))
+
+
 def test_a_grid_in_the_thinking_is_no_circle():
     assert circle_start("The grid is:\n" + "\n".join(["0 " * 40] * 40)) is None
 

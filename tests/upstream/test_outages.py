@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.upstream import backoff, checks, discovery, health, probe
+from proxy.upstream import backoff, checks, discovery, failover, health, probe
 from tests.support import acts
 from tests.support.acts import End, Gate
 from tests.support.proxy import changes, eventually, kinds, posting, soon
@@ -355,6 +355,25 @@ async def test_we_hang_up_on_a_llama_server_that_has_stopped_listening(upstream,
     await soon(gate.abandoned.wait())
     await upstream.start()
     assert CHAT_STREAM.text(await first) == CHAT_STREAM.text(await second) == TEXT
+
+
+async def test_a_reply_that_still_grows_is_left_with_a_server_that_has_stopped_listening(
+    upstream, serve, monkeypatch
+):
+    """A gateway in front of the server may finish its replies before it exits."""
+    monkeypatch.setattr(failover, "CHECK_EVERY_SECONDS", 3600)  # the silence that counts as a stall
+    upstream.as_llama(4096, slots=2)
+    upstream.continues = True
+    upstream.will(acts.interrupted(gate := Gate()))
+    proxy = await serve(kv_cache="split", restart_timeout=0)
+    first = proxy.begin(CHAT_STREAM, turn("a"))
+    await soon(gate.reached.wait())
+    upstream.stop_listening()
+    assert (await proxy.ask(CHAT_STREAM, turn("b"))).status_code == 503
+    await asyncio.sleep(10 * checks.CHECK_EVERY_SECONDS)
+
+    gate.open()
+    assert CHAT_STREAM.text(await first) == TEXT
 
 
 async def test_a_clients_retries_of_a_request_that_crashes_servers_spare_the_rest(fleet, serve):

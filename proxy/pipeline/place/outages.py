@@ -40,7 +40,8 @@ async def watched(
     """
     with counted_in_load(job, server):
         try:
-            async with failover.watching(server, job.headers, partial(may_repeat, reply)):
+            repeats = partial(may_repeat, reply)
+            async with failover.watching(server, job.headers, repeats, lambda: reply.source.progress):
                 done = await make_round()
         except Unreachable:
             done = Round(server, None, Unavailable(server.health.failure()))

@@ -78,8 +78,8 @@ async def shape(
         prompt = replace(prompt, compacted_from=earlier.prompt.compacted_from)
         has_summary = has_summary or "summary" in earlier.changes
     capped, lowered = with_cap(job, prompt, effective)
-    if prompt.cut and effective.repairs:  # a cut can bring a flaw about, as when it takes out reasoning
-        capped, after_cut = repaired(capped, effective.repairs)
+    if prompt.cut and (again := [one for one in effective.repairs if one.flaw.may_come_from_a_cut]):
+        capped, after_cut = repaired(capped, again)
         repairs += [name for name in after_cut if name not in repairs]
     changes = (
         *(["alias"] if job.is_aliased else []),

@@ -8,8 +8,8 @@
 
 To add a repair, define a `Flaw` in a file of `flaws/`, and list it in `table.FLAWS`.
 
-A request is repaired before it is compacted, so every cut refers to the repaired history. A cut can bring a
-flaw about, so the same repairs are made again after it.
+A request is repaired before it is compacted, so every cut refers to the repaired history. A cut takes out
+reasoning, so the repairs for missing reasoning are made again after it.
 """
 
 from proxy.recovery.repairs.flaw import Repair

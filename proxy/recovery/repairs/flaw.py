@@ -43,6 +43,8 @@ class Flaw:
     """
     is_one_of_many: bool = False
     """Whether an error that states the flaw leaves its target open. The targets are then guessed in order."""
+    may_come_from_a_cut: bool = False
+    """Whether a cut can bring the flaw about. Its repair is then made once more, after the cut."""
 
     @property
     def is_lossless(self) -> bool:

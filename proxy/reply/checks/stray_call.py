@@ -17,6 +17,7 @@ _WAS_IT_MEANT = from_us(
 )
 _NO_TOOLS = from_us("No tool may be used in this turn, so your call was not run. Answer in words.")
 _WORD = re.compile(r"\w+")
+_ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrtbf])")
 
 
 def _find(case: Case) -> Problem | None:
@@ -42,9 +43,14 @@ def was_also_made(case: Case) -> bool:
     gate = case.draft.gate
     if not gate.holds_call or gate.lacks_opening_tag:
         return False
-    written = set(_WORD.findall(gate.held))
+    written = _words(gate.held)
     same_tool = (call for call in case.calls if call.name == gate.tool)
-    return any(written.issuperset(_WORD.findall(call.arguments)) for call in same_tool)
+    return any(written >= _words(call.arguments) for call in same_tool)
+
+
+def _words(text: str) -> set[str]:
+    """Return the words of a text. Escapes are skipped, so that a text and its JSON have the same words."""
+    return set(_WORD.findall(_ESCAPE.sub(" ", text)))
 
 
 CHECK = Check(

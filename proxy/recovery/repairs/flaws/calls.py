@@ -152,6 +152,7 @@ CALL_WITHOUT_REASONING = Flaw(
     partial(_with_reasoning, text="", only_with_calls=True),
     says=_SAYS_NO_REASONING,
     unless=_SAYS_NO_SIGNATURE,
+    may_come_from_a_cut=True,
 )
 # The text is a space, because some providers take empty reasoning for missing.
 TURN_WITHOUT_REASONING = Flaw(
@@ -159,6 +160,7 @@ TURN_WITHOUT_REASONING = Flaw(
     partial(_with_reasoning, text=" ", only_with_calls=False),
     says=_SAYS_NO_REASONING,
     unless=_SAYS_NO_SIGNATURE,
+    may_come_from_a_cut=True,
 )
 
 
@@ -192,4 +194,6 @@ def _no_thinking_after_bare_call(request: Request) -> Request:
     return without_thinking(request) if is_bare and is_thinking else request
 
 
-CALL_WITHOUT_SIGNATURE = Flaw("reasoning", _no_thinking_after_bare_call, says=_SAYS_NO_REASONING)
+CALL_WITHOUT_SIGNATURE = Flaw(
+    "reasoning", _no_thinking_after_bare_call, says=_SAYS_NO_REASONING, may_come_from_a_cut=True
+)
