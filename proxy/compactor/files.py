@@ -118,9 +118,10 @@ class Files:
 
     def _follow_moves(self, step: Step, piece: Piece) -> None:
         """Let a file's text go with the file, so that its old path is free and its new one is guarded."""
-        if any(one.part.failed or _NOT_MOVED.search(one.text) for one in step.results.get(piece, ())):
+        moves, result = step.calls[piece].moves, step.results.get(piece, ())
+        if not moves or any(one.part.failed or _NOT_MOVED.search(one.text) for one in result):
             return
-        for old, new in step.calls[piece].moves:
+        for old, new in moves:
             if views := self.views.get(self.find(old)):
                 self.views[self.find(old)] = []
                 if new:
