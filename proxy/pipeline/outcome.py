@@ -151,15 +151,15 @@ class Outcome:
     @property
     def estimate(self) -> int | None:
         """Our estimate of the prompt that the upstream counted, or else of the one that was sent last."""
-        attempt = self._counted[0] if self._counted else self.journal.reported
+        attempt = counted[0] if (counted := self._counted) else self.journal.reported
         return attempt.prompt.estimate if attempt else None
 
     @property
     def usage(self) -> ReplyReport:
         """The upstream's token counts. They are empty unless they can be believed."""
         usage, last = self.journal.usage, self.journal.reported
-        if self._counted:
-            report = self._counted[1]
+        if counted := self._counted:
+            _, report = counted
             return replace(report, reply_tokens=usage.written or report.reply_tokens) if usage else report
         # A first attempt that we stopped has no count. Its continuation's serves, unless that holds a note.
         if usage and usage.prompt and last and last.draft.is_carried and not last.draft.notes:

@@ -55,17 +55,21 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _check_client_names(keys: Any) -> None:
     """TOML puts a setting that follows [client_keys] into that table, where its value would be a key."""
     for name in keys if isinstance(keys, dict) else ():
-        if name.lower().replace("-", "_") in Settings.model_fields:
+        if _as_setting(name) in Settings.model_fields:
             raise SettingsError(f"client_keys.{name}: is a setting; move it above the first table")
 
 
-def _normalised(table: Any) -> Any:
+def _as_setting(name: str) -> str:
     """Accept a setting's name in any letter case, and with dashes as in its flag."""
+    return name.lower().replace("-", "_")
+
+
+def _normalised(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
     normalised: dict[str, Any] = {}
     for written, value in table.items():
-        if (name := written.strip().lower().replace("-", "_")) in normalised:
+        if (name := _as_setting(written.strip())) in normalised:
             raise SettingsError(f"{name}: is set twice")
         normalised[name] = value
     return normalised

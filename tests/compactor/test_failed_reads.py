@@ -4,17 +4,8 @@ import random
 
 import pytest
 
-from tests.agents import Offline, code, step, user, work
-
-CODEX = (
-    "Chunk ID: 1a\nWall time: 0.05 seconds\nProcess exited with code {}\nOriginal token count: 9\nOutput:\n{}"
-)
-MINI = "<returncode>{}</returncode>\n<output>\n{}\n</output>"
-
-
-async def record_of(tool, arguments, output):
-    prompt = await Offline(4096).send([user("Go."), *step(900, tool, arguments, output), *work(14)])
-    return "".join(kept.record for kept in prompt.cut.steps)
+from tests.agents import code
+from tests.compactor.outputs import CODEX, MINI, record_of
 
 
 @pytest.mark.parametrize("wrapper", [CODEX, MINI], ids=["codex", "mini"])

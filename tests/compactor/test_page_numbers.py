@@ -5,11 +5,7 @@ import re
 import pytest
 
 from tests.agents import Offline, step, text_of, user
-
-CODEX = (
-    "Chunk ID: 1a\nWall time: 0.05 seconds\nProcess exited with code {}\nOriginal token count: 9\nOutput:\n{}"
-)
-MINI = "<returncode>{}</returncode>\n<output>\n{}\n</output>"
+from tests.compactor.outputs import CODEX, MINI
 
 
 @pytest.mark.parametrize("wrapper", [CODEX, MINI], ids=["codex", "mini"])

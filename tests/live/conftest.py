@@ -1,4 +1,4 @@
-"""A real Chromium, for the tests of the status page."""
+"""A scripted llama-server with a proxy in front of it, and a real Chromium for the status page."""
 
 import os
 import shutil
@@ -6,11 +6,25 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from lab.bench.replies.cases import WINDOW
+from lab.puppet import puppet
+
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 HURRY = "const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, Math.min(ms, 100));"
 
 expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with puppet(str, "qwen3_8", "-c", str(WINDOW), "-np", "1") as server:
+        yield server
+
+
+@pytest.fixture
+async def proxy(server, serve):
+    return await serve(upstream=server.url)
 
 
 @pytest.fixture(scope="module")

@@ -7,29 +7,17 @@ import pytest
 
 from lab import faults, sdk
 from lab.bench.replies.cases import TOOLS
-from lab.markup import MARKUPS, Turn
-from lab.puppet import puppet
+from lab.markup import Turn
 from lab.sdk import Call, Question, Step
 from proxy.pipeline.send import sending
 from proxy.reply.checks import trigger
+from tests.live.qwen import QWEN, saying
 from tests.status.seeing import the_row
 from tests.support.proxy import eventually
 
-QWEN = MARKUPS["qwen3_8"]
-WINDOW, TRIGGER = 4096, 3072
+TRIGGER = 3072  # of the server's window of 4,096
 READ = Call("read", {"path": "next.py"})
 LONG_THOUGHT = faults.prose(11_000)
-
-
-@pytest.fixture(scope="module")
-def server():
-    with puppet(str, "qwen3_8", "-c", str(WINDOW), "-np", "1") as server:
-        yield server
-
-
-@pytest.fixture
-async def proxy(server, serve):
-    return await serve(upstream=server.url)
 
 
 @pytest.fixture
@@ -37,7 +25,7 @@ def ask(server, proxy, log):
     """Gives a function that has the model say a turn, and returns the answer with its log line."""
 
     async def ask(turn, steps, api="chat", stream=True, cap=None, tools=TOOLS, **fields):
-        server.play(turn if callable(turn) else lambda prompt: QWEN.go_on(QWEN.split(prompt)[1], turn))
+        server.play(turn if callable(turn) else saying(turn))
         logged, question = len(log.requests), Question("Fix the bug.", steps, tools, cap=cap, fields=fields)
         answer = await asyncio.to_thread(sdk.ask, proxy.url, api, question, stream=stream)
         await eventually(lambda: len(log.requests) > logged)

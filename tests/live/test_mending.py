@@ -15,35 +15,14 @@ from lab.puppet import puppet
 from lab.sdk import Call, Question, Step
 from proxy.dialects.events import Stop
 from proxy.reply.reply import Closing
+from tests.live.qwen import QWEN, saying
 from tests.reply.exchange import begun
 from tests.support.proxy import changes, eventually
 from tests.support.wires import CHAT, MESSAGES, RESPONSES, RESPONSES_STREAM, STREAMED, events_in, user
 
-QWEN = MARKUPS["qwen3_8"]
 READ = Call("read", {"path": "src/tax.py"})
 RATES = "\n".join(f"RATE_{n} = {n * 7 % 100}  # district {n}" for n in range(60))
 FILLER = [Step(Call("read", {"path": f"part{n}.py"}), faults.code(1500, 1500 * n)) for n in range(14)]
-
-
-@pytest.fixture(scope="module")
-def server():
-    with puppet(str, "qwen3_8", "-c", str(WINDOW), "-np", "1") as server:
-        yield server
-
-
-@pytest.fixture
-async def proxy(server, serve):
-    return await serve(upstream=server.url)
-
-
-def saying(choose):
-    """A model that says the turn which `choose` picks for the conversation so far."""
-
-    def script(prompt):
-        conversation, begun = QWEN.split(prompt)
-        return QWEN.go_on(begun, choose(conversation) if callable(choose) else choose)
-
-    return script
 
 
 async def ask(proxy, question, api="chat", stream=True):

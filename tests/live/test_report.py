@@ -6,7 +6,8 @@ from lab import faults
 from lab.bench.replies.cases import TOOLS
 from lab.markup import Turn
 from lab.sdk import Call, Question, Step
-from tests.live.test_mending import FILLER, RATES, READ, ask, proxy, rewriting, saying, server  # noqa: F401
+from tests.live.qwen import saying
+from tests.live.test_mending import FILLER, RATES, READ, ask, rewriting
 from tests.support.proxy import eventually
 
 LONG_WRITE = Call("write", {"path": "new.py", "content": faults.code(6500, 40_000)})
@@ -35,7 +36,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("turn", "steps", "summary", "trouble"), CASES.values(), ids=CASES)
-async def test_a_reply_that_goes_wrong_is_reported(turn, steps, summary, trouble, server, proxy):  # noqa: F811
+async def test_a_reply_that_goes_wrong_is_reported(turn, steps, summary, trouble, server, proxy):
     server.play(saying(turn))
     await ask(proxy, Question("Go.", steps, TOOLS))
     await eventually(lambda: proxy.is_at_rest)
